@@ -1,0 +1,1 @@
+"""Byte encodings that several formats share."""

@@ -1,0 +1,1 @@
+"""Work over whole checkpoints, in bounded chunks."""

@@ -1,0 +1,93 @@
+"""A blob is one version of one file, read by offset."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from ._errors import OutOfRange
+from ._parallel import REMOTE_WIDTH, parallel_map
+
+
+class Blob(ABC):
+    """Gives exactly the bytes asked for, of the version that was opened, or raises.
+
+    A blob has no cursor and holds no descriptor: threads may share it, and it needs no closing.
+    """
+
+    def __init__(self, url: str, size: int, signature: str, *, is_local: bool) -> None:
+        self.url = url
+        """The name to show people. It holds no secret, so it may not be enough to open the file."""
+        self.size = size
+        self.signature = signature
+        """Differs between versions of the file."""
+        self.is_local = is_local
+        """Whether a small read costs microseconds, not a round trip."""
+
+    def read(self, offset: int = 0, length: int | None = None) -> bytes:
+        """`length` bytes at `offset`, or all the rest. Meant for metadata: these are cached."""
+        if length is None:
+            length = max(self.size - offset, 0)
+        self._check_range(offset, length)
+        return self._read(offset, length) if length else b""
+
+    def read_into(self, offset: int, buffer: memoryview | bytearray) -> None:
+        """Fill `buffer` from `offset`. Meant for values: large reads pass the cache by."""
+        view = memoryview(buffer)
+        self._check_range(offset, view.nbytes)
+        if view.nbytes:
+            self._read_into(offset, view.cast("B"))
+
+    def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
+        """`read` for each (offset, length), fetched side by side."""
+        width = 1 if self.is_local else REMOTE_WIDTH
+        return parallel_map(lambda span: self.read(*span), ranges, width)
+
+    def window(self, offset: int, size: int, url: str | None = None) -> "Blob":
+        """A part of this blob, such as an archive's member, as a blob of its own."""
+        self._check_range(offset, size)
+        return _Window(self, offset, size, url or self.url)
+
+    def __repr__(self) -> str:
+        return f"<Blob {self.url!r}, {self.size:,} bytes>"
+
+    @abstractmethod
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        """Fill `view`, a non-empty run of bytes that lies within the blob."""
+
+    def _read(self, offset: int, length: int) -> bytes:
+        buffer = bytearray(length)
+        self._read_into(offset, memoryview(buffer))
+        return bytes(buffer)
+
+    def _check_range(self, offset: int, length: int) -> None:
+        if offset < 0 or length < 0 or offset + length > self.size:
+            raise OutOfRange(
+                f"{self.url}: bytes {offset:,} to {offset + length:,} are needed, "
+                f"but it has {self.size:,} bytes."
+            )
+
+
+class _Window(Blob):
+    def __init__(self, whole: Blob, offset: int, size: int, url: str) -> None:
+        super().__init__(url, size, f"{whole.signature}@{offset}", is_local=whole.is_local)
+        self._whole = whole
+        self._offset = offset
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return self._whole.read(self._offset + offset, length)
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        self._whole.read_into(self._offset + offset, view)
+
+
+class BytesBlob(Blob):
+    """Bytes that are already in memory."""
+
+    def __init__(self, data: bytes | bytearray | memoryview, url: str) -> None:
+        self._data = memoryview(data)
+        super().__init__(url, self._data.nbytes, f"memory-{id(data):x}", is_local=True)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return bytes(self._data[offset : offset + length])
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        view[:] = self._data[offset : offset + len(view)]

@@ -1,0 +1,82 @@
+"""The errors of the storage layer. The class is for programs, the message for people."""
+
+from typing import ClassVar
+
+
+class CkptlensError(Exception):
+    """The base of every error that ckptlens raises on purpose."""
+
+    code: ClassVar[str] = "error"
+    """A stable name for the kind of error, as it appears in JSON."""
+
+
+class InvalidArgument(CkptlensError, ValueError):
+    """The request itself makes no sense, whatever is in storage."""
+
+    code = "invalid_argument"
+
+
+class UnknownScheme(CkptlensError, ValueError):
+    """No mount or backend answers to the scheme of a URI."""
+
+    code = "unknown_scheme"
+
+
+class NotFound(CkptlensError, FileNotFoundError):
+    """Storage says that nothing is there."""
+
+    code = "not_found"
+
+
+class AccessDenied(CkptlensError, PermissionError):
+    """Storage refused, the mount is read-only, or the path leaves its mount."""
+
+    code = "access_denied"
+
+
+class AlreadyExists(CkptlensError, FileExistsError):
+    """Something is already at the path that was to be created."""
+
+    code = "already_exists"
+
+
+class FailedPrecondition(CkptlensError, OSError):
+    """The path is not in the state that the operation needs, such as an empty folder."""
+
+    code = "failed_precondition"
+
+
+class IsAFolder(FailedPrecondition, IsADirectoryError):
+    """A file was wanted and a folder is there."""
+
+    code = "is_a_folder"
+
+
+class NotAFolder(FailedPrecondition, NotADirectoryError):
+    """A folder was wanted, perhaps midway along the path, and a file is there."""
+
+    code = "not_a_folder"
+
+
+class OutOfRange(CkptlensError, EOFError):
+    """A read asked for bytes that the file does not have."""
+
+    code = "out_of_range"
+
+
+class StorageError(CkptlensError, OSError):
+    """Storage failed, or gave an answer that cannot be trusted."""
+
+    code = "storage_error"
+
+
+class FileChanged(StorageError):
+    """The file was replaced or removed while open. Opening it again reads the new version."""
+
+    code = "file_changed"
+
+
+class LimitExceeded(CkptlensError):
+    """The input is past one of the adjustable limits, which the message names."""
+
+    code = "limit_exceeded"

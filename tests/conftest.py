@@ -1,0 +1,30 @@
+import os
+import tempfile
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+# Tests see neither the user's settings nor their credentials, and no client looks for a cloud's
+# metadata server. Child processes inherit this.
+for name in list(os.environ):
+    if name.startswith(("CKPTLENS_", "AWS_", "AZURE_", "GOOGLE_")) or name == "HF_TOKEN":
+        del os.environ[name]
+_home = tempfile.TemporaryDirectory(prefix="ckptlens-tests-")
+os.environ.update(
+    XDG_CONFIG_HOME=f"{_home.name}/config",
+    XDG_CACHE_HOME=f"{_home.name}/cache",
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    GCSFS_NO_TELEMETRY="1",
+    TF_CPP_MIN_LOG_LEVEL="3",
+    JAX_PLATFORMS="cpu",
+)

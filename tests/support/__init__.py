@@ -1,0 +1,1 @@
+"""Servers, builders and other helpers that tests share."""
