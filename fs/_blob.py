@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 
 from ._errors import OutOfRange
-from ._parallel import REMOTE_WIDTH, parallel_map
+from ._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_map
 
 
 class Blob(ABC):
@@ -21,6 +21,7 @@ class Blob(ABC):
         """Differs between versions of the file."""
         self.is_local = is_local
         """Whether a small read costs microseconds, not a round trip."""
+        self._width = LOCAL_WIDTH if is_local else REMOTE_WIDTH  # Reads worth making at once.
 
     def read(self, offset: int = 0, length: int | None = None) -> bytes:
         """`length` bytes at `offset`, or all the rest. Meant for metadata: these are cached."""
@@ -69,6 +70,7 @@ class Blob(ABC):
 class _Window(Blob):
     def __init__(self, whole: Blob, offset: int, size: int, url: str) -> None:
         super().__init__(url, size, f"{whole.signature}@{offset}", is_local=whole.is_local)
+        self._width = whole._width
         self._whole = whole
         self._offset = offset
 

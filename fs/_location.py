@@ -36,7 +36,9 @@ class Location:
         parts = re.split(r"[/\\]", relative)
         if not parts[0] or ".." in parts or "://" in relative or "\0" in relative:
             raise AccessDenied(f"{self.url}: the path {relative!r} leads out of this folder.")
-        path, url = (posixpath.normpath(posixpath.join(x, relative)) for x in (self._path, self.url))
+        path, url = (
+            posixpath.normpath(posixpath.join(x, relative)) for x in (self._path, self.url)
+        )
         return Location(self._backend, path, url)
 
     def open(self) -> Blob:

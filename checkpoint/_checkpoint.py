@@ -1,0 +1,181 @@
+"""An open checkpoint: a mapping from names to variables."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, Self
+
+from ..fs import CkptlensError, Location, Registry, default_registry, limits
+from ..fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_map
+from ._detect import detect
+from ._engine.source import Array
+from ._errors import CorruptCheckpoint, UnknownVariable, parsing
+from ._format import Contents
+from ._names import matcher, natural_sorted, near_names
+from ._target import Target
+from ._variable import Origin, Variable
+
+_MAX_DIMENSION = 2**63 - 1
+
+
+class Checkpoint(Mapping[str, Variable]):
+    """Variables by name, in natural order. Threads may share one. Get it from `open_checkpoint`."""
+
+    def __init__(self, target: Target, format: str, contents: Contents) -> None:
+        self.uri = target.url
+        """The path that was opened, free of secrets."""
+        self.format = contents.format or format
+        self.files = list(contents.files)
+        self.problems: list[CkptlensError] = list(contents.problems)
+        """The damage that `partial=True` let pass."""
+        self.notes = list(contents.notes)
+        """Anything unusual that a person should know about this checkpoint."""
+        self._location = target.location
+        self._contents = contents
+        self._origin = Origin(self.uri, sum(contents.files.values()))
+        self._variables = _by_name(contents, self._origin)
+        self._order: list[str] | None = None
+        self._metadata: dict[str, Any] | None = None
+        self._consulted = [each for each in target._family.values() if each._blob or each._entries]
+        self._versions = [
+            (each.name, each._blob.signature) for each in self._consulted if each._blob
+        ]
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the checkpoint stores besides tensors, as plain data."""
+        if self._metadata is None:
+            stored = self._contents.metadata
+            with parsing(self.uri):
+                self._metadata = dict(stored() if callable(stored) else stored or {})
+        return self._metadata
+
+    def __getitem__(self, name: str) -> Variable:
+        try:
+            return self._variables[name]
+        except KeyError:
+            near = near_names(str(name), self)
+        hint = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
+        raise UnknownVariable(f"{self.uri}: there is no variable {name!r}.{hint}", near)
+
+    def __iter__(self) -> Iterator[str]:
+        if self._order is None:
+            self._order = natural_sorted(self._variables)
+        return iter(self._order)
+
+    def __len__(self) -> int:
+        return len(self._variables)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._variables
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self._variables.get(name, default)  # Mapping's would search for near names first.
+
+    def select(
+        self, include: str | Iterable[str] | None = None, exclude: str | Iterable[str] | None = None
+    ) -> list[Variable]:
+        """The variables that match a glob in `include`, if there is any, and none in `exclude`."""
+        names: Iterable[str] = self
+        if include:
+            names = filter(matcher(include), names)
+        if exclude:
+            excluded = matcher(exclude)
+            names = (name for name in names if not excluded(name))
+        return list(map(self._variables.__getitem__, names))
+
+    def read_all(self, names: Iterable[str] | None = None) -> dict[str, Array]:
+        """The values of the named variables, or of all, read in parallel."""
+        if isinstance(names, str):
+            names = [names]
+        variables = self.select() if names is None else [self[name] for name in names]
+        self._check_expansion(variables)
+        # Largest first, so that the end of the job is not one thread with one big variable.
+        by_size = sorted(variables, key=lambda variable: -variable.nbytes)
+        width = LOCAL_WIDTH if self._location.is_local else REMOTE_WIDTH
+        values = dict(zip(by_size, parallel_map(Variable.read, by_size, width), strict=True))
+        return {variable.name: values[variable] for variable in variables}
+
+    def close(self) -> None:
+        """Release what the format holds, such as a child process."""
+        if self._contents.close is not None:
+            self._contents.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.uri!r}, {self.format}, {len(self):,} variables>"
+
+    def _check_expansion(self, variables: Iterable[Variable]) -> None:
+        """Refuse a job over variables that together claim more than the files could hold."""
+        claimed = sum(max(variable.nbytes, variable.size) for variable in variables)
+        limits.check_expansion(claimed, self._origin.stored_bytes, f"{self.uri}: its variables")
+
+    @property
+    def _signature(self) -> str:
+        """Differs between versions of the files that the listing came from."""
+        import hashlib
+
+        return hashlib.sha256(ascii(sorted(self._versions)).encode()).hexdigest()[:32]
+
+    def _is_current(self) -> bool:
+        """Whether opening the same path again would give the same checkpoint."""
+        width = 1 if self._location.is_local else REMOTE_WIDTH
+        return all(parallel_map(Target._is_current, self._consulted, width))
+
+
+def open_checkpoint(
+    uri: str | os.PathLike[str] | Location,
+    *,
+    registry: Registry | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    partial: bool = False,
+) -> Checkpoint:
+    """Read the metadata of the checkpoint at `uri`: a file, an index, a prefix or a folder.
+
+    The format is told from the content unless `format` names one. A missing shard or a cut-off
+    file is an error; with `partial` it goes to `problems`, and what is whole can be read.
+    """
+    if not isinstance(uri, Location):
+        uri = (registry or default_registry()).locate(uri, storage_options)
+    target = Target(uri)
+    with parsing(target.url):
+        reader, entry = detect(target, format)
+    with parsing(entry.url):
+        contents = reader.open(entry)
+        try:
+            if contents.problems and not partial:
+                raise contents.problems[0]
+            return Checkpoint(target, reader.name, contents)
+        except BaseException:
+            if contents.close is not None:
+                contents.close()
+            raise
+
+
+def _by_name(contents: Contents, origin: Origin) -> dict[str, Variable]:
+    """Holds every format to the same limits."""
+    url, variables = origin.url, contents.variables
+    limits.check("variables", len(variables), f"{url}: the number of variables")
+    shapes = {variable.shape for variable in variables}
+    limits.check("rank", max(map(len, shapes), default=0), f"{url}: the rank of a variable")
+    for size in set(chain.from_iterable(shapes)):
+        if type(size) is not int or not 0 <= size <= _MAX_DIMENSION:
+            name = next(variable.name for variable in variables if size in variable.shape)
+            raise CorruptCheckpoint(f"{url}: {name!r} has a dimension of {size!r}.")
+    by_name = {}
+    for variable in variables:
+        variable._origin = origin
+        by_name[variable.name] = variable
+    if len(by_name) < len(variables):
+        [(name, _)] = Counter(variable.name for variable in variables).most_common(1)
+        raise CorruptCheckpoint(f"{url}: more than one variable is named {name!r}.")
+    return by_name

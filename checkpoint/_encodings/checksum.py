@@ -1,0 +1,140 @@
+"""CRCs, and a blob that checks one without reading anything twice."""
+
+import threading
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, TypeVar
+
+from ...fs import Blob
+from ...fs._parallel import parallel_each
+from .._errors import CorruptCheckpoint
+
+Algorithm = Literal["CRC-32", "CRC-32C"]
+_Value = TypeVar("_Value")
+
+_POLYNOMIALS = {"CRC-32": 0xEDB88320, "CRC-32C": 0x82F63B78}  # Bit 31 is x**0.
+_MAX_REMEMBERED = 256
+_VERIFY_STEP = 2 << 20
+_VERIFY_WIDTH = 4
+
+
+def crc(algorithm: Algorithm, data: bytes | bytearray | memoryview, initial: int = 0) -> int:
+    """The CRC of `data`, continuing from `initial`, the CRC of what came before."""
+    import fastcrc
+
+    function: Callable[..., int]
+    function = fastcrc.crc32.iso_hdlc if algorithm == "CRC-32" else fastcrc.crc32.iscsi
+    return function(data, initial)
+
+
+def _multiply(left: int, right: int, polynomial: int) -> int:
+    result = 0
+    for bit in range(31, -1, -1):
+        if left >> bit & 1:
+            result ^= right
+        right = right >> 1 ^ polynomial * (right & 1)
+    return result
+
+
+@lru_cache(maxsize=1024)
+def _byte_shift(length: int, polynomial: int) -> int:
+    """x ** (8 * length), modulo the polynomial."""
+    if length <= 1:
+        return 1 << 31 - 8 * length
+    half = _byte_shift(length // 2, polynomial)
+    square = _multiply(half, half, polynomial)
+    return _multiply(square, _byte_shift(1, polynomial), polynomial) if length % 2 else square
+
+
+def _joined(algorithm: Algorithm, first: int, second: int, second_length: int) -> int:
+    """The CRC of two runs of bytes end to end, from the CRC of each."""
+    if not first:
+        return second
+    polynomial = _POLYNOMIALS[algorithm]
+    return _multiply(first, _byte_shift(second_length, polynomial), polynomial) ^ second
+
+
+class ChecksummedBlob(Blob):
+    """A blob with a stored CRC, checked as soon as reads have covered all of it end to end.
+
+    The reads may come in any order and from any thread, so a variable that is streamed or read in
+    parallel is checked like one that is read at once. After a mismatch every read raises.
+    """
+
+    def __init__(self, blob: Blob, algorithm: Algorithm, expected: int, what: str) -> None:
+        """`what` names the file and the thing that the CRC is of."""
+        super().__init__(blob.url, blob.size, blob.signature, is_local=blob.is_local)
+        self._width = blob._width
+        self._blob = blob
+        self._algorithm: Algorithm = algorithm
+        self._expected = expected
+        self._what = what
+        self._lock = threading.Lock()  # Guards the rest. Never held while reading.
+        self._prefixes: dict[int, int] = {}  # End -> CRC of the bytes before it.
+        self._waiting: dict[int, tuple[int, int]] = {}  # Start -> end and CRC, not yet joined.
+        self._computed: int | None = None
+
+    def verify(self) -> None:
+        """Read whatever it takes to know that the CRC is right."""
+        if self._computed is None:
+            parts: dict[int, tuple[int, int]] = {}
+
+            def sum_part(offset: int) -> None:
+                view = memoryview(bytearray(min(_VERIFY_STEP, self.size - offset)))
+                self._blob.read_into(offset, view)
+                parts[offset] = crc(self._algorithm, view), len(view)
+
+            offsets = range(0, self.size, _VERIFY_STEP)
+            parallel_each(sum_part, offsets, min(self._width, _VERIFY_WIDTH))
+            total = 0
+            for offset in offsets:
+                total = _joined(self._algorithm, total, *parts[offset])
+            self._computed = total
+        self._refuse_mismatch()
+
+    def _read(self, offset: int, length: int) -> bytes:
+        data = self._blob.read(offset, length)
+        self._account(offset, memoryview(data))
+        return data
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        self._blob.read_into(offset, view)
+        self._account(offset, view)
+
+    def _account(self, start: int, data: memoryview) -> None:
+        end, part = start + len(data), crc(self._algorithm, data)
+        with self._lock:
+            _remember(self._waiting, start, (end, part))
+            total = self._prefixes.get(start) if start else 0
+            while total is not None and start in self._waiting:
+                end, part = self._waiting.pop(start)
+                total = _joined(self._algorithm, total, part, end - start)
+                if end < self.size:
+                    _remember(self._prefixes, end, total)
+                elif self._computed in (None, self._expected):
+                    self._computed = total
+                    self._prefixes.clear()
+                start = end
+        self._refuse_mismatch()
+
+    def _refuse_mismatch(self) -> None:
+        if self._computed not in (None, self._expected):
+            raise CorruptCheckpoint(
+                f"{self._what} fails its {self._algorithm} checksum: stored "
+                f"{self._expected:#010x}, computed {self._computed:#010x}. The bytes are damaged."
+            )
+
+
+def _remember(entries: dict[int, _Value], key: int, value: _Value) -> None:
+    entries.pop(key, None)
+    entries[key] = value
+    if len(entries) > _MAX_REMEMBERED:  # Scattered slices never add up to the whole.
+        del entries[next(iter(entries))]
+
+
+def verify_blob(blob: Blob) -> bool:
+    """Check the blob's checksum, and return whether it has one."""
+    if isinstance(blob, ChecksummedBlob):
+        blob.verify()
+        return True
+    return False

@@ -1,0 +1,59 @@
+"""Reads a blob front to back, for metadata whose length is known only once it is parsed."""
+
+import struct
+from typing import Any
+
+from ...fs import Blob
+
+_FIRST_READ = 16 << 10
+_MAX_READ_AHEAD = 8 << 20
+
+
+class Cursor:
+    """Reads ahead further the longer it goes without a jump, so requests grow logarithmically.
+
+    A parser's hot loop may work on `buffer` from `at` directly, and call `fill` when it runs out.
+    """
+
+    def __init__(self, blob: Blob, position: int = 0) -> None:
+        self.blob = blob
+        self.buffer = b""
+        self.at = 0
+        self._start = position  # Where in the blob the buffer begins.
+        self._ahead = _FIRST_READ
+
+    @property
+    def position(self) -> int:
+        return self._start + self.at
+
+    @property
+    def remaining(self) -> int:
+        return self.blob.size - self.position
+
+    def fill(self, length: int) -> None:
+        """Have at least `length` bytes in `buffer` from `at`, or raise `OutOfRange`."""
+        kept = self.buffer[self.at :] if self.at + length > len(self.buffer) else None
+        if kept is not None:
+            wanted = max(length, min(self._ahead, self.remaining))
+            fetched = self.blob.read(self.position + len(kept), wanted - len(kept))
+            self._start, self.at, self.buffer = self.position, 0, kept + fetched
+            self._ahead = min(4 * self._ahead, _MAX_READ_AHEAD)
+
+    def read(self, length: int) -> bytes:
+        if length < 0:
+            raise ValueError(f"a length of {length:,} at byte {self.position:,}")
+        self.fill(length)
+        self.at += length
+        return self.buffer[self.at - length : self.at]
+
+    def unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
+        return layout.unpack(self.read(layout.size))
+
+    def skip(self, length: int) -> None:
+        """Move on without reading, or raise `OutOfRange` if the blob ends first."""
+        self.blob._check_range(self.position, length)
+        self.at += length
+        if self.at > len(self.buffer):
+            if self.at - len(self.buffer) > _FIRST_READ:
+                self._ahead = _FIRST_READ
+            self._start, self.at, self.buffer = self.position, 0, b""

@@ -1,0 +1,153 @@
+"""Zip archives: the directory from the end of the file, and each member as a blob.
+
+    | local header | name | extra | data | ... | directory | zip64 end | locator | end record |
+
+The directory says where each local header is, but the header's length is known only by reading
+it. So listing costs a read or two, and finding a member's data costs one more.
+"""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...fs import Blob, limits
+from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from .checksum import ChecksummedBlob
+from .deflate import InflatedBlob
+
+MAGIC = b"PK\x03\x04"
+EMPTY_MAGIC = b"PK\x05\x06"
+
+_LOCAL = struct.Struct("<4s4xH16xHH")
+_ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
+_END = struct.Struct("<4s6xHIIH")
+_LOCATOR = struct.Struct("<4s4xQ4x")
+_END64 = struct.Struct("<4s28xQQQ")
+_TAIL = 0xFFFF + _END.size + _LOCATOR.size + _END64.size  # Room for the longest comment.
+_IN_ZIP64 = 0xFFFFFFFF
+_STORED, _DEFLATED = 0, 8
+_ENCRYPTED = 1
+
+
+class Member(NamedTuple):
+    name: str
+    size: int
+    stored_size: int
+    header_offset: int
+    method: int
+    flags: int
+    crc: int
+
+
+class ZipArchive:
+    def __init__(self, blob: Blob) -> None:
+        self.blob = blob
+        self.members: dict[str, Member] = {}
+        """In the directory's order, without folders."""
+        self._opened: dict[tuple[str, bool], Blob] = {}
+        for member in self._read_directory():
+            if member.name in self.members:
+                raise self._corrupt(f"the archive has two members named {member.name!r}")
+            if not member.name.endswith("/"):
+                self.members[member.name] = member
+
+    def open(self, name: str, *, checked: bool = True) -> Blob:
+        """A member's bytes, decompressed. If `checked`, reading all of them checks their CRC."""
+        blob = self._opened.get((name, checked))
+        if blob is None:
+            blob = self._locate(name)
+            if checked:
+                what = f"{self.blob.url}: the member {name!r}"
+                blob = ChecksummedBlob(blob, "CRC-32", self.members[name].crc, what)
+            blob = self._opened.setdefault((name, checked), blob)
+        return blob
+
+    def read(self, name: str, *, checked: bool = True) -> bytes:
+        """All of a member that holds metadata."""
+        if member := self.members.get(name):
+            what = f"{self.blob.url}: the member {name!r}"
+            limits.check("header_bytes", member.size, f"{what}: its size")
+        return self.open(name, checked=checked).read()
+
+    def _locate(self, name: str) -> Blob:
+        member = self.members.get(name)
+        if member is None:
+            raise self._corrupt(f"the archive has no member {name!r}")
+        if member.flags & _ENCRYPTED or member.method not in (_STORED, _DEFLATED):
+            how = "encrypted" if member.flags & _ENCRYPTED else f"in zip method {member.method}"
+            raise UnsupportedFeature(
+                f"{self.blob.url}: the member {name!r} is {how}. Only stored and deflated "
+                "members can be read."
+            )
+        raw_name = name.encode(errors="surrogateescape")
+        header = self.blob.read(member.header_offset, _LOCAL.size + len(raw_name))
+        magic, method, name_length, extra_length = _LOCAL.unpack_from(header)
+        found = (magic, method, name_length, header[_LOCAL.size :])
+        if found != (MAGIC, member.method, len(raw_name), raw_name):
+            raise self._corrupt(f"the archive's directory and its header for {name!r} disagree")
+        start = member.header_offset + len(header) + extra_length
+        stored = self.blob.window(start, member.stored_size, f"{self.blob.url} ({name})")
+        if member.method == _DEFLATED:
+            return InflatedBlob(stored, member.size)
+        if member.size != member.stored_size:
+            raise self._corrupt(
+                f"the member {name!r} declares {member.size:,} bytes "
+                f"and stores {member.stored_size:,}"
+            )
+        return stored
+
+    def _read_directory(self) -> Iterator[Member]:
+        count, size, offset = self._find_directory()
+        limits.check("variables", count, f"{self.blob.url}: the number of members")
+        limits.check("header_bytes", size, f"{self.blob.url}: the size of the zip directory")
+        directory = self.blob.read(offset, size)
+        at = seen = 0
+        while at < size:
+            if not directory.startswith(b"PK\x01\x02", at) or at + _ENTRY.size > size:
+                raise self._corrupt(f"entry {seen:,} of the zip directory is damaged")
+            _, flags, method, crc, stored, full, name_size, extra_size, comment_size, header = (
+                _ENTRY.unpack_from(directory, at)
+            )
+            at += _ENTRY.size + name_size
+            name = directory[at - name_size : at].decode(errors="surrogateescape")
+            if _IN_ZIP64 in (full, stored, header):
+                full, stored, header = _widen(directory[at : at + extra_size], full, stored, header)
+            if header + stored > offset:
+                raise self._corrupt(f"the member {name!r} runs past the end of the archive's data")
+            at += extra_size + comment_size
+            seen += 1
+            yield Member(name, full, stored, header, method, flags, crc)
+        if (seen - count) % 0x10000:  # Some writers let a 16-bit count wrap round.
+            raise self._corrupt(f"the zip directory has {seen:,} entries and declares {count:,}")
+
+    def _find_directory(self) -> tuple[int, int, int]:
+        tail = self.blob.read(max(self.blob.size - _TAIL, 0))
+        at = tail.rfind(EMPTY_MAGIC, 0, len(tail) - _END.size + len(EMPTY_MAGIC))
+        if at < 0 or len(tail) < _END.size:
+            raise CorruptCheckpoint(
+                f"{self.blob.url}: starts as a zip archive, but the directory that should end its "
+                f"{self.blob.size:,} bytes is missing. {CUT_SHORT}"
+            )
+        _, count, size, offset, _ = _END.unpack_from(tail, at)
+        if at >= _LOCATOR.size and tail.startswith(b"PK\x06\x07", at - _LOCATOR.size):
+            _, position = _LOCATOR.unpack_from(tail, at - _LOCATOR.size)
+            magic, count, size, offset = _END64.unpack(self.blob.read(position, _END64.size))
+            if magic != b"PK\x06\x06":
+                raise self._corrupt("the zip64 end record is not where the archive says")
+        if offset + size > self.blob.size:
+            raise self._corrupt(
+                f"the zip directory ends at byte {offset + size:,} of {self.blob.size:,}"
+            )
+        return count, size, offset
+
+    def _corrupt(self, cause: str) -> CorruptCheckpoint:
+        return CorruptCheckpoint(f"{self.blob.url}: {cause}.")
+
+
+def _widen(extra: bytes, *fields: int) -> list[int]:
+    """`fields`, with those too large for 32 bits taken in order from the zip64 extra record."""
+    at = 0
+    while (record := struct.unpack_from("<HH", extra, at))[0] != 1:
+        at += 4 + record[1]
+    wide = list(struct.unpack_from(f"<{fields.count(_IN_ZIP64)}Q", extra, at + 4))
+    return [wide.pop(0) if field == _IN_ZIP64 else field for field in fields]

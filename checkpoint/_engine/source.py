@@ -1,0 +1,142 @@
+"""A source produces any region of one array. Formats build sources; they do not read."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+from ...fs import CkptlensError, limits
+from .._dtypes import DType
+from .._errors import CorruptCheckpoint
+from .chunking import CHUNK_BYTES, split
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
+Region = tuple[range, ...]
+"""What is wanted of each axis: never empty, within the shape, and with a positive step."""
+
+
+def as_slices(region: Region) -> tuple[Any, ...]:
+    """`region` as a NumPy index. The final `...` keeps a 0-d result an array."""
+    return (*(slice(axis.start, axis.stop, axis.step) for axis in region), ...)
+
+
+class Source(ABC):
+    """Implementations must be safe to call from several threads."""
+
+    def __init__(self, shape: Sequence[int], dtype: DType) -> None:
+        self.shape = tuple(shape)
+        self.dtype = dtype
+
+    @abstractmethod
+    def read_into(self, region: Region, out: Array) -> None:
+        """Fill `out`, which has the region's shape and `dtype.numpy`, but any strides."""
+
+    def read(self, region: Region) -> Array:
+        import numpy as np
+
+        out = np.empty([len(axis) for axis in region], self.dtype.numpy)
+        self.read_into(region, out)
+        return out
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        """The shape of the smallest box that is cheap to read alone, such as a compressed chunk."""
+        return (1,) * len(self.shape)
+
+    @property
+    def axis_order(self) -> tuple[int, ...]:
+        """The axes from the slowest-changing in storage to the fastest."""
+        return tuple(range(len(self.shape)))
+
+    def verify(self) -> bool:
+        """Raise if the stored bytes are damaged. Return whether checksums vouch for all of them."""
+        elements = CHUNK_BYTES // self.dtype.numpy.itemsize
+        for region in split(self.shape, elements, self.grain, self.axis_order):
+            self.read(region)
+        return False
+
+
+LazySource = Source | Callable[[], Source]
+"""A source, or a function that is called for one at first read, which keeps listing cheap."""
+
+
+def resolve(source: LazySource) -> Source:
+    return source if isinstance(source, Source) else source()
+
+
+def unreadable(error: CkptlensError) -> Callable[[], Source]:
+    """Stands in for the source of a variable that can be listed but not read."""
+
+    def refuse() -> NoReturn:
+        raise type(error)(*error.args)  # A fresh one, or tracebacks pile up on it.
+
+    return refuse
+
+
+class Decoded(Source):
+    """Values that can only be produced whole, by `load`: a compressed chunk, a run of strings."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DType,
+        load: Callable[[], Array],
+        what: str,
+        *,
+        checksummed: bool = False,
+    ) -> None:
+        """`what` names the file and the thing. `checksummed` says that `load` checks a checksum."""
+        super().__init__(shape, dtype)
+        self._load = load
+        self._what = what
+        self._checksummed = checksummed
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return self.shape
+
+    def read_into(self, region: Region, out: Array) -> None:
+        out[...] = self._values()[as_slices(region)]
+
+    def verify(self) -> bool:
+        self._values()
+        return self._checksummed
+
+    def _values(self) -> Array:
+        count = prod(self.shape)
+        limits.check("decoded_bytes", count * self.dtype.numpy.itemsize, f"{self._what}: its size")
+        values = self._load()
+        if values.size != count:
+            raise CorruptCheckpoint(
+                f"{self._what} has {values.size:,} values, but shape {list(self.shape)} "
+                f"needs {count:,}."
+            )
+        return values.reshape(self.shape)
+
+
+class Converted(Source):
+    """Another source's values, passed element by element through `convert`."""
+
+    def __init__(self, stored: Source, dtype: DType, convert: Callable[[Array], Array]) -> None:
+        super().__init__(stored.shape, dtype)
+        self._stored = stored
+        self._convert = convert
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return self._stored.grain
+
+    @property
+    def axis_order(self) -> tuple[int, ...]:
+        return self._stored.axis_order
+
+    def read_into(self, region: Region, out: Array) -> None:
+        out[...] = self._convert(self._stored.read(region))
+
+    def verify(self) -> bool:
+        return self._stored.verify()

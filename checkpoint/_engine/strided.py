@@ -1,0 +1,118 @@
+"""Elements that lie in a blob as they would in memory. Most variables are this."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+
+from ...fs import Blob
+from ...fs._parallel import parallel_each
+from .._dtypes import DType
+from .._encodings.checksum import verify_blob
+from .._errors import CUT_SHORT, CorruptCheckpoint
+from .planner import Plan, Request
+from .source import Array, Region, Source
+
+_MAX_REQUEST = 4 << 20
+# A hole this size takes about as long to fetch as one more request does to make.
+_MAX_LOCAL_GAP = 32 << 10
+_MAX_REMOTE_GAP = 128 << 10
+# Below this a local read is mostly interpreter time, which threads do not share out.
+_MIN_THREADED_LOCAL_REQUEST = 256 << 10
+
+
+def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
+    """Byte strides of a row-major array. Reverse the shape and the result for column-major."""
+    strides = []
+    for size in reversed(shape):
+        strides.append(itemsize)
+        itemsize *= size
+    return tuple(reversed(strides))
+
+
+class Strided(Source):
+    """The element at index `i` starts at byte `offset + sum(i * strides)`. Default: row-major."""
+
+    def __init__(
+        self,
+        blob: Blob,
+        offset: int,
+        shape: Sequence[int],
+        dtype: DType,
+        *,
+        strides: Sequence[int] | None = None,
+        big_endian: bool = False,
+    ) -> None:
+        super().__init__(shape, dtype)
+        self._blob = blob
+        self._offset = offset
+        self._strides = c_strides(shape, dtype.block_bytes) if strides is None else tuple(strides)
+        self._swapped = big_endian != (sys.byteorder == "big")
+        if len(self._strides) != len(self.shape) or min((offset, *self._strides)) < 0:
+            raise CorruptCheckpoint(
+                f"{blob.url}: offset {offset:,} and strides {list(self._strides)} "
+                f"cannot describe an array of shape {list(shape)}."
+            )
+        end = offset + dtype.block_bytes
+        end += sum((size - 1) * stride for size, stride in zip(shape, self._strides, strict=True))
+        if 0 not in self.shape and end > blob.size:
+            raise CorruptCheckpoint(
+                f"{blob.url}: a {dtype} array of shape {list(shape)} ends at byte {end:,}, "
+                f"but there are only {blob.size:,} bytes. {CUT_SHORT}"
+            )
+
+    @property
+    def axis_order(self) -> tuple[int, ...]:
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self._strides[axis]))
+
+    def verify(self) -> bool:
+        return verify_blob(self._blob)
+
+    def read_into(self, region: Region, out: Array) -> None:
+        import numpy as np
+
+        blob = self._blob
+        offset = self._offset
+        strides = []
+        for axis, stride in zip(region, self._strides, strict=True):
+            offset += axis.start * stride
+            strides.append(axis.step * stride if len(axis) > 1 else 0)
+        order = sorted(range(out.ndim), key=lambda axis: -strides[axis])
+        strides = [strides[axis] for axis in order]
+        out = out.transpose(order)
+        plan = Plan(
+            offset,
+            out.shape,
+            strides,
+            out.itemsize,
+            max_gap=_MAX_LOCAL_GAP if blob.is_local else _MAX_REMOTE_GAP,
+            max_request=_MAX_REQUEST,
+        )
+
+        def fetch(request: Request) -> None:
+            part = out[(*request.place, ...)]
+            part_strides = strides[len(strides) - part.ndim :]
+            if part.flags.c_contiguous and _same_layout(part, part_strides):
+                blob.read_into(request.offset, part.reshape(-1).view(np.uint8).data)
+            else:
+                fetched = np.empty(request.length, np.uint8)
+                blob.read_into(request.offset, fetched.data)
+                part[...] = np.ndarray(part.shape, part.dtype, fetched, strides=part_strides)
+            if self._swapped:
+                _swap_bytes(part)
+
+        threaded = not blob.is_local or plan.longest >= _MIN_THREADED_LOCAL_REQUEST
+        parallel_each(fetch, plan, blob._width if threaded else 1)
+
+
+def _same_layout(array: Array, strides: Sequence[int]) -> bool:
+    return all(
+        size == 1 or own == stored
+        for size, own, stored in zip(array.shape, array.strides, strides, strict=True)
+    )
+
+
+def _swap_bytes(array: Array) -> None:
+    if array.itemsize == 2 and array.dtype.kind == "V" and not array.dtype.names:
+        array = array.view("u2")  # bfloat16, whose own byteswap has been unreliable.
+    array.byteswap(inplace=True)

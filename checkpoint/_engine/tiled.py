@@ -1,0 +1,196 @@
+"""Arrays that are stored in pieces: shards of any shape, or chunks on a regular grid."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from ...fs import limits
+from ...fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_each
+from .._dtypes import DType
+from .._errors import CorruptCheckpoint
+from .source import Array, LazySource, Region, Source, as_slices, resolve
+
+
+class Tile(NamedTuple):
+    origin: tuple[int, ...]
+    shape: tuple[int, ...]
+    source: LazySource
+
+
+class Tiled(Source):
+    """Tiles that must cover the array exactly once. `what` names the file and the variable."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DType,
+        tiles: Sequence[Tile],
+        what: str,
+        *,
+        is_local: bool,
+    ) -> None:
+        super().__init__(shape, dtype)
+        limits.check("chunks", len(tiles), f"{what}: the number of its pieces")
+        self._tiles = [tile for tile in tiles if 0 not in tile.shape]
+        self._sources = [tile.source for tile in self._tiles]
+        self._what = what
+        self._width = LOCAL_WIDTH if is_local else REMOTE_WIDTH
+        _check_cover(self.shape, self._tiles, what)
+
+    def read_into(self, region: Region, out: Array) -> None:
+        overlaps = [
+            (number, overlap)
+            for number, tile in enumerate(self._tiles)
+            if (overlap := _overlap(region, tile.origin, tile.shape))
+        ]
+
+        def read_tile(entry: tuple[int, tuple[Region, Region]]) -> None:
+            number, (within, place) = entry
+            self._source(number).read_into(within, out[as_slices(place)])
+
+        parallel_each(read_tile, overlaps, self._width)
+
+    def verify(self) -> bool:
+        # A list, so that a tile without a checksum does not hide damage in a later one.
+        vouched = [self._source(number).verify() for number in range(len(self._tiles))]
+        return all(vouched)
+
+    def _source(self, number: int) -> Source:
+        source = self._sources[number] = resolve(self._sources[number])
+        tile = self._tiles[number]
+        if source.shape != tuple(tile.shape) or source.dtype != self.dtype:
+            raise CorruptCheckpoint(
+                f"{self._what}: the piece at {list(tile.origin)} should be {self.dtype} "
+                f"{list(tile.shape)}, but it is {source.dtype} {list(source.shape)}."
+            )
+        return source
+
+
+class Gridded(Source):
+    """Chunks of one shape. `chunk` gives the one at a grid position, or None if it is absent.
+
+    Chunks at the edge are stored full size. Absent ones hold `fill`.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DType,
+        chunk_shape: Sequence[int],
+        chunk: Callable[[tuple[int, ...]], Source | None],
+        what: str,
+        *,
+        fill: object,
+        is_local: bool,
+    ) -> None:
+        super().__init__(shape, dtype)
+        if len(chunk_shape) != len(shape) or min(chunk_shape, default=1) < 1:
+            raise CorruptCheckpoint(
+                f"{what}: chunks of shape {list(chunk_shape)} cannot make up shape {list(shape)}."
+            )
+        self._chunk_shape = tuple(chunk_shape)
+        self._chunk = chunk
+        self._what = what
+        self._fill = fill
+        self._width = LOCAL_WIDTH if is_local else REMOTE_WIDTH
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return self._chunk_shape
+
+    def read_into(self, region: Region, out: Array) -> None:
+        def read_chunk(position: tuple[int, ...]) -> None:
+            origin = [at * side for at, side in zip(position, self._chunk_shape, strict=True)]
+            overlap = _overlap(region, origin, self._chunk_shape)
+            assert overlap is not None
+            within, place = overlap
+            if (source := self._chunk(position)) is None:
+                out[as_slices(place)] = self._fill
+            else:
+                source.read_into(within, out[as_slices(place)])
+
+        count, positions = self._positions(region)
+        parallel_each(read_chunk, positions, min(self._width, count))
+
+    def verify(self) -> bool:
+        vouched: set[bool] = set()
+
+        def verify_chunk(position: tuple[int, ...]) -> None:
+            if (source := self._chunk(position)) is not None:
+                vouched.add(source.verify())
+
+        count, positions = self._positions(tuple(map(range, self.shape)))
+        parallel_each(verify_chunk, positions, min(self._width, count))
+        return vouched == {True}
+
+    def _positions(self, region: Region) -> tuple[int, Iterator[tuple[int, ...]]]:
+        """How many chunks `region` touches, and where on the grid they are."""
+        if not all(region):
+            return 0, iter(())
+        axes = list(zip(region, self._chunk_shape, strict=True))
+        count = prod(min(len(axis), axis[-1] // side - axis[0] // side + 1) for axis, side in axes)
+        limits.check("chunks", count, f"{self._what}: the number of chunks to read")
+        return count, product(
+            *(
+                [at // side for at in axis]
+                if axis.step > side
+                else range(axis[0] // side, axis[-1] // side + 1)
+                for axis, side in axes
+            )
+        )
+
+
+def _overlap(
+    region: Region, origin: Sequence[int], shape: Sequence[int]
+) -> tuple[Region, Region] | None:
+    """The part of `region` in a box: in the box's own coordinates, and its place in the result."""
+    within, place = [], []
+    for axis, start, size in zip(region, origin, shape, strict=True):
+        first = max(-((axis.start - start) // axis.step), 0)
+        stop = max(-((axis.start - start - size) // axis.step), 0)
+        shared = axis[first:stop]
+        if not shared:
+            return None
+        within.append(range(shared[0] - start, shared[-1] - start + 1, axis.step))
+        place.append(range(first, first + len(shared)))
+    return tuple(within), tuple(place)
+
+
+def _check_cover(shape: tuple[int, ...], tiles: Sequence[Tile], what: str) -> None:
+    for tile in tiles:
+        if not len(tile.origin) == len(tile.shape) == len(shape) or not all(
+            0 <= start < start + size <= whole
+            for start, size, whole in zip(tile.origin, tile.shape, shape, strict=True)
+        ):
+            raise CorruptCheckpoint(
+                f"{what}: the piece of shape {list(tile.shape)} at {list(tile.origin)} "
+                f"lies outside shape {list(shape)}."
+            )
+    covered = sum(prod(tile.shape) for tile in tiles)
+    if covered != prod(shape):
+        raise CorruptCheckpoint(
+            f"{what}: its pieces hold {covered:,} elements, "
+            f"but shape {list(shape)} has {prod(shape):,}."
+        )
+    if _fingerprint([(tile.origin, tile.shape) for tile in tiles]) != _fingerprint(
+        [((0,) * len(shape), shape)]
+    ):
+        raise CorruptCheckpoint(f"{what}: its pieces overlap, and leave a part of it empty.")
+
+
+def _fingerprint(boxes: Sequence[tuple[Sequence[int], Sequence[int]]]) -> int:
+    """A number that depends only on how often each element is covered, in linear time.
+
+    An interval weighs the difference between keyed hashes of its ends, so the weights of
+    neighbours add up to that of their union. A box weighs the product of its intervals.
+    """
+    return sum(
+        prod(
+            hash(f"{axis},{start + size}") - hash(f"{axis},{start}")
+            for axis, (start, size) in enumerate(zip(origin, sides, strict=True))
+        )
+        for origin, sides in boxes
+    )

@@ -1,0 +1,94 @@
+"""The errors of the checkpoint layer."""
+
+import struct
+import zlib
+from collections.abc import Iterable
+from types import TracebackType
+
+from ..fs import CkptlensError, InvalidArgument, LimitExceeded, OutOfRange, limits
+
+CUT_SHORT = "An upload or download may have stopped early."
+
+
+class UnknownFormat(CkptlensError):
+    """What is at the path is not a checkpoint, or not one that can be told from its neighbours."""
+
+    code = "unknown_format"
+
+
+class CorruptCheckpoint(CkptlensError):
+    """The checkpoint contradicts itself or its format."""
+
+    code = "corrupt_checkpoint"
+
+
+class UnsupportedFeature(CkptlensError):
+    """The checkpoint may be sound, but uses something that ckptlens does not read."""
+
+    code = "unsupported_feature"
+
+
+class InvalidSlice(InvalidArgument, IndexError):
+    """An index is malformed, or does not fit the variable's shape."""
+
+    code = "invalid_slice"
+
+
+class UnknownVariable(CkptlensError, KeyError):
+    """The checkpoint has no variable of that name."""
+
+    code = "unknown_variable"
+
+    def __init__(self, message: str, near_names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.near_names = list(near_names)
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would show the message's repr.
+
+
+_SYMPTOMS_OF_DAMAGE = (
+    ArithmeticError,
+    AttributeError,
+    EOFError,
+    LookupError,
+    TypeError,
+    ValueError,
+    struct.error,
+    zlib.error,
+)
+
+
+class parsing:
+    """A context in which an error that malformed bytes cause becomes one of ours.
+
+    Parsers check what they can explain. This covers the rest, such as a list where a number
+    should be, for plugins as much as for the built-in formats.
+    """
+
+    __slots__ = ("_name", "_url")
+
+    def __init__(self, url: str, name: str | None = None) -> None:
+        self._url = url
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None:
+            return
+        if isinstance(error, OutOfRange):
+            raise CorruptCheckpoint(f"{error} {CUT_SHORT}") from error
+        if isinstance(error, CkptlensError):
+            return
+        what = f"{self._url}: " + ("its metadata" if self._name is None else repr(self._name))
+        if isinstance(error, RecursionError):
+            raise limits.exceeded("nesting", f"{what} is nested too deeply") from None
+        if isinstance(error, MemoryError):
+            raise LimitExceeded(f"{what} does not fit in memory.") from None
+        if isinstance(error, _SYMPTOMS_OF_DAMAGE):
+            symptom = f"{type(error).__name__}: {error}"[:200]
+            raise CorruptCheckpoint(f"{what} is malformed ({symptom}).") from error

@@ -1,0 +1,162 @@
+"""A variable: a name, a shape and a dtype, with values that are fetched when asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..fs import limits
+from ._dtypes import DType
+from ._engine.chunking import CHUNK_BYTES, split, split_in_order
+from ._engine.source import Array, LazySource, Source, as_slices, resolve
+from ._errors import CorruptCheckpoint, parsing
+from ._indexing import Index, select
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+class Origin(NamedTuple):
+    """What a variable knows of its checkpoint."""
+
+    url: str
+    stored_bytes: int
+
+
+class Variable:
+    """One tensor of a checkpoint. Indexing it like a NumPy array fetches only what is needed."""
+
+    __slots__ = ("_origin", "_source", "dtype", "name", "nbytes", "shape")
+
+    def __init__(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: DType,
+        source: LazySource,
+        nbytes: int | None = None,
+    ) -> None:
+        self.name = name
+        self.shape = tuple(shape)
+        self.dtype = dtype
+        self.nbytes = dtype.stored_bytes(prod(shape)) if nbytes is None else nbytes
+        """The size of its elements in their stored type, before any compression of the file."""
+        self._source = source
+        self._origin = _NO_ORIGIN
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return prod(self.shape)
+
+    def read(self) -> Array:
+        """All the values, in a new array."""
+        return self._read(tuple(map(range, self.shape)), self.shape)
+
+    def __getitem__(self, index: Index) -> Any:
+        selection = select(index, self.shape, self._what)
+        values = self._read(selection.ranges, selection.shape)
+        return values[()] if selection.is_scalar else values
+
+    def iter_chunks(
+        self, max_bytes: int = CHUNK_BYTES, *, ordered: bool = True
+    ) -> Iterator[tuple[Any, ...]]:
+        """Indexes that cover the variable once, each selecting about `max_bytes` of values.
+
+        If `ordered`, the chunks joined end to end are the values in C order. Otherwise they follow
+        the storage, which reads transposed and compressed variables faster. A chunk is larger
+        where the file offers nothing smaller.
+        """
+        source = self._resolve()
+        elements = self._elements_in(max_bytes, self.size)
+        if ordered:
+            boxes = split_in_order(self.shape, elements, source.grain)
+        else:
+            boxes = split(self.shape, elements, source.grain, source.axis_order)
+        return map(as_slices, boxes)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        values = self.read()
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __dlpack__(self, **options: Any) -> object:
+        from ._dlpack import export
+
+        return export(self.read(), self._what, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # The first CPU.
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self.name!r} is a scalar, so it has no length.")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        return True  # So that `if checkpoint.get(name)` holds for scalars and empty variables.
+
+    def __repr__(self) -> str:
+        return f"<Variable {self.name!r} {self.dtype} {list(self.shape)}>"
+
+    def _stream(self, index: Index, max_bytes: int = CHUNK_BYTES) -> Iterator[Array]:
+        """The values of `self[index]` in C order, a bounded array at a time."""
+        ranges = select(index, self.shape, self._what).ranges
+        counts = [len(axis) for axis in ranges]
+        elements = self._elements_in(max_bytes, prod(counts))
+        for box in split_in_order(counts, elements, self._resolve().grain):
+            part = [axis[at.start : at.stop] for axis, at in zip(ranges, box, strict=True)]
+            yield self._read(part, [len(axis) for axis in part])
+
+    def _verify(self) -> bool:
+        """Raise if the stored bytes are damaged. Return whether checksums vouch for all of them."""
+        source = self._resolve()
+        with parsing(self._origin.url, self.name):
+            return source.verify()
+
+    @property
+    def _what(self) -> str:
+        return f"{self._origin.url}: {self.name!r}"
+
+    def _resolve(self) -> Source:
+        with parsing(self._origin.url, self.name):
+            source = self._source = resolve(self._source)
+        if source.shape != self.shape or source.dtype != self.dtype:
+            raise CorruptCheckpoint(
+                f"{self._what} is listed as {self.dtype} {list(self.shape)}, "
+                f"but stored as {source.dtype} {list(source.shape)}."
+            )
+        return source
+
+    def _check_expansion(self, elements: int) -> int:
+        """Refuse to produce more than the files could hold. Returns an element's size in memory."""
+        with parsing(self._origin.url, self.name):
+            itemsize = max(self.dtype.numpy.itemsize, 1)
+        limits.check_expansion(elements * itemsize, self._origin.stored_bytes, self._what)
+        return itemsize
+
+    def _elements_in(self, max_bytes: int, total_elements: int) -> int:
+        return max(max_bytes // self._check_expansion(total_elements), 1)
+
+    def _read(self, ranges: Sequence[range], shape: Sequence[int]) -> Array:
+        import numpy as np
+
+        source = self._resolve()
+        self._check_expansion(prod(shape))
+        with parsing(self._origin.url, self.name):
+            values = np.empty(shape, self.dtype.numpy)
+            if values.size:
+                # Sources see only forward steps; a backward axis is filled through a flipped view.
+                region = tuple(axis if axis.step > 0 else axis[::-1] for axis in ranges)
+                out = values.reshape([len(axis) for axis in ranges])
+                if backward := [at for at, axis in enumerate(ranges) if axis.step < 0]:
+                    out = np.flip(out, backward)
+                source.read_into(region, out)
+        return values
+
+
+_NO_ORIGIN = Origin("checkpoint", 0)
