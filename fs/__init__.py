@@ -2,6 +2,8 @@
 
 from ._backends.base import FileInfo
 from ._blob import Blob
+from ._config import Config, load_config
+from ._default import configured_registry, default_registry
 from ._errors import (
     AccessDenied,
     AlreadyExists,
@@ -18,14 +20,15 @@ from ._errors import (
     UnknownScheme,
 )
 from ._limits import limits
-from ._location import Location
-from ._registry import Registry, default_registry
+from ._location import Location, LocationSpec
+from ._registry import MountInfo, Registry
 
 __all__ = [
     "AccessDenied",
     "AlreadyExists",
     "Blob",
     "CkptlensError",
+    "Config",
     "FailedPrecondition",
     "FileChanged",
     "FileInfo",
@@ -33,12 +36,16 @@ __all__ = [
     "IsAFolder",
     "LimitExceeded",
     "Location",
+    "LocationSpec",
+    "MountInfo",
     "NotAFolder",
     "NotFound",
     "OutOfRange",
     "Registry",
     "StorageError",
     "UnknownScheme",
+    "configured_registry",
     "default_registry",
     "limits",
+    "load_config",
 ]

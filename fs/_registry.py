@@ -1,34 +1,269 @@
 """The registry turns a URI into a location on some backend."""
 
 import os
-from collections.abc import Mapping
-from functools import cache
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from ._backends.local import LocalBackend
+from ._addresses import absolute_path, redact, resolve_dots, split_scheme
 from ._blob import Blob
-from ._errors import UnknownScheme
-from ._location import Location
+from ._errors import AccessDenied, CkptlensError, InvalidArgument, UnknownScheme
+from ._location import Location, LocationSpec
+from ._root import Origin, Root
+from ._schemes import (
+    LOCAL,
+    MOUNT_OPTIONS,
+    OWN,
+    RESERVED,
+    Backends,
+    did_you_mean,
+    snapshot,
+    unknown_scheme,
+)
+
+Uri = str | os.PathLike[str]
+
+
+class MountInfo(NamedTuple):
+    """A mount, without its secrets."""
+
+    scheme: str
+    target: str
+    """Free of credentials, but it does tell what lies behind the mount."""
+    backend: str
+    """The scheme of the target, such as `file` or `s3`."""
+    writable: bool
+    options: tuple[str, ...]
+    """Their names only."""
+
+
+class _Mount:
+    """Its root is built at first use, so that an unused mount costs no import."""
+
+    def __init__(self, origin: Origin, problem: str | None = None) -> None:
+        self.origin = origin
+        self.problem = problem
+        self.root: Root | None = None
 
 
 class Registry:
-    def __init__(self) -> None:
-        self._local = LocalBackend()
+    """The schemes there are, and the cache that they share. Threads may share it."""
+
+    def __init__(self, cache: Any = None) -> None:
+        self.cache = cache
+        self._backends = Backends(self.cache)
+        self._mounts: dict[str, _Mount] = {}
+        self._registered: dict[str, type | str] = {}
+
+    def register(self, scheme: str, filesystem: type | str) -> None:
+        """Serve `scheme` with an fsspec class, or with the dotted name of one."""
+        from ._plugins import check_filesystem, fsspec_schemes
+
+        scheme = self._free_scheme(scheme, fsspec_schemes())
+        check_filesystem(scheme, filesystem)
+        self._registered[scheme] = filesystem
+
+    def mount(
+        self, scheme: str, target: Uri | Location, writable: bool = False, **options: Any
+    ) -> None:
+        """Make `scheme://` stand for a URL, folder, file, part of another mount, or bare scheme.
+
+        `auto_mkdir` makes writes create missing parents, and `follow_symlinks` lets confined
+        locations follow links out of the mount. Other options go to the backend.
+        """
+        mount = _Mount(self._mount_origin(scheme, target, writable, options))
+        if not mount.origin.is_alias:
+            mount.root = self._root(mount.origin)
+        elif split_scheme(mount.origin.target)[0] not in OWN:
+            self._filesystem_class(mount.origin)
+        self._add(mount)
+
+    def unmount(self, scheme: str) -> None:
+        """Forget a mount. What is already open stays readable."""
+        name = scheme.lower().removesuffix("://")
+        if self._mounts.pop(name, None) is None:
+            raise unknown_scheme(f"{name}://", self._mounts.copy(), "Mounts")
+
+    def mounts(self) -> list[MountInfo]:
+        found = []
+        for scheme, mount in sorted(self._mounts.copy().items()):
+            origin = mount.origin
+            backend = split_scheme(origin.target)[0] or "file"
+            target = redact(origin.target)
+            if origin.start is not None:
+                target = self._root_of(mount).address.url(origin.start)
+            found.append(
+                MountInfo(scheme, target, backend, origin.writable, tuple(sorted(origin.options)))
+            )
+        return found
 
     def locate(
-        self, uri: str | os.PathLike[str], storage_options: Mapping[str, object] | None = None
+        self,
+        uri: Uri | LocationSpec,
+        storage_options: Mapping[str, Any] | None = None,
+        *,
+        confined: bool = False,
     ) -> Location:
-        """Where `uri` points. Storage is not asked whether anything is there."""
+        """Where `uri` points. Storage is not asked whether anything is there.
+
+        `confined` is for URIs from strangers. Only mounts are accepted, nothing can be written,
+        and neither this location nor any reached from it leads outside its mount.
+        """
+        if isinstance(uri, LocationSpec):
+            return Location(self._root(uri.origin), uri.parts, uri.confined or confined, uri.url)
         text = os.fspath(uri)
-        if "://" in text:
-            raise UnknownScheme(f"{text}: unknown scheme.")
-        return Location(self._local, os.path.abspath(text), text)
+        scheme, rest = split_scheme(text)
+        mount = self._mounts.get(scheme)
+        if mount is not None:
+            return self._locate_on_mount(mount, rest, storage_options, confined)
+        if confined:
+            if scheme:
+                raise unknown_scheme(text, self._mounts.copy(), "Mounts")
+            names = ", ".join(f"{name}://" for name in sorted(self._mounts.copy())) or "none"
+            raise AccessDenied(f"{redact(text)}: only mounts can be reached. Mounts: {names}.")
+        root = self._root(self._direct_origin(text, snapshot(storage_options or {})))
+        return Location(root, root.start, False, None if scheme else text)
 
-    def open(self, uri: str | os.PathLike[str]) -> Blob:
+    def open(self, uri: Uri, storage_options: Mapping[str, Any] | None = None) -> Blob:
         """The version of the file that is at `uri` now."""
-        return self.locate(uri).open()
+        return self.locate(uri, storage_options).open()
+
+    def glob(self, pattern: Uri) -> list[Location]:
+        """What matches, as in `Location.glob`. A path that exists is never a pattern."""
+        from ._glob import has_wildcards
+
+        whole = self.locate(pattern)
+        folder, steps = whole, list[str]()
+        while any(map(has_wildcards, folder._parts[folder._root.floor :])) and not folder.exists():
+            folder, steps = folder.parent, [folder.name, *steps]
+        return folder.glob("/".join(steps))
+
+    def _locate_on_mount(
+        self, mount: _Mount, path: str, options: Mapping[str, Any] | None, confined: bool
+    ) -> Location:
+        origin = mount.origin
+        url = f"{origin.mount}://{path}"
+        if mount.problem:
+            raise InvalidArgument(mount.problem)
+        if options:
+            origin = origin._replace(options={**origin.options, **snapshot(options)})
+        if origin.is_alias and not confined:
+            root = self._root(origin._replace(target=origin.target + path))
+            return Location(root, root.start, False)
+        if origin.is_alias:
+            self._refuse_choice_of_host(origin, path, url)
+        root = self._root(origin) if options else self._root_of(mount)
+        parts = resolve_dots(path)
+        if (
+            parts is None
+            or "\0" in path
+            or (confined and ("://" in path or not all(map(root.is_plain, path.split("/")))))
+        ):
+            raise AccessDenied(f"{redact(url)}: the path leads out of the mount.")
+        return Location(root, root.start + parts, confined)
+
+    def _refuse_choice_of_host(self, alias: Origin, path: str, url: str) -> None:
+        host_or_bucket = path.lstrip("/").partition("/")[0] or "host"
+        address = self._backends.connect(alias._replace(target=alias.target + host_or_bucket))[1]
+        if address.names_host:
+            raise AccessDenied(f"{redact(url)}: the mount stands for every host. Mount one host.")
+
+    def _root(self, origin: Origin) -> Root:
+        try:
+            return Root(origin, *self._backends.connect(origin), None)
+        except UnknownScheme:
+            if origin.mount:
+                raise
+            raise unknown_scheme(origin.target, self._schemes(), "Schemes") from None
+
+    def _root_of(self, mount: _Mount) -> Root:
+        if mount.root is None:
+            mount.root = self._root(mount.origin)
+        return mount.root
+
+    def _schemes(self) -> set[str]:
+        return {*RESERVED, *self._mounts, *self._registered}
+
+    def _filesystem_class(self, origin: Origin) -> None:
+        pass
+
+    def _direct_origin(self, uri: str, options: Mapping[str, Any]) -> Origin:
+        scheme = split_scheme(uri)[0]
+        if not scheme and "://" in uri and not os.path.lexists(uri):
+            raise UnknownScheme(
+                f"{redact(uri)}: is neither a path nor a URL with one scheme. "
+                "Chains with `::` are not supported."
+            )
+        return Origin(uri, options, filesystem=self._registered.get(scheme))
+
+    def _free_scheme(self, scheme: str, also_taken: Iterable[str] = ()) -> str:
+        name = scheme.lower().removesuffix("://")
+        if not re.fullmatch(r"[a-z][a-z0-9+.-]{0,63}", name):
+            raise InvalidArgument(
+                f"{redact(scheme)!r} is not a valid scheme. Start with a letter, and use only "
+                "letters, digits, `+`, `-` and `.`."
+            )
+        if name in self._schemes() or name in also_taken:
+            raise _taken(name)
+        return name
+
+    def _mount_origin(
+        self, scheme: str, target: Uri | Location, writable: bool, options: Mapping[str, Any]
+    ) -> Origin:
+        name = self._free_scheme(scheme)
+        for flag, value in {"writable": writable, **options}.items():
+            if flag in ("writable", *MOUNT_OPTIONS) and not isinstance(value, bool):
+                raise InvalidArgument(f"{name}://: {flag} must be true or false.")
+        origin = self._target_origin(name, target)
+        if writable and not origin.writable:
+            raise AccessDenied(f"{name}://: cannot be writable, as {origin.mount}:// is read-only.")
+        if split_scheme(origin.target)[0] in LOCAL:
+            origin = origin._replace(target=absolute_path(origin.target))
+            for option in options.keys() - MOUNT_OPTIONS:
+                raise InvalidArgument(
+                    f"{name}://: a local mount has no option {option!r}."
+                    + did_you_mean(option, ["writable", *MOUNT_OPTIONS])
+                )
+        return origin._replace(
+            mount=name,
+            writable=writable,
+            options={**origin.options, **snapshot(options)},
+            is_alias=origin.start is None and origin.target.endswith("://"),
+        )
+
+    def _target_origin(self, name: str, target: Uri | Location) -> Origin:
+        """A mount of a mount takes over its target and options, and then stands by itself."""
+        if not isinstance(target, Location):
+            text = os.fspath(target)
+            if not text:
+                raise InvalidArgument(f"{name}://: the target is empty.")
+            if text in self._schemes() and isinstance(target, str) and not os.path.lexists(text):
+                text += "://"
+            scheme, rest = split_scheme(text)
+            if scheme == name:
+                raise InvalidArgument(f"{name}://: a mount cannot be its own target.")
+            inner = self._mounts.get(scheme)
+            if inner is None:
+                return self._direct_origin(text, {})
+            if not rest and not inner.problem:
+                return inner.origin
+            target = self.locate(text)
+        return target._root.origin._replace(start=target._parts)
+
+    def _add(self, mount: _Mount) -> None:
+        name = str(mount.origin.mount)
+        if self._mounts.setdefault(name, mount) is not mount:
+            raise _taken(name)
+
+    def _declare(
+        self, scheme: str, target: str, writable: bool, options: Mapping[str, Any]
+    ) -> None:
+        """`mount`, leaving it to the first use to load the backend."""
+        self._add(_Mount(self._mount_origin(scheme, target, writable, options)))
+
+    def _declare_unusable(self, scheme: str, target: str, problem: str) -> None:
+        self._add(_Mount(Origin(target, {}, False, self._free_scheme(scheme)), problem))
 
 
-@cache
-def default_registry() -> Registry:
-    """The registry that is used wherever none is given."""
-    return Registry()
+def _taken(scheme: str) -> CkptlensError:
+    return InvalidArgument(f"The scheme {scheme}:// is taken. Choose another name.")

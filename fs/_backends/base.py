@@ -1,9 +1,12 @@
 """What a backend must do. Everything else in the layer is derived from this."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple
 
 from .._blob import Blob
+from .._errors import AccessDenied
 
 
 class FileInfo(NamedTuple):
@@ -14,6 +17,12 @@ class FileInfo(NamedTuple):
     size: int
     modified: float | None = None
     """Seconds since the epoch, where storage tells."""
+    is_link: bool = False
+    """Set in listings for a symbolic link. The other fields describe what it points to."""
+
+
+def read_only(url: str) -> AccessDenied:
+    return AccessDenied(f"{url}: this kind of storage is read-only.")
 
 
 class Backend(ABC):
@@ -21,9 +30,16 @@ class Backend(ABC):
 
     `path` is the backend's own name for a file and may hold secrets. `url` is the name that the
     user knows it by, and the only one that may appear in a message.
+
+    The methods that write are called only once their preconditions have been checked, which is
+    how every backend comes to give the same errors.
     """
 
     is_local = False
+    is_writable = False
+    has_links = False
+    makes_parents = False
+    """Whether writing below a missing folder succeeds, unless `auto_mkdir` says otherwise."""
 
     @abstractmethod
     def open(self, path: str, url: str) -> Blob:
@@ -35,3 +51,52 @@ class Backend(ABC):
     @abstractmethod
     def children(self, path: str, url: str) -> list[FileInfo] | None:
         """The entries of a folder, or None if this kind of storage cannot list."""
+
+    def real_path(self, path: str, url: str) -> str:
+        """`path` with its symbolic links resolved, whether or not it exists."""
+        return path
+
+    def open_real(self, path: str, url: str) -> Blob:
+        """`open` for a result of `real_path`, refusing a link that has appeared in it since."""
+        return self.open(path, url)
+
+    def is_link(self, path: str, url: str) -> bool:
+        return False
+
+    def identity(self, path: str, url: str) -> Hashable:
+        """A value that is equal for all the names of one file, whatever the credentials."""
+        return type(self), path
+
+    def map(self, path: str, url: str) -> memoryview:
+        return memoryview(self.open(path, url).read())
+
+    def flush(self) -> None:  # noqa: B027
+        """Forget whatever is remembered about storage."""
+
+    def create(
+        self, path: str, url: str, *, overwrite: bool, seekable: bool
+    ) -> AbstractContextManager[BinaryIO]:
+        """A file that appears at `path` if the block ends without an error, and not before."""
+        raise read_only(url)
+
+    def make_folder(self, path: str, url: str) -> None:
+        raise read_only(url)
+
+    def make_parents(self, path: str, url: str) -> None:
+        """Make the folder `path` and those above it, as far as a file in it needs them."""
+        raise read_only(url)
+
+    def remove_file(self, path: str, url: str) -> None:
+        raise read_only(url)
+
+    def remove_folder(self, path: str, url: str) -> None:
+        """Remove a folder that was just seen to be empty."""
+        raise read_only(url)
+
+    def rename(self, path: str, url: str, new_path: str) -> bool:
+        """Move a file over `new_path` in one step, or return False if that takes a copy."""
+        return False
+
+    def copy(self, path: str, url: str, new_path: str) -> bool:
+        """Have storage copy a file over `new_path` in one step, or return False if it cannot."""
+        return False

@@ -1,13 +1,17 @@
 """Files on this machine. The page cache does the block cache's job here."""
 
+import errno
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from typing import BinaryIO
 
 from .._blob import Blob
 from .._errors import (
     AccessDenied,
+    AlreadyExists,
+    CkptlensError,
     FailedPrecondition,
     FileChanged,
     InvalidArgument,
@@ -19,50 +23,93 @@ from .._errors import (
 from .base import Backend, FileInfo
 
 
+def local_error(error: OSError, url: str) -> CkptlensError:
+    """Our error for one from the operating system, without the path that it names."""
+    if isinstance(error, FileNotFoundError):
+        return NotFound(f"{url}: no such file or folder.")
+    if isinstance(error, NotADirectoryError):
+        return NotAFolder(f"{url}: a file is where a folder is needed.")
+    if isinstance(error, IsADirectoryError):
+        return IsAFolder(f"{url}: is a folder.")
+    if isinstance(error, FileExistsError):
+        return AlreadyExists(f"{url}: already exists.")
+    if isinstance(error, PermissionError) or error.errno == errno.EROFS:
+        return AccessDenied(f"{url}: permission denied.")
+    if error.errno == errno.ENOTEMPTY:
+        return FailedPrecondition(f"{url}: the folder is not empty.")
+    if error.errno == errno.ELOOP:
+        return FailedPrecondition(f"{url}: its symbolic links form a loop.")
+    if error.errno == errno.ENAMETOOLONG:
+        return InvalidArgument(f"{url}: the name is too long.")
+    return StorageError(f"{url}: {error.strerror or type(error).__name__}.")
+
+
 @contextmanager
-def _translated(url: str) -> Iterator[None]:
+def translated(url: str) -> Iterator[None]:
     try:
         yield
-    except FileNotFoundError:
-        raise NotFound(f"{url}: no such file or folder.") from None
-    except NotADirectoryError:
-        raise NotAFolder(f"{url}: a file is where a folder is needed.") from None
-    except PermissionError:
-        raise AccessDenied(f"{url}: permission denied.") from None
+    except CkptlensError:
+        raise
     except OSError as error:
-        raise StorageError(f"{url}: {error.strerror}.") from None
+        raise local_error(error, url) from None
     except ValueError:
         raise InvalidArgument(f"{url!r} is not a valid path.") from None
 
 
 def _signature(status: os.stat_result) -> str:
-    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}"
+    # `cp -p`, rsync and tar set mtime, and inodes are reused. Nothing can set ctime.
+    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
 
 
-def _info(name: str, status: os.stat_result) -> FileInfo:
+def _info(name: str, status: os.stat_result, is_link: bool = False) -> FileInfo:
     is_folder = stat.S_ISDIR(status.st_mode)
-    return FileInfo(name, is_folder, 0 if is_folder else status.st_size, status.st_mtime)
+    return FileInfo(name, is_folder, 0 if is_folder else status.st_size, status.st_mtime, is_link)
+
+
+def _without_blocking(path: str, flags: int) -> int:
+    """Opens without waiting for a writer, should a pipe have taken the file's place."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+
+
+def _stat_without_links(path: str) -> os.stat_result:
+    """The status of an absolute path, reached one folder at a time so that no link is followed."""
+    *folders, name = path.split("/")[1:]
+    flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open("/", flags)
+    try:
+        for step in folders:
+            folder, above = os.open(step, flags, dir_fd=folder), folder
+            os.close(above)
+        return os.stat(name or ".", dir_fd=folder, follow_symlinks=False)
+    finally:
+        os.close(folder)
 
 
 class LocalBlob(Blob):
     """Opens the file anew for each read, so that thousands of shards hold no descriptors."""
 
     def __init__(self, path: str, url: str, status: os.stat_result) -> None:
+        if stat.S_ISDIR(status.st_mode):
+            raise IsAFolder(f"{url}: is a folder.")
+        if not stat.S_ISREG(status.st_mode):
+            raise FailedPrecondition(
+                f"{url}: is not a regular file. A pipe or a device has no offsets to read."
+            )
         super().__init__(url, status.st_size, _signature(status), is_local=True)
         self._path = path
 
     def _read_into(self, offset: int, view: memoryview) -> None:
-        with _translated(self.url):
+        try:
             unchanged = self._fill(offset, view)
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            unchanged = False
+        except OSError as error:
+            raise local_error(error, self.url) from None
         if not unchanged:
             raise FileChanged(f"{self.url}: the file changed while it was open. Open it again.")
 
     def _fill(self, offset: int, view: memoryview) -> bool:
-        try:
-            file = open(self._path, "rb", buffering=0)  # noqa: SIM115
-        except FileNotFoundError:
-            return False
-        with file:
+        with open(self._path, "rb", buffering=0, opener=_without_blocking) as file:
             file.seek(offset)
             while view and (count := file.readinto(view)):
                 view = view[count:]
@@ -72,24 +119,93 @@ class LocalBlob(Blob):
 
 class LocalBackend(Backend):
     is_local = True
+    is_writable = True
+    has_links = True
 
     def open(self, path: str, url: str) -> Blob:
-        with _translated(url):
-            status = os.stat(path)
-        if stat.S_ISDIR(status.st_mode):
-            raise IsAFolder(f"{url}: is a folder.")
-        if not stat.S_ISREG(status.st_mode):
-            raise FailedPrecondition(f"{url}: is a pipe or a device, which has no offsets to read.")
-        return LocalBlob(path, url, status)
+        with translated(url):
+            return LocalBlob(path, url, os.stat(path))
 
     def stat(self, path: str, url: str) -> FileInfo:
-        with _translated(url):
+        with translated(url):
             return _info(os.path.basename(path), os.stat(path))
 
     def children(self, path: str, url: str) -> list[FileInfo]:
         found = []
-        with _translated(url), os.scandir(path) as entries:
+        with translated(url), os.scandir(path) as entries:
             for entry in entries:
-                with suppress(OSError):  # A dangling link, or a file removed a moment ago.
-                    found.append(_info(entry.name, entry.stat()))
+                try:
+                    found.append(_info(entry.name, entry.stat(), entry.is_symlink()))
+                except FileNotFoundError:  # Removed a moment ago, unless it is a dangling link.
+                    if entry.is_symlink():
+                        found.append(FileInfo(entry.name, False, 0, None, True))
+                except OSError:  # Opening it will say what is wrong.
+                    found.append(FileInfo(entry.name, False, 0, None, entry.is_symlink()))
         return found
+
+    def real_path(self, path: str, url: str) -> str:
+        with translated(url):
+            real = os.path.realpath(path)
+            # At a loop of links, realpath gives up and hands back the rest unresolved.
+            if os.path.realpath(real) != real:
+                raise OSError(errno.ELOOP, "")
+            return real
+
+    def open_real(self, path: str, url: str) -> Blob:
+        if os.open not in os.supports_dir_fd:
+            return self.open(path, url)
+        with translated(url):
+            return LocalBlob(path, url, _stat_without_links(path))
+
+    def is_link(self, path: str, url: str) -> bool:
+        return os.path.islink(path)
+
+    def identity(self, path: str, url: str) -> Hashable:
+        with suppress(OSError, ValueError):
+            status = os.stat(path)
+            return status.st_dev, status.st_ino
+        return self.real_path(path, url)
+
+    def map(self, path: str, url: str) -> memoryview:
+        import mmap
+
+        with translated(url), open(path, "rb", opener=_without_blocking) as file:
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+    @contextmanager
+    def create(self, path: str, url: str, *, overwrite: bool, seekable: bool) -> Iterator[BinaryIO]:
+        from .local_draft import Draft
+
+        with translated(url):
+            draft = Draft(path, url)
+        try:
+            yield draft.file
+            with translated(url):
+                draft.publish(overwrite)
+        finally:
+            draft.close()
+
+    def make_folder(self, path: str, url: str) -> None:
+        with translated(url):
+            os.mkdir(path)
+
+    def make_parents(self, path: str, url: str) -> None:
+        with translated(url):
+            os.makedirs(path, exist_ok=True)
+
+    def remove_file(self, path: str, url: str) -> None:
+        with translated(url):
+            os.unlink(path)
+
+    def remove_folder(self, path: str, url: str) -> None:
+        with translated(url):
+            os.rmdir(path)
+
+    def rename(self, path: str, url: str, new_path: str) -> bool:
+        try:
+            os.replace(path, new_path)
+        except OSError as error:
+            if error.errno == errno.EXDEV:
+                return False
+            raise local_error(error, url) from None
+        return True

@@ -1,0 +1,98 @@
+"""Which backend serves a scheme. Backends are imported only when a URI asks for them."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ._addresses import Address, KeyAddress, LocalAddress, WebAddress, redact, split_scheme
+from ._backends.base import Backend
+from ._backends.local import LocalBackend
+from ._errors import UnknownScheme
+from ._root import Origin
+
+LOCAL = ("", "file", "local")
+WEB = ("http", "https")
+OWN = (*LOCAL, *WEB, "hf")
+EXTRAS = {
+    **dict.fromkeys(["s3", "s3a"], "s3"),
+    **dict.fromkeys(["gs", "gcs"], "gcs"),
+    **dict.fromkeys(["az", "abfs", "abfss"], "azure"),
+    **dict.fromkeys(["sftp", "ssh"], "sftp"),
+}
+"""The extra that installs each scheme's backend."""
+RESERVED = frozenset([*OWN, *EXTRAS, "memory", "ftp", "hdfs", "smb", "zip", "tar"]) - {""}
+"""Never the name of a mount. fsspec's rarer names, such as `data`, may be."""
+MOUNT_OPTIONS = ("auto_mkdir", "follow_symlinks")
+"""Options that mean the same on all storage, and that no backend sees."""
+
+_MAX_BACKENDS = 64
+
+
+def did_you_mean(word: str, known: Iterable[str], suffix: str = "") -> str:
+    from difflib import get_close_matches
+
+    near = get_close_matches(word, sorted(known), 1)
+    return f" Did you mean {near[0]}{suffix}?" if near else ""
+
+
+def unknown_scheme(uri: str, known: Iterable[str], lead: str) -> UnknownScheme:
+    scheme, names = split_scheme(uri)[0], sorted(known)
+    return UnknownScheme(
+        f"{redact(uri)}: unknown scheme {scheme!r}.{did_you_mean(scheme, names, '://')} "
+        f"{lead}: {', '.join(f'{name}://' for name in names) or 'none'}."
+    )
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of nested options that later edits by the caller cannot reach."""
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    return [snapshot(item) for item in value] if isinstance(value, list) else value
+
+
+class Backends:
+    """Makes backends and keeps the recent ones, whose connections and cached blocks are reused.
+
+    A backend serves one mount with one set of options, so different credentials share nothing.
+    """
+
+    def __init__(self, cache: Any) -> None:
+        self._cache = cache
+        self._lock = threading.Lock()  # Guards _recent.
+        # Options need not be hashable, so they are compared one by one. Coldest first.
+        self._recent: list[tuple[object, Backend]] = []
+
+    def connect(self, origin: Origin) -> tuple[Backend, Address]:
+        """The backend for a target, and its way of naming paths. Storage is not contacted."""
+        target = origin.target
+        scheme, rest = split_scheme(target)
+        options = {key: item for key, item in origin.options.items() if key not in MOUNT_OPTIONS}
+        if scheme in LOCAL:
+            return self._shared(origin, LocalBackend), LocalAddress(target)
+        if scheme in WEB:
+            from ._backends.http import HttpBackend
+
+            return self._shared(origin, HttpBackend, self._cache, **options), WebAddress(target)
+        if scheme == "hf":
+            from ._backends.hub import HubBackend
+
+            backend = self._shared(origin, HubBackend, self._cache, **options)
+            return backend, KeyAddress(target, rest.lstrip("/"))
+        raise UnknownScheme(target)
+
+    def flush(self) -> None:
+        with self._lock:
+            backends = [backend for _, backend in self._recent]
+        for backend in backends:
+            backend.flush()
+
+    def _shared(self, origin: Origin, kind: Any, /, *arguments: Any, **options: Any) -> Backend:
+        key = (origin.mount, kind, arguments, options)
+        with self._lock:
+            for position, (other, backend) in enumerate(self._recent):
+                if other == key:
+                    self._recent.append(self._recent.pop(position))
+                    return backend
+            made: Backend = kind(*arguments, **options)
+            self._recent = [*self._recent[1 - _MAX_BACKENDS :], (key, made)]
+            return made
