@@ -154,7 +154,7 @@ class Variable:
                 region = tuple(axis if axis.step > 0 else axis[::-1] for axis in ranges)
                 out = values.reshape([len(axis) for axis in ranges])
                 if backward := [at for at, axis in enumerate(ranges) if axis.step < 0]:
-                    out = np.flip(out, backward)
+                    out = np.flip(out, tuple(backward))
                 source.read_into(region, out)
         return values
 

@@ -1,1 +1,5 @@
-"""The command line."""
+"""The `ckptlens` command."""
+
+from ._main import main
+
+__all__ = ["main"]

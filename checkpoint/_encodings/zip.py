@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ...fs import Blob, limits
 from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from .checksum import ChecksummedBlob
+from .checksum import ChecksummedBlob, verify_blob
 from .deflate import InflatedBlob
 
 MAGIC = b"PK\x03\x04"
@@ -68,6 +68,10 @@ class ZipArchive:
             what = f"{self.blob.url}: the member {name!r}"
             limits.check("header_bytes", member.size, f"{what}: its size")
         return self.open(name, checked=checked).read()
+
+    def verify(self, name: str) -> bool:
+        """Check a member's CRC, as a `Check` does."""
+        return verify_blob(self.open(name))
 
     def _locate(self, name: str) -> Blob:
         member = self.members.get(name)

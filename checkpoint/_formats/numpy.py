@@ -1,0 +1,138 @@
+"""NumPy .npy files, and .npz archives, which are zips of them.
+
+    0           6       7       8          8+w              8+w+n
+    +-----------+-------+-------+----------+----------------+----------+
+    | \\x93NUMPY | major | minor | n (LE)   | header, padded | elements |
+    +-----------+-------+-------+----------+----------------+----------+
+    w is 2 bytes in version 1 and 4 bytes in versions 2 and 3.
+
+The header looks like a Python dict. It is parsed as a literal and never run. Object arrays are
+pickles, so they are listed and not read. An .npz keeps no table of shapes: listing one reads the
+start of every member.
+"""
+
+import re
+from functools import lru_cache, partial
+from math import prod
+from typing import Any, NamedTuple
+
+from ...fs import Blob, CkptlensError, StorageError, limits
+from ...fs._parallel import REMOTE_WIDTH, parallel_map
+from .._engine.source import LazySource, unreadable
+from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
+from .._format import Check, Contents, Format
+from .._target import Target
+from .._variable import Variable
+
+MAGIC = b"\x93NUMPY"
+
+_USUAL_HEADER = 128
+_HEADER_COST = 512  # Python's parser takes hundreds of times a literal's size in memory.
+
+
+class _Header(NamedTuple):
+    shape: tuple[int, ...]
+    descr: Any
+    fortran_order: bool
+    data_offset: int
+
+
+class Numpy(Format):
+    name = "numpy"
+    suffixes = (".npy", ".npz")
+
+    def sniff(self, file: Target) -> bool:
+        archive = file._zip()
+        if archive is None:
+            return file.head.startswith(MAGIC)
+        return not archive.members or any(name.endswith(".npy") for name in archive.members)
+
+    def open(self, target: Target) -> Contents:
+        files = {target.url: target.blob.size}
+        archive = target._zip()
+        if archive is None:
+            variable, problem = _variable("tensor", target.blob)
+            return Contents([variable], files, problems=[problem] if problem else [])
+
+        def list_member(name: str) -> tuple[Variable | None, CkptlensError | None]:
+            try:
+                with parsing(target.url, name):
+                    return _variable(name.removesuffix(".npy"), archive.open(name))
+            except StorageError:
+                raise
+            except CkptlensError as error:
+                return None, error
+
+        arrays = [name for name in archive.members if _is_array(name)]
+        width = 1 if target.blob.is_local else REMOTE_WIDTH
+        listed = parallel_map(list_member, arrays, width)
+        others = [name for name in archive.members if not _is_array(name)]
+        return Contents(
+            [variable for variable, _ in listed if variable],
+            files,
+            {"other_members": others} if others else None,
+            [problem for _, problem in listed if problem],
+            checks=[Check(name, partial(archive.verify, name)) for name in others],
+        )
+
+
+def _is_array(member: str) -> bool:
+    return member.endswith(".npy") and not member.startswith("__MACOSX/")
+
+
+def _variable(name: str, blob: Blob) -> tuple[Variable, CkptlensError | None]:
+    from .._encodings.array_descr import ArrayDescr
+
+    header = _read_header(blob)
+    descr = ArrayDescr(header.descr)
+    nbytes = prod(header.shape) * descr.itemsize
+    source: LazySource = partial(
+        descr.source, blob, header.data_offset, header.shape, fortran_order=header.fortran_order
+    )
+    if descr.is_pickled:
+        nbytes = blob.size - header.data_offset
+        source = unreadable(
+            UnsupportedFeature(f"{blob.url}: {name!r} is a pickle of Python objects, not values.")
+        )
+    problem = None
+    if header.data_offset + nbytes > blob.size:
+        problem = CorruptCheckpoint(
+            f"{blob.url}: {name!r} ends at byte {header.data_offset + nbytes:,}, "
+            f"but the file has only {blob.size:,} bytes. {CUT_SHORT}"
+        )
+    return Variable(name, header.shape, descr.dtype, source, nbytes), problem
+
+
+def _read_header(blob: Blob) -> _Header:
+    start = blob.read(0, min(_USUAL_HEADER, max(blob.size, 12)))
+    if not start.startswith(MAGIC):
+        raise CorruptCheckpoint(f"{blob.url}: does not start as an .npy file does.")
+    version = start[len(MAGIC)]
+    if version not in (1, 2, 3):
+        raise UnsupportedFeature(f"{blob.url}: is in .npy version {version}; 1 to 3 can be read.")
+    text_offset = 10 if version == 1 else 12
+    end = text_offset + int.from_bytes(start[8:text_offset], "little")
+    limits.check("header_bytes", end * _HEADER_COST, f"{blob.url}: the memory to parse its header")
+    text = (start + blob.read(len(start), max(end - len(start), 0)))[text_offset:end]
+    try:
+        fields = _literal(text.decode("utf-8" if version == 3 else "latin-1"))
+        header = _Header(fields["shape"], fields["descr"], fields["fortran_order"], end)
+        if type(header.fortran_order) is not bool or type(header.shape) is not tuple:
+            raise ValueError
+        if not all(type(size) is int and size >= 0 for size in header.shape):
+            raise ValueError
+    except (KeyError, SyntaxError, TypeError, ValueError):
+        raise CorruptCheckpoint(f"{blob.url}: has a malformed header: {text[:100]!r}.") from None
+    limits.check("rank", len(header.shape), f"{blob.url}: its rank")
+    return header
+
+
+@lru_cache(maxsize=64)  # An archive's members often have the same header.
+def _literal(text: str) -> Any:
+    import ast
+
+    without_long_marks = re.sub(r"(?<=\d)L(?=[,)])", "", text)  # Python 2 wrote (3L, 4L).
+    return ast.literal_eval(without_long_marks.strip())
+
+
+FORMAT = Numpy()

@@ -1,0 +1,159 @@
+"""Picks the command, runs it, and turns whatever goes wrong into one message and an exit status.
+
+Each command is a module `_NAME` with a docstring, `EXAMPLES`, `configure(parser)` and
+`run(arguments, registry) -> status`. Only the one that is asked for is imported.
+"""
+
+import argparse
+import gc
+import io
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from ..fs import CkptlensError, default_registry
+from ..fs._version import VERSION
+from ._terminal import complain
+
+_COMMANDS = {
+    "ls": "list variables with their shapes, dtypes and sizes",
+    "info": "summarise a checkpoint: format, files, parameters, metadata",
+    "show": "print or save a variable's values, or a slice of them",
+    "stats": "is it healthy? min, max, mean, std, NaN and Inf counts, histograms",
+    "diff": "what changed? compare two checkpoints, in any formats",
+    "verify": "is it whole? check structure, sizes and every stored checksum",
+    "scan": "when did it go bad? go through every checkpoint under a folder",
+    "convert": "write chosen variables as safetensors, npz or HDF5",
+    "serve": "serve mounted storage as a REST API and a web page",
+    "fs": "ls, cat, cp, mv, rm, mkdir, stat and glob on any scheme",
+    "mounts": "list the mounts and schemes there are",
+    "inspect": "TensorFlow's inspect_checkpoint, for every format",
+}
+_EPILOG = """\
+examples:
+  ckptlens ls hf://openai-community/gpt2 --depth 2
+  ckptlens show model.pt encoder.weight --slice 0:2,::4
+  ckptlens diff base.safetensors s3://bucket/tuned
+  ckptlens scan runs/42 --finite
+  ckptlens serve ./checkpoints
+
+exit status: 0 fine, 1 the check found something, 2 could not do it
+Run `ckptlens COMMAND --help` for a command's options."""
+
+_FAILED = 2
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+_MAY_START_WITH_A_DASH = ("--slice", "--sort")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command line on `argv`, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name need not fit the locale.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(str(message), "warning")
+            status = _dispatch(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+        return _PIPE_CLOSED
+    except KeyboardInterrupt:
+        complain("interrupted", "ckptlens")
+        return _INTERRUPTED
+    except Exception as error:
+        if os.environ.get("CKPTLENS_DEBUG"):
+            raise
+        if isinstance(error, CkptlensError | OSError):
+            complain(str(error))
+        else:
+            complain(f"{error!r}. This is a bug in ckptlens; CKPTLENS_DEBUG=1 shows where.")
+        return _FAILED
+    return status
+
+
+def run_and_exit() -> NoReturn:
+    """The program's entry point, which may tune the process as `main` must not."""
+    # A listing is millions of long-lived objects, which the collector would walk over and over.
+    gc.set_threshold(200_000, 20, 20)
+    status = main()
+    gc.freeze()  # Nor need it walk them on the way out.
+    sys.exit(status)
+
+
+def _dispatch(words: list[str]) -> int:
+    # Storage options are taken out first, so that they can stand anywhere.
+    storage = _storage_options()
+    chosen, words = storage.parse_known_args(_join_dashed_values(words))
+    if not words or words[0] not in _COMMANDS:
+        _explain(words, storage)
+    name, *words = words
+    command = import_module(f"._{name}", __package__)
+    examples = "".join(f"\n  {line}" for line in command.EXAMPLES.strip().splitlines())
+    parser = argparse.ArgumentParser(
+        f"ckptlens {name}",
+        description=command.__doc__,
+        epilog=f"examples:{examples}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        parents=[storage],
+    )
+    command.configure(parser)
+    arguments = parser.parse_args(words, chosen)
+    status: int = command.run(arguments, default_registry())
+    return status
+
+
+def _storage_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("ckptlens", add_help=False, allow_abbrev=False)
+    group = parser.add_argument_group("storage")
+    group.add_argument(
+        "--mount",
+        action="append",
+        default=[],
+        metavar="NAME=URL",
+        help="make NAME://path mean URL/path; can be repeated",
+    )
+    group.add_argument(
+        "--config",
+        metavar="FILE",
+        help="read mounts and settings from this TOML file, not the user's own",
+    )
+    return parser
+
+
+def _join_dashed_values(words: list[str]) -> list[str]:
+    """argparse would take the `-2:` of `--slice -2:` for an option."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1] in _MAY_START_WITH_A_DASH and not word.startswith("--"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _explain(words: list[str], storage: argparse.ArgumentParser) -> NoReturn:
+    """Answer --help, --version, a mistyped command or none."""
+    from ..checkpoint._names import near_names
+
+    listing = "".join(f"\n  {name:9}{summary}" for name, summary in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        "ckptlens",
+        usage="ckptlens COMMAND [options]",
+        description=f"Look inside any checkpoint, wherever it is stored.\n\ncommands:{listing}",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        parents=[storage],
+    )
+    parser.add_argument("--version", action="version", version=f"ckptlens {VERSION}")
+    parser.parse_known_args(words)
+    if not words:
+        parser.print_help(sys.stderr)
+    else:
+        near = near_names(words[0], _COMMANDS, 1)
+        hint = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(_COMMANDS)}."
+        complain(f"{words[0]!r} is not a command. {hint}")
+    sys.exit(_FAILED)
