@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from ..checkpoint import InvalidArgument, Variable
@@ -10,7 +11,7 @@ from ..fs import Registry
 from ..fs._text import printable
 from ..fs._units import format_size
 from ._arguments import add_checkpoint, add_json, add_selection, opened, positive_int
-from ._terminal import complain, format_shape, plural, print_json, print_table, say
+from ._terminal import Cell, complain, format_shape, plural, print_json, print_table, say
 
 EXAMPLES = """
 ckptlens ls model.safetensors
@@ -62,7 +63,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 
 
 def _print_rows(variables: list[Variable]) -> None:
-    rows = (
+    rows: Iterator[Sequence[Cell]] = (
         (v.name, format_shape(v.shape), (v.dtype.name, "cyan"), format_size(v.nbytes))
         for v in variables
     )

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from ..fs import CkptlensError, default_registry
+from ..fs import CkptlensError, configured_registry
 from ..fs._version import VERSION
 from ._terminal import complain
 
@@ -102,7 +102,7 @@ def _dispatch(words: list[str]) -> int:
     )
     command.configure(parser)
     arguments = parser.parse_args(words, chosen)
-    status: int = command.run(arguments, default_registry())
+    status: int = command.run(arguments, configured_registry(arguments.config, arguments.mount))
     return status
 
 

@@ -67,7 +67,7 @@ class ArrayDescr:
             return raw
         if not stored.itemsize:
             return np.zeros(raw.shape, "S1" if self.dtype.kind == "string" else stored)
-        values = raw.view(stored)
+        values: Array = raw.view(stored)
         if stored.kind != "U":
             return values
         codec = "utf-32-be" if self._big_endian else "utf-32-le"
@@ -76,15 +76,12 @@ class ArrayDescr:
         return np.array(encoded, object).reshape(raw.shape)
 
     def _stored_dtype(self) -> Any:
-        import warnings
-
         from numpy.lib.format import descr_to_dtype
 
-        with warnings.catch_warnings(action="ignore"):  # Deprecated aliases are the file's affair.
-            try:
-                stored = descr_to_dtype(self._descr)
-            except SyntaxError as error:
-                raise ValueError(f"the dtype {self._descr!r}") from error
+        try:
+            stored = descr_to_dtype(self._descr)
+        except SyntaxError as error:
+            raise ValueError(f"the dtype {self._descr!r}") from error
         if stored.shape or stored.kind == "T":
             raise ValueError(f"the dtype {self._descr!r}")
         return stored

@@ -1,0 +1,56 @@
+# `demo` and `test` need only Python 3.11+ and make. Choose the interpreter with PYTHON=...
+PYTHON ?= python3
+PORT ?= 8000
+SOURCES := fs checkpoint service cli
+
+.PHONY: demo test test-all lint types bench fuzz fixtures clean
+
+demo: .venv/.installed
+	.venv/bin/ckptlens ls examples/checkpoints/tensorflow
+	.venv/bin/ckptlens serve examples/checkpoints --port $(PORT)
+
+test: .venv/.test
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4
+
+# The tests that need frameworks, storage servers and a browser. CONTRIBUTING.md lists the programs.
+test-all: test .venv-all/.installed
+	bash .ci/install-servers
+	.venv-all/bin/python -m pytest -q -m full
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+
+# mypy needs the four folders under their installed names.
+types: .venv/.dev
+	mkdir -p .typecheck/ckptlens
+	for folder in $(SOURCES); do ln -sfn ../../$$folder .typecheck/ckptlens/$$folder; done
+	cd .typecheck && ../.venv/bin/mypy --config-file ../pyproject.toml -p ckptlens
+
+bench: .venv-all/.installed
+	.venv-all/bin/python benchmarks/run.py $(ARGS)
+
+fuzz: .venv/.fuzz
+	.venv/bin/python tests/fuzz/run.py $(ARGS)
+
+fixtures: .venv-all/.installed
+	for writer in tests/fixtures/writers/*_cases.py; do \
+		PYTHONPATH=tests .venv-all/bin/python $$writer || exit 1; done
+
+clean:
+	rm -rf .venv .venv-all .tools .typecheck .bench .fuzz build *.egg-info
+
+.venv/bin/python .venv-all/bin/python:
+	$(PYTHON) -m venv $(@:/bin/python=)
+
+.venv/.installed: pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install -q -e .
+	touch $@
+
+.venv/.test .venv/.dev .venv/.fuzz: .venv/.%: pyproject.toml | .venv/bin/python
+	.venv/bin/python -m pip install -q -e '.[$*]'
+	touch $@
+
+.venv-all/.installed: pyproject.toml tests/requirements-full.txt | .venv-all/bin/python
+	.venv-all/bin/python -m pip install -q -e '.[all,test]' -r tests/requirements-full.txt
+	touch $@
