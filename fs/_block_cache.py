@@ -21,8 +21,10 @@ from ._units import parse_size
 Fetch = Callable[[int, memoryview], None]
 """Fills the view with the file's bytes from an offset, or raises."""
 
-_PART_BYTES = 2 << 20
-"""Neighbouring misses share a request up to this size. Beyond it, parallel requests are faster."""
+_ONE_REQUEST_BYTES = 32 << 20
+"""Up to this size, a read's neighbouring misses are one request."""
+_PART_BYTES = 8 << 20
+"""A longer read is fetched in parts of this size, side by side."""
 _BOOKKEEPING_BYTES = 512
 """About what a block costs besides its bytes. It bounds the count when files are tiny."""
 
@@ -192,6 +194,7 @@ class BlockCache:
         blocks: dict[int, bytes] = {}
         awaited: dict[int, _Flight] = {}
         claimed: list[_Flight] = []
+        part = _part_bytes(len(indices) * self.block_size)
         file = None
         try:
             with self._lock:
@@ -203,7 +206,7 @@ class BlockCache:
                     elif index in file.flights:
                         awaited[index] = file.flights[index]
                     else:
-                        file.flights[index] = self._board(claimed, index)
+                        file.flights[index] = self._board(claimed, index, part)
                 self._hits += len(blocks) + len(awaited)
                 self._misses += len(indices) - len(blocks) - len(awaited)
             if claimed:
@@ -223,17 +226,17 @@ class BlockCache:
             if index in flight.blocks:
                 blocks[index] = flight.blocks[index]
             else:
-                self._board(again, index)
+                self._board(again, index, part)
         if again:
             self._fly_all(file, again, fetch)
             for flight in again:
                 blocks.update(flight.blocks)
         return blocks
 
-    def _board(self, flights: list[_Flight], index: int) -> _Flight:
-        """Add `index` to the last of `flights` if it is next in line and fits, else to a new one."""
+    def _board(self, flights: list[_Flight], index: int, part: int) -> _Flight:
+        """Add `index` to the last of `flights` if it is next and fits, else to a new one."""
         last = flights[-1].indices if flights else None
-        if last and last[-1] == index - 1 and len(last) * self.block_size < _PART_BYTES:
+        if last and last[-1] == index - 1 and len(last) * self.block_size < part:
             last.append(index)
         else:
             flights.append(_Flight(index))
@@ -342,8 +345,13 @@ class BlockCache:
             del self._files[file.version[:2]]
 
 
+def _part_bytes(length: int) -> int:
+    return length if length <= _ONE_REQUEST_BYTES else _PART_BYTES
+
+
 def _fetch_in_parts(offset: int, length: int, fetch: Fetch) -> bytes:
     view = memoryview(bytearray(length))
-    starts = range(0, length, _PART_BYTES)
-    parallel_each(lambda at: fetch(offset + at, view[at : at + _PART_BYTES]), starts, REMOTE_WIDTH)
+    part = _part_bytes(length)
+    starts = range(0, length, part)
+    parallel_each(lambda at: fetch(offset + at, view[at : at + part]), starts, REMOTE_WIDTH)
     return bytes(view)

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from ._fork import reset_after_fork
 from ._options import non_negative
@@ -13,12 +13,18 @@ Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
 
 
+class _Entry(NamedTuple, Generic[Value]):
+    value: Value
+    born: float
+    weight: int
+
+
 class _Computation(Generic[Value]):
-    """Once done it has a value or an error, or neither if its thread was interrupted."""
+    """Once done it has an entry or an error, or neither if its thread was interrupted."""
 
     def __init__(self) -> None:
         self.done = threading.Event()
-        self.value: tuple[Value] | None = None
+        self.entry: _Entry[Value] | None = None
         self.error: Exception | None = None
 
 
@@ -26,6 +32,8 @@ class ExpiringLRU(Generic[Key, Value]):
     """Entries live through exactly `max_age` seconds, and the least recently used goes first.
 
     A `max_age` of 0 stores nothing, and None never expires. A `max_entries` of 0 is no bound.
+    With `weigh`, entries also leave while their weights add up to over `max_weight`, but for the
+    newest. A value that leaves is not closed, since a caller may still be using it.
     """
 
     def __init__(
@@ -33,27 +41,34 @@ class ExpiringLRU(Generic[Key, Value]):
         max_age: float | None,
         max_entries: int = 0,
         clock: Callable[[], float] = time.monotonic,
+        *,
+        weigh: Callable[[Value], int] = lambda value: 0,
+        max_weight: int = 0,
     ) -> None:
         forever = max_age is None or max_age == float("inf")
         self._max_age = float("inf") if forever else non_negative("max_age", max_age)
         self._max_entries = int(non_negative("max_entries", max_entries))
         self._clock = clock
-        # Guards the two tables. It is never held while computing or waiting.
+        self._weigh = weigh
+        self._max_weight = max_weight
+        # Guards everything below. It is never held while computing or waiting.
         self._lock = threading.Lock()
-        self._entries: OrderedDict[Key, tuple[float, Value]] = OrderedDict()  # Coldest first.
+        self._entries: OrderedDict[Key, _Entry[Value]] = OrderedDict()  # Coldest first.
         self._computing: dict[Key, _Computation[Value]] = {}
+        self._weight = 0
         reset_after_fork(self)
 
     def get(self, key: Key) -> Value | None:
         with self._lock:
             entry = self._live_entry(key)
-        return entry[1] if entry else None
+        return entry.value if entry else None
 
     def put(self, key: Key, value: Value) -> None:
         """Store `value`, and restart the age of `key`."""
+        entry = self._entry(value)
         with self._lock:
             self._computing.pop(key, None)
-            self._store(key, value)
+            self._store(key, entry)
 
     def get_or_compute(self, key: Key, compute: Callable[[], Value]) -> Value:
         """The stored value, else that of one call of `compute`, shared by all who ask meanwhile.
@@ -63,7 +78,7 @@ class ExpiringLRU(Generic[Key, Value]):
         while True:
             with self._lock:
                 if entry := self._live_entry(key):
-                    return entry[1]
+                    return entry.value
                 running = self._computing.get(key)
                 if running is None:
                     running = self._computing[key] = _Computation()
@@ -71,11 +86,11 @@ class ExpiringLRU(Generic[Key, Value]):
             running.done.wait()
             if running.error:
                 raise running.error
-            if running.value:
-                return running.value[0]
+            if running.entry:
+                return running.entry.value
         try:
-            running.value = (compute(),)
-            return running.value[0]
+            running.entry = self._entry(compute())
+            return running.entry.value
         except Exception as error:
             running.error = error
             raise
@@ -84,49 +99,60 @@ class ExpiringLRU(Generic[Key, Value]):
                 # A `put`, `delete` or `clear` since the start means that the value may be old.
                 if self._computing.get(key) is running:
                     del self._computing[key]
-                    if running.value:
-                        self._store(key, running.value[0])
+                    if running.entry:
+                        self._store(key, running.entry)
             running.done.set()
 
     def delete(self, key: Key) -> bool:
         """Forget `key`, and say whether it was there."""
         with self._lock:
             self._computing.pop(key, None)
-            return bool(self._live_entry(key) and self._entries.pop(key))
+            return self._live_entry(key) is not None and self._remove(key)
 
     def clear(self) -> None:
         with self._lock:
             self._computing.clear()
             self._entries.clear()
+            self._weight = 0
 
     def __len__(self) -> int:
         with self._lock:
-            return sum(not self._expired(born) for born, _ in self._entries.values())
+            return sum(not self._expired(entry) for entry in self._entries.values())
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._computing = {}
+        self._weight = sum(entry.weight for entry in self._entries.values())
 
-    def _expired(self, born: float) -> bool:
-        return self._clock() - born > self._max_age
+    def _entry(self, value: Value) -> _Entry[Value]:
+        return _Entry(value, self._clock(), self._weigh(value))
 
-    def _live_entry(self, key: Key) -> tuple[float, Value] | None:
+    def _expired(self, entry: _Entry[Value]) -> bool:
+        return self._clock() - entry.born > self._max_age
+
+    def _live_entry(self, key: Key) -> _Entry[Value] | None:
         entry = self._entries.get(key)
-        if entry is None:
-            return None
-        if self._expired(entry[0]):
-            del self._entries[key]
+        if entry is None or self._expired(entry):
+            self._remove(key)
             return None
         self._entries.move_to_end(key)
         return entry
 
-    def _store(self, key: Key, value: Value) -> None:
+    def _remove(self, key: Key) -> bool:
+        if entry := self._entries.pop(key, None):
+            self._weight -= entry.weight
+        return entry is not None
+
+    def _store(self, key: Key, entry: _Entry[Value]) -> None:
         if not self._max_age:
             return
-        self._entries[key] = (self._clock(), value)
-        self._entries.move_to_end(key)
-        # Expired entries leave from the cold end too, or an unbounded cache would only grow.
-        while 0 < self._max_entries < len(self._entries) or (
-            self._entries and self._expired(next(iter(self._entries.values()))[0])
-        ):
-            self._entries.popitem(last=False)
+        self._remove(key)
+        self._entries[key] = entry
+        self._weight += entry.weight
+        while len(self._entries) > 1:
+            coldest, oldest = next(iter(self._entries.items()))
+            full = 0 < self._max_entries < len(self._entries) or self._weight > self._max_weight
+            # Expired entries leave too, or a cache with no bound would only grow.
+            if not (full or self._expired(oldest)):
+                break
+            self._remove(coldest)

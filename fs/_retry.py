@@ -13,6 +13,10 @@ Result = TypeVar("Result")
 _MAX_DOUBLINGS = 5
 
 
+class TimedOut(StorageError, TimeoutError):
+    """Storage kept silent for too long."""
+
+
 class TransientError(StorageError):
     """A failure that another attempt may not meet. Callers of the layer never see this class."""
 
@@ -23,6 +27,7 @@ class TransientError(StorageError):
         retry_after: float | None = None,
         received: int = 0,
         max_retries: int | None = None,
+        timed_out: bool = False,
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
@@ -31,6 +36,7 @@ class TransientError(StorageError):
         """Bytes at the start of the buffer that are known to be right."""
         self.max_retries = max_retries
         """A lower bound than the policy's, for failures that are slow or seldom pass."""
+        self.final_class = TimedOut if timed_out else StorageError
 
 
 class RetryPolicy(NamedTuple):
@@ -61,10 +67,10 @@ class RetryPolicy(NamedTuple):
                 failures += 1
                 if failures > min(self.retries, error.max_retries or self.retries):
                     tried = f" Gave up after {failures} attempts." if failures > 1 else ""
-                    raise StorageError(f"{error}{tried}") from None
+                    raise error.final_class(f"{error}{tried}") from None
                 pause = self._backoff(failures) + (error.retry_after or 0)
                 if waited + pause > self.max_retry_wait:
-                    raise StorageError(
+                    raise error.final_class(
                         f"{error} Another attempt is due in {pause:,.0f} s, which would pass the "
                         f"option max_retry_wait = {self.max_retry_wait:g} s."
                     ) from None
