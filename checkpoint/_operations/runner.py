@@ -1,0 +1,162 @@
+"""Runs work units, on threads or on a Dask cluster.
+
+A unit is plain data: the name of a variable in each of some checkpoints. It is never less than a
+variable, since a checksum or a compressed stream can only be finished where all of it is read.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+from ...fs import InvalidArgument, Location, Registry
+from .._checkpoint import Checkpoint, open_checkpoint
+from .._engine.source import Region
+from .._names import near_names
+from .._variable import Variable
+from .chunks import Chunks
+from .crew import Crew
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Result = TypeVar("Result")
+Uri: TypeAlias = str | os.PathLike[str] | Location
+Globs: TypeAlias = str | Iterable[str] | None
+
+_SMALL_BYTES = 64 << 10
+_LOCAL_BATCH = 128
+_REMOTE_BATCH = 4  # Each variable of a batch may cost a round trip, one after another.
+
+
+class Unit(NamedTuple):
+    names: tuple[str, ...]
+    nbytes: int
+    """What it counts for in the progress."""
+    detail: tuple[Any, ...] = ()
+    """Passed to the work after the variables."""
+
+
+class Hand:
+    """What the work on one unit uses to spread its chunks over the crew."""
+
+    __slots__ = ("_amount", "_reported", "crew")
+
+    def __init__(self, crew: Crew, amount: float) -> None:
+        self.crew = crew
+        self._amount = amount
+        self._reported = 0.0
+
+    def map(
+        self, work: Callable[[Region], Result], chunks: Chunks, share: float = 1.0
+    ) -> list[Result]:
+        """`work` on each box. `share` is how much of the unit's progress this pass stands for."""
+        crew = self.crew
+        if chunks.nbytes <= _SMALL_BYTES:
+            return list(map(work, chunks.boxes))
+        amount = max(min(self._amount * share, self._amount - self._reported), 0)
+        self._reported += amount
+
+        def run(box: Region) -> Result:
+            with crew.holding(chunks.nbytes):
+                result = work(box)
+            crew.advance(amount / len(chunks.boxes))
+            return result
+
+        return crew.map(run, chunks.boxes, 1 if chunks.in_turn else None)
+
+
+def run_units(
+    crew: Crew,
+    client: Client | None,
+    work: Callable[..., Result],
+    checkpoints: Sequence[Checkpoint],
+    units: Sequence[Unit],
+    weight: float | None = None,
+) -> list[Result]:
+    """`work(hand, *variables, *unit.detail)` for each unit, in order. `work` must be picklable.
+
+    The progress grows by the units' bytes, or else takes up `weight` that is already expected.
+    """
+    nbytes = sum(unit.nbytes for unit in units)
+    if weight is None:
+        crew.expect(nbytes)
+    elif not nbytes:
+        crew.advance(weight)
+    scale = 1.0 if weight is None else weight / max(nbytes, 1)
+    if client is not None:
+        from .cluster import run_on_cluster
+
+        return run_on_cluster(crew, client, work, checkpoints, units, scale)
+
+    is_local = all(checkpoint._location.is_local for checkpoint in checkpoints)
+
+    def run_batch(batch: Sequence[Unit]) -> list[Result]:
+        results = []
+        all_python = is_local and batch[0].nbytes <= _SMALL_BYTES
+        with crew.interpreter if all_python and len(batch) > 1 else nullcontext():
+            for unit in batch:
+                crew.pulse()
+                hand = Hand(crew, unit.nbytes * scale)
+                variables = map(Checkpoint.__getitem__, checkpoints, unit.names)
+                results.append(work(hand, *variables, *unit.detail))
+                crew.advance(hand._amount - hand._reported)
+        return results
+
+    batches = list(_batches(units, _LOCAL_BATCH if is_local else _REMOTE_BATCH))
+    return [result for results in crew.map(run_batch, batches) for result in results]
+
+
+def _batches(units: Iterable[Unit], most: int) -> Iterator[list[Unit]]:
+    """Runs of small units, and each large one alone."""
+    batch: list[Unit] = []
+    for unit in units:
+        if batch and (len(batch) == most or max(unit.nbytes, batch[0].nbytes) > _SMALL_BYTES):
+            yield batch
+            batch = []
+        batch.append(unit)
+    if batch:
+        yield batch
+
+
+def units_of(variables: Iterable[Variable]) -> list[Unit]:
+    return [Unit((variable.name,), variable.nbytes) for variable in variables]
+
+
+@contextmanager
+def opened(source: Uri | Checkpoint, registry: Registry | None) -> Iterator[Checkpoint]:
+    """A checkpoint that the caller opened stays open."""
+    if isinstance(source, Checkpoint):
+        yield source
+    else:
+        with open_checkpoint(source, registry=registry) as checkpoint:
+            yield checkpoint
+
+
+def as_list(texts: Globs) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts or ())
+
+
+def selected(checkpoint: Checkpoint, include: Globs, exclude: Globs) -> list[Variable]:
+    """Selecting nothing is an error, so that a mistyped pattern cannot pass for a clean result."""
+    include, exclude = as_list(include), as_list(exclude)
+    variables = checkpoint.select(include, exclude)
+    if not variables and (include or exclude):
+        raise nothing_selected(checkpoint.uri, checkpoint, include, exclude)
+    checkpoint._check_expansion(variables)
+    return variables
+
+
+def nothing_selected(
+    what: str, names: Iterable[str], include: list[str], exclude: list[str]
+) -> InvalidArgument:
+    rules = [
+        f"{verb} {', '.join(map(repr, globs))}"
+        for verb, globs in (("including", include), ("excluding", exclude))
+        if globs
+    ]
+    near = near_names(include[0].strip("*"), names) if include and not exclude else []
+    hint = f" A pattern must match a whole name, such as {near[0]!r}." if near else ""
+    return InvalidArgument(f"{what}: {' and '.join(rules)} selects no variable.{hint}")
