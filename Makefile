@@ -10,7 +10,7 @@ demo: .venv/.installed
 	.venv/bin/ckptlens serve examples/checkpoints --port $(PORT)
 
 test: .venv/.test
-	.venv/bin/python -m pytest -q -n auto --maxprocesses 4
+	.venv/bin/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 # The tests that need frameworks, storage servers and a browser. CONTRIBUTING.md lists the programs.
 test-all: test .venv-all/.installed

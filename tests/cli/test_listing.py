@@ -1,0 +1,182 @@
+"""ls, info and show, and what all commands share."""
+
+import csv
+import io
+import json
+import os
+import pty
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from ckptlens.cli._main import _COMMANDS
+from support.builders import write_safetensors
+from support.cli import COMMAND, call, run
+from support.http_server import serve_folder
+
+HOSTILE = [
+    "\x1b]0;owned\x07",
+    "a\nerror: forged",
+    "\u202eright",
+    "=1+1",
+    "@cmd",
+    "\x9b2J",
+    "\ud800",
+]
+
+
+@pytest.fixture
+def model(tmp_path):
+    arrays = {
+        "block.10.weight": np.arange(1200, dtype="f4").reshape(30, 40),
+        "block.2.weight": np.array([1.5, np.nan, -np.inf], ml_dtypes.bfloat16),
+        "step": np.int64(2**60 + 1),
+    }
+    return write_safetensors(tmp_path / "model.safetensors", arrays, {"format": "pt"})
+
+
+def test_ls_prints_an_aligned_table_with_totals(model):
+    assert call("ls", model).stdout == (
+        "NAME             SHAPE     DTYPE       SIZE\n"
+        "block.2.weight   [3]       bfloat16     6 B\n"
+        "block.10.weight  [30, 40]  float32   4.8 kB\n"
+        "step             []        int64        8 B\n"
+        "\n"
+        "3 variables, 1,204 parameters, 4.8 kB\n"
+    )
+
+
+def test_a_tree_sums_up_what_is_below_its_depth(model):
+    assert "└─ 10.weight" in call("ls", model, "--tree").stdout
+    branch, leaf = call("ls", model, "--depth", 1).stdout.splitlines()[1:3]
+    assert branch.split() == ["block.", "2", "variables", "mixed", "1,203", "4.8", "kB"]
+    assert leaf.startswith("step")
+
+
+def test_ls_filters_and_sorts(model):
+    document = json.loads(call("ls", model, "--json", "--exclude=st*", "--sort", "-name").stdout)
+    assert document == {
+        "total": 2,
+        "next": None,
+        "variables": [
+            {"name": "block.10.weight", "shape": [30, 40], "dtype": "float32", "nbytes": 4800},
+            {"name": "block.2.weight", "shape": [3], "dtype": "bfloat16", "nbytes": 6},
+        ],
+    }
+
+
+def test_info_gives_totals_and_metadata(model):
+    document = json.loads(call("info", model, "--json").stdout)
+    assert [document[key] for key in ("variables", "parameters", "nbytes")] == [3, 1204, 4814]
+    assert "  format  pt" in call("info", model).stdout
+    assert call("info", model, "--key", "format").stdout == "pt\n"
+
+
+def test_show_gives_strict_json_with_exact_values(model):
+    def values(*arguments):
+        return json.loads(call("show", model, *arguments, "--json").stdout)["values"]
+
+    assert values("block.2.weight") == [1.5, "NaN", "-Infinity"]
+    assert values("step") == 2**60 + 1
+    assert values("block.10.weight", "--slice", "-1:,::20") == [[1160, 1180]]
+
+
+def test_show_fetches_only_the_corners_of_a_large_variable(tmp_path):
+    values = np.arange(4_000_000, dtype="i4").reshape(2000, 1, 2000)
+    write_safetensors(tmp_path / "big.safetensors", {"w": values})
+    with serve_folder(tmp_path) as server:
+        printed = call("show", f"{server.url}/big.safetensors", "w").stdout
+        assert server.bytes_sent < 300_000
+    assert printed.split("\n", 1)[1] == f"{np.array2string(values, max_line_width=100)}\n"
+
+
+def test_show_saves_a_slice_and_replaces_nothing_unasked(model, tmp_path):
+    out = tmp_path / "out.npy"
+    assert call("show", model, "block.10.weight", "--slice=1,:2", "--out", out).returncode == 0
+    assert call("show", model, "step", "--out", out).returncode == 2
+    assert np.load(out).tolist() == [40, 41]
+    assert call("show", model, "block.2.weight", "--out", out, "--force").returncode == 0
+    assert np.load(out)[0] == 1.5
+    assert call("show", model, "step", "--out", model, "--force").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["ls", "{}.missing"], "no such file"),
+        (["ls", "nope://a"], "nope"),
+        (["show", "{}", "stp"], "Did you mean 'step'"),
+        (["show", "{}", "block.2.weight", "--slice", "7"], "out of range"),
+        (["show", "{}", "step", "--slice", "a:b"], "slice"),
+        (["lst", "{}"], "Did you mean 'ls'"),
+    ],
+)
+def test_bad_input_is_one_line_and_exit_2(model, arguments, cause):
+    done = run(*(word.format(model) for word in arguments))
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+@pytest.mark.parametrize("command", _COMMANDS)
+def test_every_command_has_help_with_examples(command):
+    done = call(command, "--help")
+    assert done.returncode == 0
+    assert f"examples:\n  ckptlens {command}" in done.stdout
+
+
+def test_storage_options_can_stand_anywhere(model):
+    mount = f"--mount=models={model.parent}"
+    for arguments in [mount, "ls", "models://"], ["ls", "models://", mount]:
+        assert "3 variables" in call(*arguments).stdout
+
+
+def test_a_closed_pipe_is_quiet(tmp_path):
+    path = write_safetensors(tmp_path / "m.safetensors", {f"w{n}": (1,) for n in range(20_000)})
+    pipe = subprocess.PIPE
+    with subprocess.Popen([*COMMAND, "ls", path], stdout=pipe, stderr=pipe) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize(("no_color", "coloured"), [("", True), ("1", False)])
+def test_a_terminal_gets_colour_unless_it_declines(model, no_color, coloured):
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "NO_COLOR": no_color}
+    run("ls", model, capture_output=False, stdout=theirs, env=environment)
+    assert (b"\x1b[" in os.read(ours, 4096)) == coloured
+    os.close(ours)
+    os.close(theirs)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["ls"],
+        ["ls", "--tree"],
+        ["ls", "--csv"],
+        ["ls", "--json"],
+        ["info"],
+        ["info", "--key", HOSTILE[0]],
+        ["show", HOSTILE[0]],
+        ["show", "a\nerror: forgery"],
+        ["stats", "--histogram"],
+        ["verify", "--finite"],
+        ["scan", "--finite"],
+    ],
+)
+def test_names_cannot_drive_the_terminal_or_forge_a_line(tmp_path, arguments):
+    arrays = {name: np.array([1, np.nan]) for name in HOSTILE}
+    path = write_safetensors(tmp_path / "\x1b[2J.safetensors", arrays, {HOSTILE[0]: "\x1b[2J"})
+    done = call(arguments[0], tmp_path if arguments[0] == "scan" else path, *arguments[1:])
+    lines = (done.stdout + done.stderr).split("\n")
+    assert "\\" in "".join(lines)
+    assert all(line.isprintable() and not line.startswith("error: forged") for line in lines)
+
+
+def test_csv_cells_cannot_become_formulas(tmp_path):
+    path = write_safetensors(tmp_path / "m", dict.fromkeys(["=1+1", " @a", "-b", "c,d"], (2,)))
+    rows = list(csv.DictReader(io.StringIO(call("ls", path, "--csv").stdout)))
+    assert {row["name"] for row in rows} == {"'=1+1", "' @a", "'-b", "c,d"}

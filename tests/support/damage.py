@@ -1,0 +1,32 @@
+"""Puts a checkpoint through everything that parses it. The damage tests and the fuzzer share this."""
+
+import json
+from contextlib import suppress
+
+from ckptlens.checkpoint import CkptlensError, open_checkpoint
+from ckptlens.checkpoint._documents import checkpoint_document
+from ckptlens.checkpoint._metadata import to_json
+
+_MAX_VARIABLES = 40
+_MAX_ELEMENTS = 1 << 20
+
+
+def exercise(path):
+    """Returns the values that could be read. Any exception that escapes is a bug."""
+    values = {}
+    with suppress(CkptlensError), open_checkpoint(path, partial=True) as checkpoint:
+        with suppress(CkptlensError):
+            json.dumps(checkpoint_document(checkpoint), allow_nan=False)
+            json.dumps(to_json(checkpoint.metadata, expand=True), allow_nan=False)
+        for variable in checkpoint.select()[:_MAX_VARIABLES]:
+            with suppress(CkptlensError):
+                corner = variable[(*(slice(None, -3, -1) for _ in variable.shape[:8]), ...)]
+                assert corner.ndim == variable.ndim
+                if variable.size <= _MAX_ELEMENTS:
+                    values[variable.name] = whole = variable.read()
+                    assert whole.shape == variable.shape
+                    variable._verify()
+        for check in checkpoint._contents.checks:
+            with suppress(CkptlensError):
+                check.run()
+    return values
