@@ -24,7 +24,7 @@ _MAX_DIMENSION = 2**63 - 1
 class Checkpoint(Mapping[str, Variable]):
     """Variables by name, in natural order. Threads may share one. Get it from `open_checkpoint`."""
 
-    def __init__(self, target: Target, format: str, contents: Contents) -> None:
+    def __init__(self, target: Target, format: str, contents: Contents, forced: bool) -> None:
         self.uri = target.url
         """The path that was opened, free of secrets."""
         self.format = contents.format or format
@@ -34,6 +34,7 @@ class Checkpoint(Mapping[str, Variable]):
         self.notes = list(contents.notes)
         """Anything unusual that a person should know about this checkpoint."""
         self._location = target.location
+        self._forced_format = format if forced else None
         self._contents = contents
         self._origin = Origin(self.uri, sum(contents.files.values()))
         self._variables = _by_name(contents, self._origin)
@@ -154,7 +155,7 @@ def open_checkpoint(
         try:
             if contents.problems and not partial:
                 raise contents.problems[0]
-            return Checkpoint(target, reader.name, contents)
+            return Checkpoint(target, reader.name, contents, forced=format is not None)
         except BaseException:
             if contents.close is not None:
                 contents.close()

@@ -79,6 +79,8 @@ def run_and_exit() -> NoReturn:
     """The program's entry point, which may tune the process as `main` must not."""
     # A listing is millions of long-lived objects, which the collector would walk over and over.
     gc.set_threshold(200_000, 20, 20)
+    # No command multiplies matrices, and the pool of threads for it spins as NumPy is imported.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     status = main()
     gc.freeze()  # Nor need it walk them on the way out.
     sys.exit(status)

@@ -13,13 +13,13 @@ _QUIET_SECONDS = 0.3  # Quick jobs show nothing, and never pay for importing ric
 
 
 @contextmanager
-def progress_bar(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[float, float], None]]:
     """Yields `report(done, total)`, which any thread may call. The bar is gone on leaving."""
     shown_from = time.monotonic() + _QUIET_SECONDS if is_fancy(sys.stderr) else float("inf")
     lock = threading.Lock()  # Guards `draw`.
-    draw: Callable[[int, int], None] | None = None
+    draw: Callable[[float, float], None] | None = None
 
-    def report(done: int, total: int) -> None:
+    def report(done: float, total: float) -> None:
         nonlocal draw
         if time.monotonic() >= shown_from:
             with lock:
@@ -31,7 +31,7 @@ def progress_bar(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[int
 
 
 @contextmanager
-def _rich_bar(label: str, in_bytes: bool) -> Iterator[Callable[[int, int], None]]:
+def _rich_bar(label: str, in_bytes: bool) -> Iterator[Callable[[float, float], None]]:
     from rich import progress
     from rich.console import Console
 

@@ -21,7 +21,12 @@ class Blob(ABC):
         """Differs between versions of the file."""
         self.is_local = is_local
         """Whether a small read costs microseconds, not a round trip."""
-        self._width = LOCAL_WIDTH if is_local else REMOTE_WIDTH  # Reads worth making at once.
+        self._in_turn = False  # Whether reads side by side would each decode the same stream.
+
+    @property
+    def _width(self) -> int:
+        """How many reads are worth making at once."""
+        return 1 if self._in_turn else LOCAL_WIDTH if self.is_local else REMOTE_WIDTH
 
     def read(self, offset: int = 0, length: int | None = None) -> bytes:
         """`length` bytes at `offset`, or all the rest. Meant for metadata: these are cached."""
@@ -70,7 +75,7 @@ class Blob(ABC):
 class _Window(Blob):
     def __init__(self, whole: Blob, offset: int, size: int, url: str) -> None:
         super().__init__(url, size, f"{whole.signature}@{offset}", is_local=whole.is_local)
-        self._width = whole._width
+        self._in_turn = whole._in_turn
         self._whole = whole
         self._offset = offset
 

@@ -8,6 +8,7 @@ thread outlives its call.
 import os
 import threading
 from collections.abc import Callable, Iterable, Sized
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -18,6 +19,9 @@ LOCAL_WIDTH = min(CORES, 8)
 """Reads from the page cache are copies, so threads beyond the cores only compete."""
 REMOTE_WIDTH = 32
 """Object stores limit each connection, not each client."""
+
+heartbeat: ContextVar[Callable[[], None]] = ContextVar("heartbeat", default=lambda: None)
+"""Called before each item. A job sets it to a function that raises once it is cancelled."""
 
 _MAX_HELPERS = 64
 _spare_helpers = threading.Semaphore(_MAX_HELPERS)
@@ -37,10 +41,12 @@ def parallel_each(work: Callable[[Item], object], items: Iterable[Item], width: 
 
     After a failure no further item starts, and the error of the earliest item is raised.
     """
+    beat = heartbeat.get()
     if isinstance(items, Sized):
         width = min(width, len(items))
     if width <= 1:
         for item in items:
+            beat()
             work(item)
         return
 
@@ -58,6 +64,7 @@ def parallel_each(work: Callable[[Item], object], items: Iterable[Item], width: 
                 if entry is None:
                     return
                 position, item = entry
+                beat()
                 work(item)
         except BaseException as error:
             failures[position] = error
@@ -72,7 +79,9 @@ def parallel_each(work: Callable[[Item], object], items: Iterable[Item], width: 
 
     helpers: list[threading.Thread] = []
     while len(helpers) < width - 1 and spare.acquire(blocking=False):
-        helper = threading.Thread(target=assist, name="ckptlens-read", daemon=True)
+        helper = threading.Thread(
+            target=copy_context().run, args=[assist], name="ckptlens-read", daemon=True
+        )
         try:
             helper.start()
         except RuntimeError:  # The system has no thread to give; those we have will do.

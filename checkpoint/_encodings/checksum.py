@@ -64,7 +64,7 @@ class ChecksummedBlob(Blob):
     def __init__(self, blob: Blob, algorithm: Algorithm, expected: int, what: str) -> None:
         """`what` names the file and the thing that the CRC is of."""
         super().__init__(blob.url, blob.size, blob.signature, is_local=blob.is_local)
-        self._width = blob._width
+        self._in_turn = blob._in_turn
         self._blob = blob
         self._algorithm: Algorithm = algorithm
         self._expected = expected

@@ -36,7 +36,7 @@ class InflatedBlob(Blob):
             raise CorruptCheckpoint(
                 f"{stored.url}: {stored.size:,} compressed bytes cannot hold the {size:,} declared."
             )
-        self._width = 1
+        self._in_turn = True
         self._stored = stored
         self._interval = max(_MIN_INTERVAL, size // _MAX_LANDMARKS)
         self._lock = threading.Lock()  # Guards the saved states, which are copied before use.

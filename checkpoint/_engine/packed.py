@@ -45,6 +45,10 @@ class Packed(Source):
             blob, offset, (*shape[: self._outer], blocks, dtype.block_bytes), _BYTE
         )
 
+    @property
+    def in_turn(self) -> bool:
+        return self._blocks.in_turn
+
     def verify(self) -> bool:
         return self._blocks.verify()
 

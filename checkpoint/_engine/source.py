@@ -8,6 +8,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from ...fs import CkptlensError, limits
+from ...fs._parallel import parallel_each
 from .._dtypes import DType
 from .._errors import CorruptCheckpoint
 from .chunking import CHUNK_BYTES, split
@@ -53,11 +54,15 @@ class Source(ABC):
         """The axes from the slowest-changing in storage to the fastest."""
         return tuple(range(len(self.shape)))
 
+    @property
+    def in_turn(self) -> bool:
+        """Whether the values come out of one stream, so that chunks are best read one by one."""
+        return False
+
     def verify(self) -> bool:
         """Raise if the stored bytes are damaged. Return whether checksums vouch for all of them."""
         elements = CHUNK_BYTES // self.dtype.numpy.itemsize
-        for region in split(self.shape, elements, self.grain, self.axis_order):
-            self.read(region)
+        parallel_each(self.read, split(self.shape, elements, self.grain, self.axis_order), 1)
         return False
 
 
@@ -134,6 +139,10 @@ class Converted(Source):
     @property
     def axis_order(self) -> tuple[int, ...]:
         return self._stored.axis_order
+
+    @property
+    def in_turn(self) -> bool:
+        return self._stored.in_turn
 
     def read_into(self, region: Region, out: Array) -> None:
         out[...] = self._convert(self._stored.read(region))

@@ -65,6 +65,10 @@ class Strided(Source):
     def axis_order(self) -> tuple[int, ...]:
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -self._strides[axis]))
 
+    @property
+    def in_turn(self) -> bool:
+        return self._blob._in_turn
+
     def verify(self) -> bool:
         return verify_blob(self._blob)
 

@@ -1,4 +1,4 @@
-"""Puts a checkpoint through everything that parses it. The damage tests and the fuzzer share this."""
+"""Puts a checkpoint through everything that parses it, for the damage tests and the fuzzer."""
 
 import json
 from contextlib import suppress
