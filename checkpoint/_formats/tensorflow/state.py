@@ -1,0 +1,56 @@
+"""The state file, usually called `checkpoint`: a CheckpointState in protobuf's text format.
+
+    model_checkpoint_path: "ckpt-10"
+    all_model_checkpoint_paths: "ckpt-9"
+
+Paths are C string literals of UTF-8, often absolute and from another machine. People edit the file
+by hand to mend that, so it comes with byte order marks, CRLF, comments and single backslashes.
+"""
+
+import codecs
+import re
+
+from ..._target import Target
+
+_LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+_LATEST = rf"(?m)^[ \t]*model_checkpoint_path[ \t]*:\s*((?:(?:{_LITERAL})\s*)+)"
+_ESCAPE = rb"\\([0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|.)"
+_LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
+
+
+def latest_paths(file: Target) -> list[str]:
+    """What `model_checkpoint_path` says, then what a person who left `\\` unescaped meant by it.
+
+    Empty if this is no state file. TensorFlow writes the field first, so the head will do.
+    """
+    head = file.head
+    if b"model_checkpoint_path" not in head.replace(b"\0", b""):
+        return []
+    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = head.decode("utf-16", "replace") if wide else head.decode("utf-8-sig", "surrogateescape")
+    found = None if "\0" in text else re.search(_LATEST, text)
+    if found is None:
+        return []
+    written = "".join(literal[1:-1] for literal in re.findall(_LITERAL, found[1]))
+    unescaped = re.sub(_ESCAPE, _unescape, written.encode(errors="surrogateescape"))
+    readings = (unescaped.decode(errors="surrogateescape"), written)
+    return [path for path in dict.fromkeys(readings) if path]
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    body = escape[1]
+    if body[0] in b"01234567":
+        return bytes([int(body, 8)])
+    if len(body) == 1:
+        return bytes([_LETTERS[body[0]]]) if body[0] in _LETTERS else escape[0]
+    number = int(body[1:], 16)
+    return bytes([number]) if body.startswith(b"x") else chr(number).encode(errors="replace")
+
+
+def paths_within(folder_name: str, recorded: str) -> list[str]:
+    """Where below the state file's folder a recorded path may be now, the likeliest first."""
+    parts = [part for part in re.split(r"[/\\]", recorded) if part not in ("", ".")]
+    starts = [] if re.match(r"[/\\]|[\w+.-]+:[/\\]", recorded) else [0]
+    starts += [at + 1 for at, part in enumerate(parts) if part == folder_name][-1:]
+    tails = [parts[start:] for start in (*starts, -1)]
+    return list(dict.fromkeys("/".join(tail) for tail in tails if tail and ".." not in tail))
