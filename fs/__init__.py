@@ -2,8 +2,16 @@
 
 from ._backends.base import FileInfo
 from ._blob import Blob
+from ._block_cache import BlockCache, CacheStats
 from ._config import Config, load_config
-from ._default import configured_registry, default_registry
+from ._default import (
+    configured_registry,
+    default_registry,
+    mount,
+    publish_mounts,
+    register,
+    unmount,
+)
 from ._errors import (
     AccessDenied,
     AlreadyExists,
@@ -19,16 +27,21 @@ from ._errors import (
     StorageError,
     UnknownScheme,
 )
+from ._expiring_lru import ExpiringLRU
 from ._limits import limits
 from ._location import Location, LocationSpec
 from ._registry import MountInfo, Registry
+from ._remote import TrafficStats
 
 __all__ = [
     "AccessDenied",
     "AlreadyExists",
     "Blob",
+    "BlockCache",
+    "CacheStats",
     "CkptlensError",
     "Config",
+    "ExpiringLRU",
     "FailedPrecondition",
     "FileChanged",
     "FileInfo",
@@ -43,9 +56,14 @@ __all__ = [
     "OutOfRange",
     "Registry",
     "StorageError",
+    "TrafficStats",
     "UnknownScheme",
     "configured_registry",
     "default_registry",
     "limits",
     "load_config",
+    "mount",
+    "publish_mounts",
+    "register",
+    "unmount",
 ]

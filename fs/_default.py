@@ -3,12 +3,15 @@
 import os
 import threading
 from collections.abc import Iterable
+from typing import Any
 
 from ._addresses import redact, split_scheme
+from ._block_cache import BlockCache
 from ._config import Config, load_config
 from ._errors import CkptlensError, InvalidArgument
 from ._limits import Limits, limits
-from ._registry import Registry
+from ._location import Location
+from ._registry import Registry, Uri
 
 _default: Registry | None = None
 _lock = threading.Lock()  # Guards the making of _default.
@@ -26,7 +29,12 @@ def configured_registry(
     for name, value in config.limits.items():
         if not os.environ.get(getattr(Limits, name).variable):
             setattr(limits, name, value)
-    registry = Registry()
+    cache = dict(config.cache)
+    listing_seconds = cache.pop("listing_seconds", 0)
+    try:
+        registry = Registry(BlockCache(**cache), listing_seconds=listing_seconds)
+    except InvalidArgument as error:
+        raise InvalidArgument(f"{config.path}: [cache]: {error}") from None
 
     flags = [_split_flag(text) for text in mounts]
     replaced = {name for name, _ in flags}
@@ -71,3 +79,36 @@ def default_registry() -> Registry:
         with _lock:
             _default = _default or configured_registry()
     return _default
+
+
+def mount(scheme: str, target: Uri | Location, writable: bool = False, **options: Any) -> None:
+    """`Registry.mount` on the default registry, which also makes the scheme known to fsspec."""
+    from ._filesystem import publish, require_unknown_to_fsspec
+
+    require_unknown_to_fsspec(scheme)
+    default_registry().mount(scheme, target, writable, **options)
+    publish(default_registry(), scheme)
+
+
+def register(scheme: str, filesystem: type) -> None:
+    """`Registry.register` on the default registry, which also makes the scheme known to fsspec."""
+    from ._filesystem import publish
+
+    default_registry().register(scheme, filesystem)
+    publish(default_registry(), scheme)
+
+
+def unmount(scheme: str) -> None:
+    """Take a mount from the default registry, and from fsspec."""
+    from ._filesystem import withdraw
+
+    default_registry().unmount(scheme)
+    withdraw(scheme)
+
+
+def publish_mounts() -> None:
+    """Make the config file's mounts known to fsspec, except under names that it uses already."""
+    from ._filesystem import publish
+
+    for known in default_registry().mounts():
+        publish(default_registry(), known.scheme)

@@ -81,6 +81,11 @@ class Location:
             raise AccessDenied(f"{self.url}: the path {relative!r} leads out of this folder.")
         return self._below(*names)
 
+    def pinned(self) -> Location:
+        """This location, such that it and all reached from it see one commit of a Hub branch."""
+        root = self._root.pinned()
+        return self if root is self._root else Location(root, self._parts, self._confined, self.url)
+
     def spec(self) -> LocationSpec:
         return LocationSpec(self._root.origin, self._parts, self._confined, self.url)
 
@@ -236,7 +241,7 @@ class Location:
             isinstance(other, Location)
             and self._path == other._path
             and self._confined == other._confined
-            and self._root.backend is other._root.backend
+            and self._root.storage is other._root.storage
             and self._root.floor == other._root.floor
         )
 

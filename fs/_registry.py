@@ -7,21 +7,27 @@ from typing import Any, NamedTuple
 
 from ._addresses import absolute_path, redact, resolve_dots, split_scheme
 from ._blob import Blob
-from ._errors import AccessDenied, CkptlensError, InvalidArgument, UnknownScheme
+from ._block_cache import BlockCache
+from ._errors import AccessDenied, InvalidArgument, UnknownScheme
 from ._location import Location, LocationSpec
-from ._root import Origin, Root
+from ._parallel import REMOTE_WIDTH, parallel_map
+from ._remote import TrafficStats
+from ._root import Answers, Origin, Root
 from ._schemes import (
     LOCAL,
     MOUNT_OPTIONS,
-    OWN,
     RESERVED,
     Backends,
     did_you_mean,
+    scheme_name,
     snapshot,
+    taken,
     unknown_scheme,
 )
 
 Uri = str | os.PathLike[str]
+
+_MAX_ANSWERS = 4096
 
 
 class MountInfo(NamedTuple):
@@ -49,17 +55,20 @@ class _Mount:
 class Registry:
     """The schemes there are, and the cache that they share. Threads may share it."""
 
-    def __init__(self, cache: Any = None) -> None:
-        self.cache = cache
+    def __init__(self, cache: BlockCache | None = None, *, listing_seconds: float = 0) -> None:
+        """`listing_seconds` is how long a remote stat or listing is reused. Opening always asks."""
+        self.cache = BlockCache() if cache is None else cache
+        self._answers = Answers(listing_seconds, _MAX_ANSWERS)
         self._backends = Backends(self.cache)
         self._mounts: dict[str, _Mount] = {}
-        self._registered: dict[str, type | str] = {}
+        self._registered: dict[str, type] = {}
 
-    def register(self, scheme: str, filesystem: type | str) -> None:
-        """Serve `scheme` with an fsspec class, or with the dotted name of one."""
+    def register(self, scheme: str, filesystem: type) -> None:
+        """Serve `scheme` with a subclass of `fsspec.AbstractFileSystem`."""
         from ._plugins import check_filesystem, fsspec_schemes
 
-        scheme = self._free_scheme(scheme, fsspec_schemes())
+        # A class may well be known to fsspec under this name already.
+        scheme = self._free_scheme(scheme, fsspec_schemes(other_than=filesystem))
         check_filesystem(scheme, filesystem)
         self._registered[scheme] = filesystem
 
@@ -71,18 +80,13 @@ class Registry:
         `auto_mkdir` makes writes create missing parents, and `follow_symlinks` lets confined
         locations follow links out of the mount. Other options go to the backend.
         """
-        mount = _Mount(self._mount_origin(scheme, target, writable, options))
-        if not mount.origin.is_alias:
-            mount.root = self._root(mount.origin)
-        elif split_scheme(mount.origin.target)[0] not in OWN:
-            self._filesystem_class(mount.origin)
+        mount = _Mount(self._mount_origin(self._free_scheme(scheme), target, writable, options))
+        self._root_of(mount)
         self._add(mount)
 
     def unmount(self, scheme: str) -> None:
         """Forget a mount. What is already open stays readable."""
-        name = scheme.lower().removesuffix("://")
-        if self._mounts.pop(name, None) is None:
-            raise unknown_scheme(f"{name}://", self._mounts.copy(), "Mounts")
+        self._mounts.pop(str(self._mount_named(scheme).origin.mount), None)
 
     def mounts(self) -> list[MountInfo]:
         found = []
@@ -138,21 +142,69 @@ class Registry:
             folder, steps = folder.parent, [folder.name, *steps]
         return folder.glob("/".join(steps))
 
+    def exists(self, uris: Iterable[Uri]) -> list[bool]:
+        """`Location.exists` for each, asked side by side."""
+        return parallel_map(lambda uri: self.locate(uri).exists(), uris, REMOTE_WIDTH)
+
+    def filesystem(self, scheme: str) -> Any:
+        """An fsspec filesystem for a mount or any other scheme, which reads through the cache."""
+        from ._filesystem import filesystem_class
+
+        name = scheme_name(scheme)
+        if name not in self._schemes():
+            self.locate(f"{name}://any")
+        return filesystem_class(self, name)()
+
+    def options(self, scheme: str) -> dict[str, Any]:
+        """A copy of a mount's options, secrets included."""
+        options: dict[str, Any] = snapshot(self._mount_named(scheme).origin.options)
+        return options
+
+    def set_options(self, scheme: str, **options: Any) -> None:
+        """Change some of a mount's options. What is already open keeps the old ones."""
+        old = self._mount_named(scheme)
+        origin = old.origin._replace(options={**old.origin.options, **snapshot(options)})
+        _check_options(origin)
+        new = _Mount(origin, old.problem)
+        self._root_of(new)
+        self._mounts[str(origin.mount)] = new
+
+    def traffic(self) -> dict[str, TrafficStats]:
+        """What each remote mount that has been used has asked of its storage."""
+        return {
+            scheme: mount.root.backend.remote.traffic.stats()
+            for scheme, mount in self._mounts.copy().items()
+            if mount.root and mount.root.backend.remote
+        }
+
+    def flush_caches(self) -> None:
+        """Forget all blocks, in memory and on disk, and all stats and listings."""
+        self.cache.clear()
+        self._answers.clear()
+        self._backends.flush()
+
+    def _mount_named(self, scheme: str) -> _Mount:
+        name = scheme_name(scheme)
+        mount = self._mounts.get(name)
+        if mount is None:
+            raise unknown_scheme(f"{name}://", self._mounts.copy(), "Mounts")
+        return mount
+
     def _locate_on_mount(
         self, mount: _Mount, path: str, options: Mapping[str, Any] | None, confined: bool
     ) -> Location:
         origin = mount.origin
         url = f"{origin.mount}://{path}"
-        if mount.problem:
-            raise InvalidArgument(mount.problem)
+        root = self._root_of(mount)
         if options:
             origin = origin._replace(options={**origin.options, **snapshot(options)})
         if origin.is_alias and not confined:
             root = self._root(origin._replace(target=origin.target + path))
             return Location(root, root.start, False)
-        if origin.is_alias:
-            self._refuse_choice_of_host(origin, path, url)
-        root = self._root(origin) if options else self._root_of(mount)
+        if origin.is_alias and root.address.names_host:
+            raise AccessDenied(f"{redact(url)}: the mount stands for every host. Mount one host.")
+        if options:
+            root = self._root(root.origin._replace(options=origin.options))
         parts = resolve_dots(path)
         if (
             parts is None
@@ -162,30 +214,25 @@ class Registry:
             raise AccessDenied(f"{redact(url)}: the path leads out of the mount.")
         return Location(root, root.start + parts, confined)
 
-    def _refuse_choice_of_host(self, alias: Origin, path: str, url: str) -> None:
-        host_or_bucket = path.lstrip("/").partition("/")[0] or "host"
-        address = self._backends.connect(alias._replace(target=alias.target + host_or_bucket))[1]
-        if address.names_host:
-            raise AccessDenied(f"{redact(url)}: the mount stands for every host. Mount one host.")
-
     def _root(self, origin: Origin) -> Root:
         try:
-            return Root(origin, *self._backends.connect(origin), None)
-        except UnknownScheme:
-            if origin.mount:
-                raise
-            raise unknown_scheme(origin.target, self._schemes(), "Schemes") from None
+            return Root(origin, *self._backends.connect(origin), self._answers)
+        except LookupError:
+            shown = f"{split_scheme(origin.target)[0]}://" if origin.mount else origin.target
+            raise unknown_scheme(shown, self._schemes() - {"local"}, "Schemes") from None
 
     def _root_of(self, mount: _Mount) -> Root:
+        if mount.problem:
+            raise InvalidArgument(mount.problem)
         if mount.root is None:
-            mount.root = self._root(mount.origin)
+            origin = mount.origin
+            if origin.is_alias:  # Some schemes parse no URL without a host or bucket.
+                origin = origin._replace(target=origin.target + "any", start=())
+            mount.root = self._root(origin)
         return mount.root
 
     def _schemes(self) -> set[str]:
         return {*RESERVED, *self._mounts, *self._registered}
-
-    def _filesystem_class(self, origin: Origin) -> None:
-        pass
 
     def _direct_origin(self, uri: str, options: Mapping[str, Any]) -> Origin:
         scheme = split_scheme(uri)[0]
@@ -197,39 +244,32 @@ class Registry:
         return Origin(uri, options, filesystem=self._registered.get(scheme))
 
     def _free_scheme(self, scheme: str, also_taken: Iterable[str] = ()) -> str:
-        name = scheme.lower().removesuffix("://")
+        name = scheme_name(scheme)
         if not re.fullmatch(r"[a-z][a-z0-9+.-]{0,63}", name):
             raise InvalidArgument(
                 f"{redact(scheme)!r} is not a valid scheme. Start with a letter, and use only "
                 "letters, digits, `+`, `-` and `.`."
             )
         if name in self._schemes() or name in also_taken:
-            raise _taken(name)
+            raise taken(name)
         return name
 
     def _mount_origin(
-        self, scheme: str, target: Uri | Location, writable: bool, options: Mapping[str, Any]
+        self, name: str, target: Uri | Location, writable: bool, options: Mapping[str, Any]
     ) -> Origin:
-        name = self._free_scheme(scheme)
-        for flag, value in {"writable": writable, **options}.items():
-            if flag in ("writable", *MOUNT_OPTIONS) and not isinstance(value, bool):
-                raise InvalidArgument(f"{name}://: {flag} must be true or false.")
         origin = self._target_origin(name, target)
         if writable and not origin.writable:
             raise AccessDenied(f"{name}://: cannot be writable, as {origin.mount}:// is read-only.")
         if split_scheme(origin.target)[0] in LOCAL:
             origin = origin._replace(target=absolute_path(origin.target))
-            for option in options.keys() - MOUNT_OPTIONS:
-                raise InvalidArgument(
-                    f"{name}://: a local mount has no option {option!r}."
-                    + did_you_mean(option, ["writable", *MOUNT_OPTIONS])
-                )
-        return origin._replace(
+        origin = origin._replace(
             mount=name,
             writable=writable,
             options={**origin.options, **snapshot(options)},
             is_alias=origin.start is None and origin.target.endswith("://"),
         )
+        _check_options(origin)
+        return origin
 
     def _target_origin(self, name: str, target: Uri | Location) -> Origin:
         """A mount of a mount takes over its target and options, and then stands by itself."""
@@ -253,17 +293,36 @@ class Registry:
     def _add(self, mount: _Mount) -> None:
         name = str(mount.origin.mount)
         if self._mounts.setdefault(name, mount) is not mount:
-            raise _taken(name)
+            raise taken(name)
+
+    def _remount(
+        self, scheme: str, target: Uri | Location, writable: bool, options: Mapping[str, Any]
+    ) -> None:
+        """`mount`, replacing a mount of that name in one step, and only if the new one is valid."""
+        name = scheme_name(scheme)
+        if name not in self._mounts:
+            self._free_scheme(scheme)
+        mount = _Mount(self._mount_origin(name, target, writable, options))
+        self._root_of(mount)
+        self._mounts[name] = mount
 
     def _declare(
         self, scheme: str, target: str, writable: bool, options: Mapping[str, Any]
     ) -> None:
         """`mount`, leaving it to the first use to load the backend."""
-        self._add(_Mount(self._mount_origin(scheme, target, writable, options)))
+        self._add(_Mount(self._mount_origin(self._free_scheme(scheme), target, writable, options)))
 
     def _declare_unusable(self, scheme: str, target: str, problem: str) -> None:
         self._add(_Mount(Origin(target, {}, False, self._free_scheme(scheme)), problem))
 
 
-def _taken(scheme: str) -> CkptlensError:
-    return InvalidArgument(f"The scheme {scheme}:// is taken. Choose another name.")
+def _check_options(origin: Origin) -> None:
+    for name, value in {**origin.options, "writable": origin.writable}.items():
+        if name in ("writable", *MOUNT_OPTIONS):
+            if not isinstance(value, bool):
+                raise InvalidArgument(f"{origin.mount}://: {name} must be true or false.")
+        elif split_scheme(origin.target)[0] in LOCAL:
+            raise InvalidArgument(
+                f"{origin.mount}://: a local mount has no option {name!r}."
+                + did_you_mean(name, ["writable", *MOUNT_OPTIONS])
+            )

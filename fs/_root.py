@@ -8,8 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 from ._addresses import Address, Parts, redact, split_scheme
 from ._backends.base import Backend
 from ._errors import AccessDenied
+from ._expiring_lru import ExpiringLRU
 
 Answer = TypeVar("Answer")
+Answers = ExpiringLRU[object, Any]
+"""Recent stats and listings, of all the remote storage of one registry."""
 
 
 class Origin(NamedTuple):
@@ -25,7 +28,7 @@ class Origin(NamedTuple):
     """Where on the target's storage the mount starts, if not at the target itself."""
     is_alias: bool = False
     """Whether the mount only renames a scheme, so that nothing of the target is hidden."""
-    filesystem: type | str | None = None
+    filesystem: type | None = None
     """What was registered for the target's scheme."""
 
     def __repr__(self) -> str:
@@ -33,11 +36,15 @@ class Origin(NamedTuple):
 
 
 class Root:
-    def __init__(self, origin: Origin, backend: Backend, address: Address, listings: Any) -> None:
+    def __init__(
+        self, origin: Origin, backend: Backend, address: Address, answers: Answers
+    ) -> None:
         self.origin = origin
         self.backend = backend
+        self.storage = backend
+        """The backend itself, where `backend` may be a pinned view of it."""
         self.address = address
-        self.listings = listings
+        self._answers = answers
         self.start = address.parts if origin.start is None else origin.start
         """The names that lead to the origin."""
         self.floor = len(self.start) if origin.mount and not origin.is_alias else 0
@@ -51,11 +58,25 @@ class Root:
             return f"{self.origin.mount}://{'/'.join(parts[self.floor :])}"
         return self.address.url(parts)
 
+    def pinned(self) -> "Root":
+        view = self.backend.pinned()
+        if view is self.backend:
+            return self
+        root = Root(self.origin, self.storage, self.address, self._answers)
+        root.backend = view
+        return root
+
     def ask(self, question: Callable[[str, str], Answer], path: str, url: str) -> Answer:
-        return question(path, url)
+        if self.backend.is_local:
+            return question(path, url)
+        answer: Answer = self._answers.get_or_compute(
+            (question, path, url), lambda: question(path, url)
+        )
+        return answer
 
     def forget_answers(self) -> None:
-        pass
+        """All of them, since other mounts may lead to the file that has changed."""
+        self._answers.clear()
 
     def is_plain(self, name: str) -> bool:
         """Whether no library or server on the way can take `name` for more than one step down."""

@@ -7,25 +7,35 @@ from typing import Any
 from ._addresses import Address, KeyAddress, LocalAddress, WebAddress, redact, split_scheme
 from ._backends.base import Backend
 from ._backends.local import LocalBackend
-from ._errors import UnknownScheme
+from ._block_cache import BlockCache
+from ._errors import InvalidArgument, UnknownScheme
+from ._fork import reset_after_fork
 from ._root import Origin
 
 LOCAL = ("", "file", "local")
 WEB = ("http", "https")
 OWN = (*LOCAL, *WEB, "hf")
-EXTRAS = {
-    **dict.fromkeys(["s3", "s3a"], "s3"),
-    **dict.fromkeys(["gs", "gcs"], "gcs"),
-    **dict.fromkeys(["az", "abfs", "abfss"], "azure"),
-    **dict.fromkeys(["sftp", "ssh"], "sftp"),
+BUNDLED = {
+    **dict.fromkeys(["s3", "s3a"], ("s3fs", "S3FileSystem", "s3")),
+    **dict.fromkeys(["gs", "gcs"], ("gcsfs", "GCSFileSystem", "gcs")),
+    **dict.fromkeys(["az", "abfs", "abfss"], ("adlfs", "AzureBlobFileSystem", "azure")),
+    **dict.fromkeys(["sftp", "ssh"], ("fsspec.implementations.sftp", "SFTPFileSystem", "sftp")),
 }
-"""The extra that installs each scheme's backend."""
-RESERVED = frozenset([*OWN, *EXTRAS, "memory", "ftp", "hdfs", "smb", "zip", "tar"]) - {""}
+"""The module and class behind each scheme that one of our extras installs, and that extra."""
+RESERVED = frozenset([*OWN, *BUNDLED, "memory", "ftp", "hdfs", "smb", "zip", "tar"]) - {""}
 """Never the name of a mount. fsspec's rarer names, such as `data`, may be."""
 MOUNT_OPTIONS = ("auto_mkdir", "follow_symlinks")
 """Options that mean the same on all storage, and that no backend sees."""
 
 _MAX_BACKENDS = 64
+
+
+def scheme_name(text: str) -> str:
+    return text.lower().removesuffix("://")
+
+
+def taken(scheme: str) -> InvalidArgument:
+    return InvalidArgument(f"The scheme {scheme}:// is taken. Choose another name.")
 
 
 def did_you_mean(word: str, known: Iterable[str], suffix: str = "") -> str:
@@ -56,11 +66,15 @@ class Backends:
     A backend serves one mount with one set of options, so different credentials share nothing.
     """
 
-    def __init__(self, cache: Any) -> None:
+    def __init__(self, cache: BlockCache) -> None:
         self._cache = cache
         self._lock = threading.Lock()  # Guards _recent.
         # Options need not be hashable, so they are compared one by one. Coldest first.
         self._recent: list[tuple[object, Backend]] = []
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
 
     def connect(self, origin: Origin) -> tuple[Backend, Address]:
         """The backend for a target, and its way of naming paths. Storage is not contacted."""
@@ -78,7 +92,33 @@ class Backends:
 
             backend = self._shared(origin, HubBackend, self._cache, **options)
             return backend, KeyAddress(target, rest.lstrip("/"))
-        raise UnknownScheme(target)
+        return self._connect_fsspec(origin, options)
+
+    def _connect_fsspec(self, origin: Origin, options: dict[str, Any]) -> tuple[Backend, Address]:
+        from ._backends.generic import unreachable_name
+        from ._plugins import backend_for
+
+        target = origin.target
+        scheme, rest = split_scheme(target)
+        url = f"{origin.mount}://" if origin.mount else redact(target)
+        kind, filesystem = backend_for(scheme, origin.filesystem)
+        # A class that was registered under a name of the user's choice knows only its own.
+        protocols = (
+            [filesystem.protocol] if isinstance(filesystem.protocol, str) else filesystem.protocol
+        )
+        spelled = f"{scheme if scheme in protocols else protocols[0]}://{rest}"
+        try:
+            from_url = filesystem._get_kwargs_from_urls(spelled)
+            key = filesystem._strip_protocol(spelled)
+        except Exception as error:
+            raise InvalidArgument(f"{url}: is not a valid URL ({type(error).__name__}).") from None
+        if "#" in rest.partition("/")[2] and "#" not in key:
+            raise unreachable_name(url, "#")
+        names_host = bool(from_url.keys() - {"version_aware"})
+        arguments = (self._cache, filesystem, origin.mount is not None, {**from_url, **options})
+        return self._shared(origin, kind, *arguments), KeyAddress(
+            target, key, names_host=names_host
+        )
 
     def flush(self) -> None:
         with self._lock:

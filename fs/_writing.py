@@ -139,25 +139,25 @@ def make_folder(location: Location, parents: bool) -> None:
                 raise
 
 
-def _is_link(location: Location) -> bool:
+def is_link(location: Location) -> bool:
     return location._root.backend.is_link(location._path, location.url)
 
 
 def remove_file(location: Location) -> None:
     with _changing(location) as backend:
-        if not _is_link(location):
+        if not is_link(location):
             _require_file(location)
         backend.remove_file(location._path, location.url)
 
 
-def _refuse_top(location: Location) -> None:
+def refuse_top(location: Location) -> None:
     if location._is_top:
         raise FailedPrecondition(f"{location.url}: the root of a mount or scheme is never removed.")
 
 
 def remove_folder(location: Location) -> None:
     with _changing(location) as backend:
-        _refuse_top(location)
+        refuse_top(location)
         if location.children():
             raise FailedPrecondition(f"{location.url}: the folder is not empty.")
         backend.remove_folder(location._path, location.url)
@@ -165,10 +165,10 @@ def remove_folder(location: Location) -> None:
 
 def remove_tree(location: Location) -> None:
     with _changing(location) as backend:
-        if _is_link(location) or not location.stat().is_folder:
+        if is_link(location) or not location.stat().is_folder:
             backend.remove_file(location._path, location.url)
             return
-        _refuse_top(location)
+        refuse_top(location)
         files: list[Location] = []
         folders = [location]
         for below, entry in location.walk():
@@ -211,7 +211,7 @@ def _require_distinct(source: Location, destination: Location) -> None:
 
 
 def _shares_backend(source: Location, destination: Location) -> bool:
-    return source._root.backend is destination._root.backend or (
+    return source._root.storage is destination._root.storage or (
         source.is_local and destination.is_local
     )
 
@@ -236,6 +236,10 @@ def copy(
             stream(blob, file, progress)
 
 
+def _state(file: Location) -> object:
+    return file.stat(), file._root.backend.identity(file._path, file.url)
+
+
 def rename(
     source: Location, destination: Location, overwrite: bool, progress: Progress | None
 ) -> None:
@@ -246,15 +250,15 @@ def rename(
         # A relative link would dangle in its new folder, so what it points to is copied.
         if (
             _shares_backend(source, destination)
-            and not _is_link(source)
+            and not is_link(source)
             and backend.rename(source._path, source.url, destination._path)
         ):
             if progress:
                 progress(size)
             return
-        signature = source.open().signature
+        before = _state(source)
         copy(source, destination, overwrite, progress)
-        if destination.stat().size != size or source.open().signature != signature:
+        if destination.stat().size != size or _state(source) != before:
             raise FailedPrecondition(
                 f"{source.url}: was kept, as it or its copy {destination.url} changed meanwhile."
             )

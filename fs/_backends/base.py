@@ -3,10 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from .._blob import Blob
 from .._errors import AccessDenied
+
+if TYPE_CHECKING:
+    from .._remote import Remote
 
 
 class FileInfo(NamedTuple):
@@ -35,6 +38,7 @@ class Backend(ABC):
     how every backend comes to give the same errors.
     """
 
+    remote: "Remote | None" = None
     is_local = False
     is_writable = False
     has_links = False
@@ -51,6 +55,10 @@ class Backend(ABC):
     @abstractmethod
     def children(self, path: str, url: str) -> list[FileInfo] | None:
         """The entries of a folder, or None if this kind of storage cannot list."""
+
+    def pinned(self) -> "Backend":
+        """A view in which a name that moves, such as a branch, keeps the meaning it first had."""
+        return self
 
     def real_path(self, path: str, url: str) -> str:
         """`path` with its symbolic links resolved, whether or not it exists."""

@@ -8,11 +8,12 @@ import errno
 import io
 import os
 import stat
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .._errors import FailedPrecondition
-from .local import translated
+from .._errors import FailedPrecondition, StorageError
+from .local import local_error
 
 
 def draft_name() -> str:
@@ -23,19 +24,38 @@ class _RawFile(io.FileIO):
     def __init__(self, descriptor: int, url: str) -> None:
         super().__init__(descriptor, "r+", closefd=False)
         self._url = url
+        self.failure: str | None = None
 
     def write(self, data: Any) -> int:
-        with translated(self._url):
-            return super().write(data)
+        return self._noting_failure(super().write, data)
 
     def truncate(self, size: int | None = None) -> int:
-        with translated(self._url):
-            return super().truncate(size)
+        return self._noting_failure(super().truncate, size)
+
+    def _noting_failure(self, change: Callable[[Any], int], argument: object) -> int:
+        try:
+            return change(argument)
+        except OSError as error:
+            ours = local_error(error, self._url)
+            self.failure = str(ours)
+            raise ours from None
 
 
-def file_over(descriptor: int, url: str) -> io.BufferedRandom:
-    """A file that fails with our errors, and that a writer may close without losing it."""
-    return io.BufferedRandom(_RawFile(descriptor, url), 1 << 16)
+class DraftFile(io.BufferedRandom):
+    """Fails with our errors, and can be closed by its writer without losing the descriptor."""
+
+    def __init__(self, descriptor: int, url: str) -> None:
+        self._raw = _RawFile(descriptor, url)
+        super().__init__(self._raw, 1 << 16)
+
+    def finish(self) -> None:
+        """Raises if any write has failed, even one whose error the writer swallowed."""
+        self.close()
+        if self._raw.failure:
+            raise StorageError(self._raw.failure)
+
+    def abandon(self) -> None:
+        self._raw.close()
 
 
 def _open_unnamed(folder: str) -> int | None:
@@ -64,11 +84,11 @@ class Draft:
             flags = os.O_CREAT | os.O_EXCL | os.O_RDWR | getattr(os, "O_BINARY", 0)
             descriptor = os.open(self._draft_path, flags, 0o666)
         self._descriptor: int | None = descriptor
-        self.file = file_over(descriptor, url)
+        self.file = DraftFile(descriptor, url)
 
     def publish(self, overwrite: bool) -> None:
         assert self._descriptor is not None
-        self.file.close()
+        self.file.finish()
         if self._mode is not None and hasattr(os, "fchmod"):
             with suppress(OSError):  # Some file systems have no modes.
                 os.fchmod(self._descriptor, self._mode & 0o777)
@@ -87,8 +107,7 @@ class Draft:
 
     def close(self) -> None:
         """Drop whatever has not been published."""
-        with suppress(OSError):
-            self.file.close()
+        self.file.abandon()
         self._release()
         with suppress(OSError):
             os.unlink(self._draft_path)

@@ -1,0 +1,386 @@
+"""Any fsspec filesystem, trusted for as little as possible.
+
+We own the instances and turn off their caches, ask only for ranges inside the file, check the
+length that comes back, and look at the version again before any byte is used.
+"""
+
+import posixpath
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, BinaryIO, ClassVar, TypeVar
+
+from .._blob import Blob
+from .._block_cache import BlockCache
+from .._errors import (
+    AlreadyExists,
+    CkptlensError,
+    FailedPrecondition,
+    InvalidArgument,
+    IsAFolder,
+    NotAFolder,
+    NotFound,
+    StorageError,
+)
+from .._expiring_lru import ExpiringLRU
+from .._fork import reset_after_fork
+from .._remote import Remote, RemoteBlob
+from .._retry import RetryPolicy, TransientError
+from .base import Backend, FileInfo, read_only
+from .generic_errors import changed, our_error
+from .generic_info import Details, file_info, is_settled, version
+from .local import local_error, translated
+from .local_draft import DraftFile, draft_name
+
+Result = TypeVar("Result")
+
+_MAX_INSTANCES = 8
+_PART_BYTES = 8 << 20
+_inherited: list[object] = []
+"""A parent's instances, kept alive in its child: their finalisers would hang up its sockets."""
+
+
+def unreachable_name(url: str, mark: str) -> InvalidArgument:
+    return InvalidArgument(f"{url}: this backend cannot reach a name that holds {mark!r}.")
+
+
+def _check_literal(fs: Any, path: str, url: str) -> None:
+    """Refuse a name that the backend would cut short, as a URL, and so take for another file."""
+    for mark in "#?\t\r\n":
+        if mark in path and mark not in fs._strip_protocol(path):
+            raise unreachable_name(url, mark)
+
+
+class GenericBlob(RemoteBlob):
+    def __init__(self, backend: "GenericBackend", path: str, url: str, details: Details) -> None:
+        size = int(details["size"])
+        signature = f"{size}-{version(details)}"
+        super().__init__(backend.remote, path, url, size, signature, reusable=is_settled(details))
+        self._backend = backend
+        self._path = path
+        self._details = details
+
+    def _fetch(self, offset: int, view: memoryview) -> None:
+        try:
+            self._backend.fetch(self._path, self.url, self._details, offset, view)
+        except (NotFound, IsAFolder, NotAFolder):
+            raise changed(self.url) from None
+
+
+class GenericBackend(Backend):
+    """`discreet` keeps the backend's own words out of errors, as they name what a mount hides."""
+
+    is_writable = True
+    makes_parents = True
+    remote: Remote
+    _retries: ClassVar[int | None] = None
+    """A lower number of retries, for clients that make their own."""
+
+    def __init__(
+        self, cache: BlockCache, filesystem: Any, discreet: bool, options: Mapping[str, Any]
+    ) -> None:
+        self._class = filesystem
+        self._options = dict(options)
+        self._secrets = None if discreet else options
+        retry = RetryPolicy.take_from(self._options)
+        identity = (filesystem.__module__, filesystem.__qualname__, self._options)
+        self.remote = Remote(cache, identity, retry)
+        # Only spares the search for a file in the way, so being out of date does no harm.
+        self._known_folders = ExpiringLRU[str, bool](5, 1024)
+        self._idle: list[Any] = []
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        _inherited.extend(self._idle)
+        self._idle = []
+        self._turns = threading.Semaphore(1 if self._class.async_impl else _MAX_INSTANCES)
+
+    def open(self, path: str, url: str) -> Blob:
+        details = self._details(path, url)
+        if file_info(details).is_folder:
+            raise IsAFolder(f"{url}: is a folder.")
+        if details.get("size") is None or int(details["size"]) < 0:
+            raise StorageError(f"{url}: storage does not tell the size of the file.")
+        return GenericBlob(self, path, url, details)
+
+    def stat(self, path: str, url: str) -> FileInfo:
+        return file_info(self._details(path, url))
+
+    def children(self, path: str, url: str) -> list[FileInfo] | None:
+        def listing(fs: Any) -> list[FileInfo] | None:
+            try:
+                entries = fs.ls(path, detail=True)
+            except NotImplementedError:
+                return None
+            # A file lists as itself, and so does the marker object of a folder.
+            below = [entry for entry in entries if entry["name"].strip("/") != path.strip("/")]
+            return [file_info(entry) for entry in below]
+
+        try:
+            found = self._call(path, url, listing)
+        except (NotFound, StorageError) as error:
+            if isinstance(error, NotFound) or not self._class.async_impl:
+                self._require_folder(path, url)
+            if not isinstance(error, NotFound):
+                raise
+            return []
+        if not found:
+            self._require_folder(path, url)
+        return found
+
+    def fetch(self, path: str, url: str, opened: Details, offset: int, view: memoryview) -> None:
+        """One attempt to fill `view` from the version that `opened` describes."""
+        fault = None
+        try:
+            for start in range(0, len(view), _PART_BYTES):
+                self._fetch_part(path, url, offset + start, view[start : start + _PART_BYTES])
+        except StorageError as error:  # Which may be how the backend reports a file that shrank.
+            fault = error
+        with self._client(url) as fs:
+            now = fs.info(path)
+        if (now.get("size"), version(now)) != (opened["size"], version(opened)):
+            raise changed(url)
+        if fault:
+            raise fault
+
+    def identity(self, path: str, url: str) -> Hashable:
+        # One server has many spellings, and taking a file for two lets a move destroy it. So the
+        # server is left out wherever the version can stand in for it.
+        with suppress(NotFound, NotAFolder):
+            details = self._details(path, url)
+            mark = version(details) or self.remote.namespace
+            return self._class, path, mark, file_info(details)
+        return self._class, path
+
+    def flush(self) -> None:
+        self._known_folders.clear()
+
+    @contextmanager
+    def create(self, path: str, url: str, *, overwrite: bool, seekable: bool) -> Iterator[BinaryIO]:
+        """Gathers the file on local disk, so that storage sees nothing of a write that fails."""
+        with translated(f"{url}: the temporary copy"):
+            spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        with spool:
+            file = DraftFile(spool.fileno(), f"{url}: the temporary copy")
+            try:
+                yield file
+                file.finish()
+            finally:
+                file.abandon()
+            self._upload(spool, path, url, overwrite)
+
+    def make_folder(self, path: str, url: str) -> None:
+        self._change(path, url, lambda fs: fs.mkdir(path, create_parents=True))
+
+    def make_parents(self, path: str, url: str) -> None:
+        def make(fs: Any) -> None:
+            with suppress(NotImplementedError, FileExistsError):
+                fs.makedirs(path, exist_ok=True)
+
+        if path.strip("/"):
+            self._change(path, url, make)
+
+    def remove_file(self, path: str, url: str) -> None:
+        self._change(path, url, lambda fs: fs.rm_file(path))
+
+    def remove_folder(self, path: str, url: str) -> None:
+        self._change(path, url, lambda fs: fs.rmdir(path))
+
+    def _connect(self) -> Any:
+        return self._class(
+            **{**self._options, "skip_instance_cache": True, "use_listings_cache": False}
+        )
+
+    def _disconnect(self, fs: Any) -> None:
+        """Give up an instance whose connection may be broken."""
+
+    @contextmanager
+    def _instance(self, url: str) -> Iterator[Any]:
+        """Threads share an asynchronous filesystem. Any other serves one thread at a time."""
+        with self._turns:
+            try:
+                fs = self._idle.pop()
+            except IndexError:
+                fs = None
+            if fs is None:
+                fs = self._new_instance(url)
+            if self._class.async_impl:
+                self._idle.append(fs)
+            else:
+                try:
+                    yield fs
+                except TransientError:
+                    self._disconnect(fs)
+                    fs = None
+                    raise
+                finally:
+                    if fs is not None:
+                        self._idle.append(fs)
+                return
+        yield fs
+
+    def _new_instance(self, url: str) -> Any:
+        try:
+            return self._connect()
+        except CkptlensError as error:
+            raise type(error)(f"{url}: {error}") from None
+        except Exception as error:
+            ours = our_error(error, url, self._secrets, retries=2)
+            if isinstance(ours, NotFound | FailedPrecondition):  # Of a key file, not of `url`.
+                ours = StorageError(f"{url}: a file that the options name cannot be read.")
+            elif isinstance(error, TypeError | ValueError):
+                ours = InvalidArgument(f"{ours} Check the options: {', '.join(self._options)}.")
+            raise ours from None
+
+    @contextmanager
+    def _client(self, url: str) -> Iterator[Any]:
+        """A filesystem for one request, whose errors come out as ours."""
+        with self._instance(url) as fs, self._translated(url):
+            self.remote.traffic.count(requests=1)
+            yield fs
+
+    @contextmanager
+    def _translated(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, CkptlensError) and str(error).startswith(url):
+                raise
+            raise our_error(error, url, self._secrets, self._retries) from None
+
+    def _call(self, path: str, url: str, request: Callable[[Any], Result]) -> Result:
+        def attempt() -> Result:
+            with self._client(url) as fs:
+                _check_literal(fs, path, url)
+                return request(fs)
+
+        return self.remote.call(attempt)
+
+    def _change(self, path: str, url: str, request: Callable[[Any], object]) -> None:
+        def attempt(fs: Any) -> None:
+            try:
+                request(fs)
+            except NotImplementedError:
+                raise read_only(url) from None
+
+        try:
+            self._call(path, url, attempt)
+        finally:
+            self.remote.forget(path)
+            self._known_folders.clear()
+
+    def _info(self, path: str, url: str) -> Details:
+        def info(fs: Any) -> Details:
+            details: Details = fs.info(path)
+            file_info(details)  # A malformed answer fails here, where errors are translated.
+            return details
+
+        return self._call(path, url, info)
+
+    def _details(self, path: str, url: str) -> Details:
+        try:
+            details = self._info(path, url)
+        except NotFound:
+            if self._has_file_above(path, url):
+                raise local_error(NotADirectoryError(), url) from None
+            raise
+        self._known_folders.put(posixpath.dirname(path), True)
+        return details
+
+    def _has_file_above(self, path: str, url: str) -> bool:
+        """Most storage says only "not found" of a path that leads through a file."""
+        folder = posixpath.dirname(path)
+        while self._could_be_file(folder) and not self._known_folders.get(folder):
+            try:
+                if not file_info(self._info(folder, url)).is_folder:
+                    return True
+                self._known_folders.put(folder, True)
+                return False
+            except NotFound:
+                folder = posixpath.dirname(folder)
+            except PermissionError:
+                break
+        return False
+
+    def _could_be_file(self, path: str) -> bool:
+        return bool(path.strip("/"))
+
+    def _require_folder(self, path: str, url: str) -> None:
+        if path.strip("/") and not self.stat(path, url).is_folder:
+            raise NotAFolder(f"{url}: is a file, not a folder.")
+
+    def _require_free(self, path: str, url: str) -> None:
+        with suppress(NotFound):
+            self._info(path, url)
+            raise AlreadyExists(f"{url}: already exists.")
+
+    def _fetch_part(self, path: str, url: str, offset: int, view: memoryview) -> None:
+        with self._client(url) as fs:
+            data = self._read_range(fs, path, offset, len(view))
+            self.remote.traffic.count(nbytes=len(data))
+            if len(data) != len(view):
+                raise TransientError(
+                    f"{url}: storage sent {len(data):,} bytes when asked for {len(view):,}.",
+                    max_retries=None if len(data) < len(view) else 1,
+                )
+            view[:] = data
+
+    def _read_range(self, fs: Any, path: str, offset: int, length: int) -> Any:
+        if self._implements("cat_file"):
+            return fs.cat_file(path, start=offset, end=offset + length)
+        with fs.open(path, "rb", cache_type="none") as file:  # The default reads 5 MiB ahead.
+            file.seek(offset)
+            return file.read(length)
+
+    def _implements(self, method: str) -> bool:
+        return any(
+            method in vars(kind) or f"_{method}" in vars(kind)
+            for kind in self._class.__mro__
+            if kind.__module__ not in ("fsspec.spec", "fsspec.asyn")
+        )
+
+    def _upload(self, spool: BinaryIO, path: str, url: str, overwrite: bool) -> None:
+        """Sends the file under a hidden name and then moves it, where the backend can move."""
+        can_move = self._implements("mv") or self._implements("cp_file")
+        draft = posixpath.join(posixpath.dirname(path), draft_name()) if can_move else path
+
+        def send(fs: Any) -> None:
+            spool.seek(0)
+            with fs.open(draft, "wb") as file:
+                try:
+                    shutil.copyfileobj(spool, file, _PART_BYTES)
+                except BaseException:
+                    discard(file)
+                    raise
+
+        try:
+            if not (overwrite or can_move):
+                self._require_free(path, url)
+            self._change(path, url, send)
+            if can_move:
+                if not overwrite:
+                    self._require_free(path, url)
+                self._change(path, url, lambda fs: self._move(fs, draft, path))
+        except BaseException:
+            if can_move:
+                with suppress(CkptlensError):
+                    self.remove_file(draft, url)
+            raise
+
+    def _move(self, fs: Any, path: str, new_path: str) -> None:
+        if self._implements("mv"):
+            fs.mv(path, new_path)
+        else:  # fsspec's own `mv` would take the names for patterns.
+            fs.cp_file(path, new_path)
+            fs.rm_file(path)
+
+
+def discard(file: Any) -> None:
+    """Drop an fsspec upload. Left open, it would publish its part when it is collected."""
+    with suppress(Exception):
+        file.discard()
+    with suppress(AttributeError):
+        file.closed = True

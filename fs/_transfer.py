@@ -1,0 +1,126 @@
+"""Copies and moves of many files: first a plan that changes nothing, then the work in parallel."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from ._errors import FailedPrecondition, InvalidArgument, IsAFolder, NotAFolder, NotFound
+from ._location import Location, Progress
+from ._parallel import LOCAL_WIDTH, parallel_each
+from ._writing import is_link, refuse_top, require_writable
+
+_REMOTE_FILES = 4
+"""Each file is also read several parts at a time, and holds an upload buffer."""
+
+
+class Step(NamedTuple):
+    source: Location
+    destination: Location
+    size: int
+
+
+class Plan(NamedTuple):
+    files: list[Step]
+    folders: list[Step]
+    """Each before those inside it."""
+    move: bool
+
+    @property
+    def size(self) -> int:
+        return sum(step.size for step in self.files)
+
+
+def plan(
+    sources: Sequence[Location],
+    destination: Location,
+    *,
+    into_folder: bool = False,
+    recursive: bool = False,
+    move: bool = False,
+) -> Plan:
+    """As for cp and mv: the sources go into `destination` if it is a folder, else become it."""
+    require_writable(destination)
+    found = destination._stat_if_there()
+    into_folder = into_folder or len(sources) > 1
+    if into_folder and found and not found.is_folder:
+        raise NotAFolder(f"{destination.url}: is a file, not a folder.")
+    into_folder = into_folder or bool(found and found.is_folder)
+
+    work = Plan([], [], move)
+    for source in sources:
+        target = destination._below(source.name) if into_folder and source.name else destination
+        info = source.stat()
+        if move:
+            require_writable(source)
+            refuse_top(source)
+        if not info.is_folder:
+            work.files.append(Step(source, target, info.size))
+        elif recursive:
+            _add_tree(work, source, target)
+        else:
+            raise IsAFolder(f"{source.url}: is a folder. Ask for a recursive copy (-r).")
+    _refuse_clashes(work)
+    if into_folder and found is None:
+        work.folders.insert(0, Step(destination, destination, 0))
+    return work
+
+
+def _add_tree(work: Plan, source: Location, target: Location) -> None:
+    above = target
+    while True:
+        if above.is_same_file(source):
+            raise InvalidArgument(f"{source.url}: cannot go inside itself, to {target.url}.")
+        if above._is_top:
+            break
+        above = above.parent
+    if work.move and is_link(source):
+        raise _linked_folder(source)
+    work.folders.append(Step(source, target, 0))
+    depth = len(source._parts)
+    for below, entry in source.walk():
+        if entry.is_folder and entry.is_link:
+            raise _linked_folder(below)
+        step = Step(below, target._below(*below._parts[depth:]), entry.size)
+        (work.folders if entry.is_folder else work.files).append(step)
+
+
+def _linked_folder(link: Location) -> FailedPrecondition:
+    return FailedPrecondition(
+        f"{link.url}: is a symbolic link to a folder, which is neither followed nor recreated. "
+        "Nothing was changed."
+    )
+
+
+def _refuse_clashes(work: Plan) -> None:
+    sources: dict[Location, Location] = {}
+    for source, destination, _ in work.files:
+        if (other := sources.setdefault(destination, source)) is not source:
+            raise InvalidArgument(f"{other.url} and {source.url} would both be {destination.url}.")
+
+
+def carry_out(work: Plan, *, overwrite: bool = True, progress: Progress | None = None) -> None:
+    """A move takes each file away once its own copy is whole, so no file is ever lost."""
+    holding_files = {step.destination.parent for step in work.files}
+    for step in work.folders:
+        if not (step.destination in holding_files and step.destination._root.auto_mkdir):
+            step.destination.mkdir(parents=True)
+
+    def transfer(step: Step) -> None:
+        operation = step.source.rename if work.move else step.source.copy
+        operation(step.destination, overwrite=overwrite, progress=progress)
+
+    is_local = all(step.source.is_local and step.destination.is_local for step in work.files)
+    # Links go first, while what they point to is still there.
+    links = [step for step in work.files if work.move and is_link(step.source)]
+    for step in links:
+        step.source.copy(step.destination, overwrite=overwrite, progress=progress)
+    for step in links:
+        step.source.remove()
+    moved = set(links)
+    rest = [step for step in work.files if step not in moved]
+    parallel_each(transfer, rest, LOCAL_WIDTH if is_local else _REMOTE_FILES)
+    if work.move:
+        for step in reversed(work.folders):
+            if step.source is not step.destination:
+                with suppress(NotFound):  # On an object store, a folder goes with its last file.
+                    step.source.rmdir()
