@@ -1,0 +1,154 @@
+"""The ways of racing ckptlens against a peer. Each returns (our seconds, their seconds).
+
+The two take turns, the first round warms up, and the median of the others counts. A race whose
+answers differ raises.
+"""
+
+import json
+import math
+import multiprocessing
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from statistics import median
+from urllib.request import urlopen
+
+from harness import CKPTLENS, HERE, ROOT, timed
+
+sys.path.append(str(ROOT / "tests"))
+from support.processes import free_ports, server_process
+
+ROUNDS = 7
+ROUNDS_IF_SLOW = 2
+STATISTICS = ("min", "max", "mean", "std", "l2", "nan", "inf", "zeros")
+
+
+def _alternate(ours, theirs, same=lambda mine, other: mine == other):
+    (_, answer), (slowest, reference) = ours(), theirs()
+    if not reference or not same(answer, reference):
+        raise AssertionError("ckptlens and the peer give different answers")
+    mine, other = [], []
+    for number in range(ROUNDS):
+        mine.append(ours()[0])
+        if number < ROUNDS_IF_SLOW or median(other or [slowest]) < 4:
+            other.append(theirs()[0])
+    return median(mine), median(other)
+
+
+def _process(command, parse):
+    def run():
+        finished = timed(command)
+        return finished.seconds, parse(finished.output)
+
+    return run
+
+
+def _fields(pick):
+    return lambda text: {entry["name"]: pick(entry) for entry in json.loads(text)["variables"]}
+
+
+def peer_script(name, path):
+    return _process([sys.executable, HERE / "peers.py", name, path], json.loads)
+
+
+def inspect_checkpoint(path):
+    def parse(text):
+        lines = re.findall(r"^(\S+) \(DT_\w+\) (\[.*\])$", text, re.MULTILINE)
+        return {name: json.loads(shape) for name, shape in lines}
+
+    module = "tensorflow.python.tools.inspect_checkpoint"
+    return _process([sys.executable, "-m", module, f"--file_name={path}"], parse)
+
+
+def gguf_dump(path):
+    def parse(text):
+        return {name: entry["shape"][::-1] for name, entry in json.loads(text)["tensors"].items()}
+
+    return _process([sys.executable, "-m", "gguf.scripts.gguf_dump", "--json", path], parse)
+
+
+def race_ls(path, peer):
+    ours = _process([CKPTLENS, "ls", "--json", path], _fields(lambda entry: entry["shape"]))
+    return _alternate(ours, peer)
+
+
+def race_stats(path):
+    def close(mine, other):
+        pairs = (pair for name in other for pair in zip(mine[name], other[name], strict=True))
+        return all(math.isclose(*pair, rel_tol=1e-2, abs_tol=1e-7) for pair in pairs)
+
+    figures = _fields(lambda entry: [entry[key] for key in STATISTICS])
+    ours = _process([CKPTLENS, "stats", "--json", path], figures)
+    return _alternate(ours, peer_script("stats", path), close)
+
+
+def our_listing(uri):
+    from ckptlens.checkpoint import open_checkpoint
+    from ckptlens.fs import Registry
+
+    with open_checkpoint(uri, registry=Registry()) as checkpoint:  # Nothing is cached.
+        return {name: variable.shape for name, variable in checkpoint.items()}
+
+
+def our_values(uri):
+    from ckptlens.checkpoint import open_checkpoint
+    from ckptlens.fs import Registry
+
+    with open_checkpoint(uri, registry=Registry()) as checkpoint:
+        return checkpoint.read_all()
+
+
+def _time_call(function, uri):
+    start = time.perf_counter()
+    answer = function(uri)
+    seconds = time.perf_counter() - start
+    return seconds, {
+        name: (value.shape, zlib.crc32(value)) if hasattr(value, "shape") else tuple(value)
+        for name, value in answer.items()
+    }
+
+
+def race_calls(ours, theirs, uri):
+    """Each side lives in a process of its own, which has done its imports in the first round."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context) as mine, ProcessPoolExecutor(1, context) as other:
+        return _alternate(
+            lambda: mine.submit(_time_call, ours, str(uri)).result(),
+            lambda: other.submit(_time_call, theirs, str(uri)).result(),
+        )
+
+
+@contextmanager
+def _variables_route(command):
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}/api/v1/variables?uri=m://model.safetensors"
+    with server_process([*command, "--port", str(port)], port), urlopen(url) as reply:
+        document = json.load(reply)
+
+        def load():
+            report = subprocess.check_output(["wrk", "-t1", "-c32", "-d2s", url], text=True)
+            if "Non-2xx" in report:
+                raise AssertionError(report)
+            return 1 / float(re.search(r"Requests/sec:\s*(\S+)", report)[1]), document
+
+        yield load, document
+
+
+def race_service(folder):
+    """Seconds a request under wrk. ckptlens logs each request, and the peer does not."""
+    peer = [sys.executable, "-m", "uvicorn", "--app-dir", str(HERE), "--no-access-log"]
+    with (
+        _variables_route([CKPTLENS, "serve", f"--mount=m={folder}"]) as (ours, document),
+        tempfile.NamedTemporaryFile("w") as ready,
+    ):
+        json.dump(document, ready)
+        ready.flush()
+        os.environ["READY_DICT"] = ready.name
+        with _variables_route([*peer, "--factory", "peers:ready_dict_app"]) as (theirs, _):
+            return _alternate(ours, theirs)

@@ -1,0 +1,118 @@
+"""Races ckptlens against each format's own reader and prints the ratios, then measures scale.
+
+make bench                     everything; writes about 20 GB under .bench/ or $BENCH_DATA
+make bench ARGS='ls remote'    the jobs whose names hold one of these words
+make bench ARGS=scale          only time and memory at ten times the size
+"""
+
+import sys
+from functools import partial
+
+import peers
+import scale
+from harness import compile_bytecode, print_heading, print_row, remote, workload
+from races import (
+    gguf_dump,
+    inspect_checkpoint,
+    our_listing,
+    our_values,
+    peer_script,
+    race_calls,
+    race_ls,
+    race_service,
+    race_stats,
+)
+
+FILES = {
+    "tensorflow": "model",
+    "pytorch": "model.pt",
+    "gguf": "model.gguf",
+    "safetensors": "model.safetensors",
+    "bfloat16": "model.safetensors",
+    "hdf5": "model.h5",
+    "shards": "model.safetensors.index.json",
+}
+
+
+def path(name):
+    return workload(name) / FILES[name]
+
+
+def ls(name, peer=None):
+    file = path(name)
+    return race_ls(file, peer(file) if peer else peer_script(f"list_{name}", file))
+
+
+def over_http(ours, theirs, name):
+    with remote(workload(name)) as url:
+        return race_calls(ours, theirs, f"{url}/{FILES[name]}")
+
+
+def remote_listing(name):
+    return over_http(our_listing, getattr(peers, f"list_remote_{name}"), name)
+
+
+def read_all(name):
+    return race_calls(our_values, getattr(peers, f"read_{name}"), path(name))
+
+
+def stats(name):
+    return race_stats(path(name))
+
+
+# The job, its peer, the ratio to reach, and the race.
+JOBS = [
+    ("ls, TensorFlow", "inspect_checkpoint", 40, partial(ls, "tensorflow", inspect_checkpoint)),
+    ("ls, PyTorch", "torch.load(mmap=True)", 15, partial(ls, "pytorch")),
+    ("ls, GGUF", "gguf-dump", 60, partial(ls, "gguf", gguf_dump)),
+    ("ls, safetensors", "a safe_open script", 1, partial(ls, "safetensors")),
+    ("ls, HDF5", "an h5py script", 0.7, partial(ls, "hdf5")),
+    (
+        "remote listing, safetensors",
+        "one range request",
+        0.7,
+        partial(remote_listing, "safetensors"),
+    ),
+    (
+        "remote listing, 64 shards",
+        "8 threads reading headers",
+        1.5,
+        partial(remote_listing, "shards"),
+    ),
+    ("remote listing, PyTorch", "torch.load onto meta", 2, partial(remote_listing, "pytorch")),
+    ("remote listing, HDF5", "h5py on fsspec's block cache", 2, partial(remote_listing, "hdf5")),
+    ("read_all, TensorFlow", "its CheckpointReader", 2.5, partial(read_all, "tensorflow")),
+    ("read_all, PyTorch", "torch.load", 2, partial(read_all, "pytorch")),
+    ("read_all, safetensors", "load_file", 1.5, partial(read_all, "safetensors")),
+    ("read_all, HDF5", "h5py", 1.3, partial(read_all, "hdf5")),
+    (
+        "read_all, remote",
+        "fsspec, then safetensors",
+        10,
+        partial(over_http, our_values, peers.read_remote_safetensors, "safetensors"),
+    ),
+    ("stats, float32", "safetensors and NumPy", 2, partial(stats, "safetensors")),
+    ("stats, bfloat16", "safetensors and NumPy", 2, partial(stats, "bfloat16")),
+    ("GET /variables", "FastAPI, a ready dict", 1.5, lambda: race_service(workload("safetensors"))),
+]
+
+
+def duration(seconds):
+    return f"{seconds:.3f} s" if seconds > 0.01 else f"{1 / seconds:,.0f} a second"
+
+
+def main(words):
+    compile_bytecode()
+    chosen = [job for job in JOBS if not words or any(word in job[0] for word in words)]
+    if chosen:
+        print_heading("Job", "Peer", "Peer's time", "ckptlens", "Faster by", "Goal")
+    for job, peer, goal, race in chosen:
+        ours, theirs = race()
+        verdict = f"{goal}x" + ("" if theirs / ours >= goal else ", **missed**")
+        print_row(job, peer, duration(theirs), duration(ours), f"{theirs / ours:.2f}x", verdict)
+    if not words or "scale" in words:
+        scale.main()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
