@@ -66,7 +66,7 @@ def timed(command, *, keep_output=True):
 
 @contextmanager
 def remote(folder):
-    """The URL of `folder` on a server that adds 30 ms a request and caps a connection at 50 MB/s."""
+    """`folder`'s URL on a server that adds 30 ms a request and sends 50 MB/s a connection."""
     server = ROOT / "tests/support/http_server.py"
     command = [sys.executable, server, folder, "--latency", "0.030", "--bandwidth", "50e6"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

@@ -24,7 +24,9 @@ _MAX_DIMENSION = 2**63 - 1
 class Checkpoint(Mapping[str, Variable]):
     """Variables by name, in natural order. Threads may share one. Get it from `open_checkpoint`."""
 
-    def __init__(self, target: Target, format: str, contents: Contents, forced: bool) -> None:
+    def __init__(
+        self, location: Location, target: Target, format: str, contents: Contents, forced: bool
+    ) -> None:
         self.uri = target.url
         """The path that was opened, free of secrets."""
         self.format = contents.format or format
@@ -33,7 +35,7 @@ class Checkpoint(Mapping[str, Variable]):
         """The damage that `partial=True` let pass."""
         self.notes = list(contents.notes)
         """Anything unusual that a person should know about this checkpoint."""
-        self._location = target.location
+        self._location = location
         self._forced_format = format if forced else None
         self._contents = contents
         self._origin = Origin(self.uri, sum(contents.files.values()))
@@ -129,7 +131,8 @@ class Checkpoint(Mapping[str, Variable]):
     def _is_current(self) -> bool:
         """Whether opening the same path again would give the same checkpoint."""
         width = 1 if self._location.is_local else REMOTE_WIDTH
-        return all(parallel_map(Target._is_current, self._consulted, width))
+        now = self._location.pinned()  # A branch of the Hub may have moved since.
+        return all(parallel_map(lambda each: each._is_current(now), self._consulted, width))
 
 
 def open_checkpoint(
@@ -147,7 +150,7 @@ def open_checkpoint(
     """
     if not isinstance(uri, Location):
         uri = (registry or default_registry()).locate(uri, storage_options)
-    target = Target(uri)
+    target = Target(uri.pinned())
     with parsing(target.url):
         reader, entry = detect(target, format)
     with parsing(entry.url):
@@ -155,7 +158,7 @@ def open_checkpoint(
         try:
             if contents.problems and not partial:
                 raise contents.problems[0]
-            return Checkpoint(target, reader.name, contents, forced=format is not None)
+            return Checkpoint(uri, target, reader.name, contents, forced=format is not None)
         except BaseException:
             if contents.close is not None:
                 contents.close()

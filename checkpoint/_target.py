@@ -105,12 +105,12 @@ class Target:
             location, Target(location, self._family)
         )
 
-    def _is_current(self) -> bool:
-        """Whether storage still gives the answers that this target has had from it."""
+    def _is_current(self, view: Location) -> bool:
+        """Whether storage, as `view` is pinned, still gives the answers that this target has."""
+        again = Target(Location(view._root, self.location._parts, view._confined, self.url))
         if self._blob is not None:
-            again = Target(self.location)
             return again.is_file and again.blob.signature == self._blob.signature
-        return self._entries is None or self._entries.keys() == (_list(self.location) or {}).keys()
+        return self._entries is None or self._entries.keys() == (again.entries or {}).keys()
 
     def __repr__(self) -> str:
         return f"<Target {self.url!r}>"
