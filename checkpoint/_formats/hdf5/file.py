@@ -1,0 +1,150 @@
+"""An HDF5 file that a child process answers questions about, while we serve its reads."""
+
+import signal
+from collections import Counter
+from collections.abc import Callable
+from itertools import count
+from typing import Any
+
+from ....fs import Blob, CkptlensError, StorageError, limits
+from ....fs._parallel import heartbeat
+from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from .child.wire import DATA, FAILED, MAX_READ, MESSAGE, READ, Hangup
+from .pool import pool
+from .process import Child
+
+Read = Callable[[int, int], bytes]
+Answer = tuple[Any, bytearray]
+"""A job's result, and its payload."""
+
+_MAX_METADATA_READ = 128 << 10
+# A file that has ended one child gets less time from the next, and soon none, so that a hundred
+# damaged variables do not take a hundred times as long to refuse as one does.
+_MAX_DEATHS = 5
+_TIME_SHARE_AFTER_DEATH = 1 / 16
+
+_tokens = count()
+
+
+class _Died(Exception):
+    """Holds the error to report, unless another child should try first."""
+
+    def __init__(self, error: CkptlensError, *, is_final: bool) -> None:
+        self.error = error
+        self.is_final = is_final
+
+
+class File:
+    """`blob` starts at the superblock, so HDF5's addresses are offsets in it."""
+
+    def __init__(self, blob: Blob, claimed_size: int) -> None:
+        self.blob = blob
+        self._claimed_size = max(blob.size, claimed_size)
+        self._token = next(_tokens)
+        self._deaths: Counter[int] = Counter()  # By time limit: raising it gives a new start.
+        scheme, _, rest = blob.url.partition("://")
+        host = rest.partition("/")[0] if scheme in ("http", "https") else ""
+        self._backend = "" if blob.is_local else f"{scheme}://{host}"
+
+    def survey(self, job: str, what: str, read: Read, **arguments: Any) -> Any:
+        """Run a job over the whole tree. It starts with nothing cached, since reads earn time."""
+        request = {"job": job, "arguments": arguments, "token": next(_tokens)}
+        return self._run(request, what, read, 0)[0]
+
+    def ask(self, job: str, what: str, extra_memory: int = 0, **arguments: Any) -> Answer:
+        """Run a job on one dataset. `what` names the file and the thing."""
+        request = {"job": job, "arguments": arguments, "token": self._token}
+        return self._run(request, what, self.blob.read, extra_memory)
+
+    def _run(self, request: dict[str, Any], what: str, read: Read, extra_memory: int) -> Answer:
+        seconds = limits.hdf5_seconds
+        request["size"], request["claimed_size"] = self.blob.size, self._claimed_size
+        request["memory_bytes"] = limits.hdf5_memory_bytes + extra_memory
+        outcome: Answer | Exception | None = None
+        fresh = False
+        while outcome is None:
+            if (deaths := self._deaths[seconds]) >= _MAX_DEATHS:
+                raise CorruptCheckpoint(
+                    f"{what} is not read: the file is damaged, and has crashed or hung h5py "
+                    f"{deaths} times."
+                )
+            request["seconds"] = seconds * (_TIME_SHARE_AFTER_DEATH if deaths else 1)
+            try:
+                with pool.lend(self._backend, request["token"], fresh=fresh) as child:
+                    outcome = self._converse(child, request, read, what)
+            except _Died as death:
+                fresh = True
+                if death.is_final:
+                    outcome = death.error
+                    self._deaths[seconds] += not isinstance(outcome, StorageError)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _converse(
+        self, child: Child, request: dict[str, Any], read: Read, what: str
+    ) -> Answer | Exception:
+        """An error is returned, not raised, if the child is fit for another request."""
+        wire, was_used, child.token = child.wire, child.token is not None, request["token"]
+        beat = heartbeat.get()
+        started = False
+        failure: Exception | None = None  # Whatever h5py makes of it, this is what gets raised.
+        try:
+            wire.send_message(request)
+            while (header := wire.receive_header())[0] == READ:
+                _, offset, length = header
+                started = True
+                if failure or length > MAX_READ or offset + length > self.blob.size:
+                    raise Hangup
+                try:
+                    beat()
+                    data = self._fetch(offset, length, read)
+                except Exception as error:
+                    failure = error
+                    wire.send(FAILED)
+                else:
+                    wire.send(DATA, 0, length, data)
+            kind, text_bytes, payload_bytes = header
+            if kind != MESSAGE:
+                raise Hangup
+            limits.check("header_bytes", text_bytes, f"{what}: the size of its description")
+            limits.check("decoded_bytes", payload_bytes, f"{what}: the size of one piece")
+            limits.check_expansion(text_bytes + payload_bytes, self.blob.size, what)
+            reply, payload = wire.receive_json(text_bytes), wire.receive(payload_bytes)
+        except Hangup:
+            status = child.stop()
+            if failure:
+                return failure
+            raise _death(status, what, started=started, was_used=was_used) from None
+        if "refused" in reply:
+            return failure or refusal(what, *reply["refused"])
+        return failure or (reply["result"], payload)
+
+    def _fetch(self, offset: int, length: int, read: Read) -> bytes | bytearray:
+        if length <= _MAX_METADATA_READ:
+            return read(offset, length)
+        self.blob.read_into(offset, values := bytearray(length))
+        return values
+
+
+def refusal(what: str, kind: str, detail: str) -> CkptlensError:
+    """The error for what the child said."""
+    if kind == "damaged":
+        return CorruptCheckpoint(f"{what} is damaged: {detail}.")
+    if kind == "unsupported":
+        return UnsupportedFeature(f"{what} {detail}.")
+    return limits.exceeded(kind, f"{what}: {detail}")
+
+
+def _death(status: int, what: str, *, started: bool, was_used: bool) -> _Died:
+    cause = next((s.name for s in signal.Signals if s == -status), f"exit status {status}")
+    error: CkptlensError
+    if cause == "SIGPROF":
+        error = limits.exceeded("hdf5_seconds", f"{what} is probably damaged: h5py got stuck on it")
+        return _Died(error, is_final=True)
+    if cause in ("SIGKILL", "SIGTERM") or not (started or was_used):
+        error = StorageError(f"{what} was not read: the process that runs h5py ended ({cause}).")
+    else:
+        error = CorruptCheckpoint(f"{what} is damaged: it crashed h5py ({cause}).")
+    # A child may have timed out idle just then, or have been harmed by an earlier file.
+    return _Died(error, is_final=not was_used and cause != "SIGALRM")
