@@ -73,9 +73,9 @@ def print_json(document: object) -> None:
 def _display_width(text: str) -> int:
     if text.isascii():
         return len(text)
-    from rich.cells import cell_len
+    from unicodedata import combining, east_asian_width
 
-    return cell_len(text)
+    return sum(0 if combining(c) else 2 if east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def print_table(

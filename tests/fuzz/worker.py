@@ -25,25 +25,9 @@ from support.damage import exercise
 from support.formats import FIXTURES, expected
 
 
-class AnyChecksum(int):
-    """Equals everything. A stranger can recompute checksums, which random changes cannot."""
-
-    def __eq__(self, other):
-        return True
-
-    def __ne__(self, other):
-        return False
-
-    __hash__ = int.__hash__
-
-
 def ignore_checksums():
+    """A stranger can recompute a checksum, which random changes cannot."""
     checksum.ChecksummedBlob._refuse_mismatch = lambda self: None
-    for name, module in list(sys.modules.items()):
-        if name.startswith("ckptlens") and module is not checksum:
-            for function in "crc", "masked_crc":
-                if hasattr(module, function):
-                    setattr(module, function, lambda *_: AnyChecksum())
 
 
 def main():

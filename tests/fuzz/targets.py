@@ -1,0 +1,40 @@
+"""Which fixture files feed which fuzz target. Between them they reach every parser."""
+
+import re
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))
+from support.formats import FIXTURES, cases
+
+MAX_FILE = 100_000
+
+# A target takes the files whose "format/case/path" matches.
+TARGETS = {
+    "safetensors": r"^safetensors/.*\.safetensors$",
+    "indexes": r"\.(index|weights)\.json$|^tensorflow/.*/checkpoint$",
+    "numpy": r"^numpy/",
+    "tensorflow": r"^tensorflow/(?!v1).*\.(index|data-.*)$",
+    "tensorflow-v1": r"^tensorflow/v1.*(?<!/checkpoint)$",
+    "pytorch-zip": r"^pytorch/(?!legacy|tar)",
+    "pytorch-legacy": r"^pytorch/(legacy|tar)",
+    "dcp": r"^dcp/",
+    "gguf": r"^gguf/",
+    "onnx": r"^onnx/.*\.onnx$",
+    "flax": r"^flax/",
+    "orbax": r"^orbax/",
+    "hdf5": r"^hdf5/.*\.(h5|hdf5|keras)$",
+}
+
+
+def files_of(target):
+    """(case, path) of each file that the target mutates."""
+    return [
+        (case, path)
+        for case in cases()
+        for path in sorted((FIXTURES / case).rglob("*"))
+        if path.is_file()
+        and path.name != "expected.json"
+        and path.stat().st_size <= MAX_FILE
+        and re.search(TARGETS[target], path.relative_to(FIXTURES).as_posix())
+    ]
