@@ -14,6 +14,7 @@ from ..._target import Target
 
 _LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _LATEST = rf"(?m)^[ \t]*model_checkpoint_path[ \t]*:\s*((?:(?:{_LITERAL})\s*)+)"
+_SAYS_NOTHING = rb'|#.*|(all_model_checkpoint|last_preserved)_\w+:.*|model_checkpoint_path: *""'
 _ESCAPE = rb"\\([0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{4}|.)"
 _LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 
@@ -35,6 +36,11 @@ def latest_paths(file: Target) -> list[str]:
     unescaped = re.sub(_ESCAPE, _unescape, written.encode(errors="surrogateescape"))
     readings = (unescaped.decode(errors="surrogateescape"), written)
     return [path for path in dict.fromkeys(readings) if path]
+
+
+def names_nothing(file: Target) -> bool:
+    """Whether this is a well-formed state file, perhaps an empty one, without a latest path."""
+    return all(re.fullmatch(_SAYS_NOTHING, line.strip()) for line in file.head.splitlines())
 
 
 def _unescape(escape: re.Match[bytes]) -> bytes:

@@ -1,0 +1,278 @@
+"""TensorFlow's checkpoint reader, without TensorFlow, for every format and every scheme.
+
+    from ckptlens.checkpoint import tf_compat as train    # In place of tf.train.
+
+The results, error classes and messages are TensorFlow's. Every error is a `CkptlensError` too.
+"""
+
+import os
+import re
+import warnings
+import weakref
+from typing import Any
+
+from ..fs import (
+    AccessDenied,
+    CkptlensError,
+    InvalidArgument,
+    IsAFolder,
+    Location,
+    UnknownScheme,
+    default_registry,
+)
+from ..fs._text import printable
+from ._checkpoint import open_checkpoint
+from ._formats.tensorflow import messages, paths, state
+from ._target import Target
+from ._tf_dtype import DType
+from ._tf_errors import (
+    DataLossError,
+    InternalError,
+    NotFoundError,
+    OpError,
+    UnimplementedError,
+    locating_error,
+    opening_error,
+    reading_error,
+)
+from ._variable import Variable
+
+__all__ = [
+    "CheckpointReader",
+    "DType",
+    "DataLossError",
+    "InternalError",
+    "NewCheckpointReader",
+    "NotFoundError",
+    "OpError",
+    "UnimplementedError",
+    "latest_checkpoint",
+    "list_variables",
+    "load_checkpoint",
+    "load_variable",
+    "print_tensors_in_checkpoint_file",
+]
+
+_Path = str | bytes | os.PathLike[str] | Location
+
+
+class CheckpointReader:
+    """Takes whatever `open_checkpoint` does. A bundle's data shards are needed only for values."""
+
+    def __init__(self, filepattern: _Path) -> None:
+        location = _locate(filepattern)
+        try:
+            checkpoint = self._checkpoint = open_checkpoint(location, partial=True)
+            weakref.finalize(self, checkpoint.close)
+            # In other formats a missing shard takes its names with it.
+            if checkpoint.problems and checkpoint.format != "tensorflow":
+                raise checkpoint.problems[0]
+        except CkptlensError as error:
+            raise opening_error(error, location.url) from error
+        self._is_v1 = checkpoint.format == "tensorflow-v1"
+        self._slices: dict[str, int] = checkpoint.metadata.get("slices", {}) if self._is_v1 else {}
+
+    def has_tensor(self, tensor_str: str | bytes) -> bool:
+        return _text(tensor_str) in self._checkpoint
+
+    def get_tensor(self, tensor_str: str | bytes) -> Any:
+        """The values: an array, or for rank 0 a NumPy scalar or `bytes`."""
+        name = _text(tensor_str)
+        if name not in self._checkpoint:
+            raise NotFoundError(
+                f"{name} not found in checkpoint file"
+                if self._is_v1
+                else f"Key {name} not found in checkpoint"
+            )
+        if name in self._slices:
+            error = UnimplementedError("Sliced checkpoints are not supported")
+            error.add_note("ckptlens.checkpoint.open_checkpoint reads them.")
+            raise error
+        return _values(self._checkpoint[name])
+
+    def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        return {variable.name: list(variable.shape) for variable in self._sorted()}
+
+    def get_variable_to_dtype_map(self) -> dict[str, DType]:
+        variables = self._sorted()
+        dtypes = {stored: DType(stored) for stored in {each.dtype for each in variables}}
+        return {variable.name: dtypes[variable.dtype] for variable in variables}
+
+    def debug_string(self) -> bytes:
+        return "".join(f"{line}\n" for line in self._debug_lines()).encode(errors="replace")
+
+    def _debug_lines(self) -> list[str]:
+        return [
+            f"{name} ({dtype._enum_name}) [{','.join(map(str, self._checkpoint[name].shape))}]"
+            + (f", {self._slices[name]} slices" if name in self._slices else "")
+            for name, dtype in self.get_variable_to_dtype_map().items()
+        ]
+
+    def _sorted(self) -> list[Variable]:
+        return [variable for _, variable in sorted(self._checkpoint._variables.items())]
+
+
+def NewCheckpointReader(filepattern: _Path) -> CheckpointReader:
+    """As `tf.compat.v1.train.NewCheckpointReader`."""
+    return CheckpointReader(filepattern)
+
+
+def load_checkpoint(ckpt_dir_or_file: _Path) -> CheckpointReader:
+    """As `tf.train.load_checkpoint`. A folder of another format opens as that format has it."""
+    target = Target(_locate(ckpt_dir_or_file))
+    if not _is_folder(target):
+        return CheckpointReader(target.location)
+    if latest := _latest(ckpt_dir_or_file, "checkpoint"):
+        return CheckpointReader(latest[1])
+    refusal = InvalidArgument(
+        f"Couldn't find 'checkpoint' file or checkpoints in given directory {target.url}"
+    )
+    try:
+        reader = CheckpointReader(target.location)
+    except OpError as error:
+        if getattr(error.__cause__, "code", None) in ("unknown_format", "unsupported_feature"):
+            raise refusal from error.__cause__
+        raise
+    if reader._checkpoint.format.startswith("tensorflow"):
+        refusal.add_note("NewCheckpointReader opens it, without a usable state file.")
+        raise refusal
+    return reader
+
+
+def list_variables(ckpt_dir_or_file: _Path) -> list[tuple[str, list[int]]]:
+    """As `tf.train.list_variables`: names and shapes, sorted."""
+    return list(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
+
+
+def load_variable(ckpt_dir_or_file: _Path, name: str) -> Any:
+    """As `tf.train.load_variable`, which drops a final `:0` that Keras's HDF5 names really have."""
+    reader = load_checkpoint(ckpt_dir_or_file)
+    keeps_it = reader.has_tensor(name) and not reader._checkpoint.format.startswith("tensorflow")
+    return reader.get_tensor(name if keeps_it else name.removesuffix(":0"))
+
+
+def latest_checkpoint(checkpoint_dir: _Path, latest_filename: str | None = None) -> str | None:
+    """As `tf.train.latest_checkpoint`: the prefix that the state file names, if it is there.
+
+    A state file on a mount or at a URL can only name something below its own folder.
+    """
+    latest = _latest(checkpoint_dir, latest_filename or "checkpoint")
+    return latest[0] if latest else None
+
+
+def print_tensors_in_checkpoint_file(
+    file_name: _Path,
+    tensor_name: str | None,
+    all_tensors: bool,
+    all_tensor_names: bool = False,
+    count_exclude_pattern: str = "",
+) -> None:
+    """As in `inspect_checkpoint`, but errors are raised, and control characters are escaped."""
+    try:
+        excluding = re.compile(count_exclude_pattern)
+    except re.error as error:
+        raise InvalidArgument(f"{count_exclude_pattern!r} is not a pattern: {error}.") from None
+    reader = CheckpointReader(file_name)
+    checkpoint = reader._checkpoint
+    if all_tensors or all_tensor_names:
+        for variable in reader._sorted():
+            _print_heading(variable)
+            if all_tensors:
+                opaque = variable.dtype.kind == "other"
+                print("<not convertible to a numpy dtype>" if opaque else _values(variable))
+    elif not tensor_name:
+        print(*map(printable, reader._debug_lines()), "", sep="\n")
+    else:
+        try:
+            variable = checkpoint[tensor_name]
+        except KeyError as error:
+            print(printable(f"Tensor {tensor_name} not found in checkpoint"))
+            raise NotFoundError(str(error)) from error
+        _print_heading(variable)
+        print(_values(variable))
+
+    sizes = {name: variable.size for name, variable in checkpoint._variables.items()}
+    if count_exclude_pattern:
+        excluded = [sizes.pop(name) for name in list(sizes) if excluding.search(name)]
+        print(
+            f"# Excluding {len(excluded)} tensors ({sum(excluded)} params) that match "
+            f"{printable(count_exclude_pattern)} when counting."
+        )
+    print(f"# Total number of params: {sum(sizes.values())}")
+    if checkpoint.problems:
+        warnings.warn(str(checkpoint.problems[0]), stacklevel=2)
+
+
+def _print_heading(variable: Variable) -> None:
+    dtype = DType(variable.dtype)
+    print(printable(f"tensor: {variable.name} ({dtype.name}) {list(variable.shape)}"))
+
+
+def _values(variable: Variable) -> Any:
+    if variable.dtype.kind == "other":
+        number = DType(variable.dtype).as_datatype_enum or variable.dtype.name
+        raise InternalError(f"Tensorflow type {number} not convertible to numpy dtype.")
+    try:
+        values = variable.read()
+    except CkptlensError as error:
+        raise reading_error(error, variable) from error
+    return values if values.ndim else values[()]
+
+
+def _text(name: str | bytes) -> str:
+    return messages.name_of(name) if isinstance(name, bytes) else name
+
+
+def _locate(path: _Path) -> Location:
+    if isinstance(path, Location):
+        return path
+    try:
+        return default_registry().locate(os.fsdecode(path))
+    except UnknownScheme as error:
+        raise locating_error(error, os.fsdecode(path)) from error
+
+
+def _is_folder(target: Target) -> bool:
+    try:
+        target.blob  # noqa: B018
+    except CkptlensError as error:  # Opening it will report any other.
+        return isinstance(error, IsAFolder)
+    return False
+
+
+def _latest(directory: _Path, state_name: str) -> tuple[str, Location] | None:
+    """The latest prefix as the caller would spell it, and where that is."""
+    folder = Target(_locate(directory))
+    given = directory.url if isinstance(directory, Location) else os.fsdecode(directory)
+    try:
+        file = folder.child(state_name)
+        if not file.is_file:
+            return None
+        if state.names_nothing(file):
+            raise InvalidArgument(f"Invalid checkpoint state loaded from {folder.url}")
+        for recorded in state.latest_paths(file):
+            if "://" in recorded or not recorded.isprintable():
+                continue
+            if "://" in given:
+                spelled, prefix = _joined_url(given, recorded), folder.child(recorded)
+            else:
+                spelled = os.path.join(given, recorded)
+                prefix = Target(_locate(spelled))
+            if prefix.is_file or paths.meant_by(prefix):
+                return spelled, prefix.location
+    except AccessDenied:
+        return None
+    except InvalidArgument:
+        raise
+    except CkptlensError as error:  # None would send a training job back to its first step.
+        raise opening_error(error, folder.url) from error
+    return None
+
+
+def _joined_url(folder: str, relative: str) -> str:
+    if not folder.lower().startswith(("http://", "https://")):
+        return f"{folder}{'' if folder.endswith('/') else '/'}{relative}"
+    from urllib.parse import quote
+
+    path, mark, query = folder.partition("?")
+    return f"{path.rstrip('/')}/{quote(relative)}{mark}{query}"
