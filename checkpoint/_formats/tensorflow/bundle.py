@@ -52,9 +52,7 @@ class _Layout(NamedTuple):
 def open_bundle(index: Target) -> Contents:
     url = index.url
     limits.check("header_bytes", index.blob.size, f"{url}: the size of the index")
-    table = SortedTable(BytesBlob(index.blob.read(), url))  # All is needed, so in one request.
-    Block(table.blob, table.meta_block).read()
-    bundle = _Bundle(index, table)
+    bundle = _Bundle(index, index.blob.read())  # All of it is needed, so take it in one request.
     shards = bundle.shards
     sizes, problems = shards.survey()
     return Contents(
@@ -67,7 +65,7 @@ def open_bundle(index: Target) -> Contents:
 
 
 class _Bundle:
-    def __init__(self, index: Target, table: SortedTable) -> None:
+    def __init__(self, index: Target, content: bytes) -> None:
         self._url = index.url
         self.variables: list[Variable] = []
         self._slices: dict[bytes, bytes] = {}  # Key -> entry.
@@ -76,6 +74,8 @@ class _Bundle:
         self._furthest: dict[int, tuple[int, bytes]] = {}  # Shard -> its last numeric entry.
         self._ends: dict[int, int] = {}  # Shard -> the bytes that it must have.
 
+        table = SortedTable(BytesBlob(content, self._url))
+        Block(table.blob, table.meta_block).read()
         listed = 0
         for number, handle in enumerate(table.blocks):
             block = Block(table.blob, handle).read()
@@ -90,7 +90,7 @@ class _Bundle:
         for _, value in self._furthest.values():
             self._note_end(self._parse(value))
         self._add_sliced()
-        self.shards = Shards(index, shard_count, self._ends)
+        self.shards = Shards(index, content, shard_count, self._ends)
 
     def _read_header(self, value: bytes) -> int:
         header = messages.last_values(value)
@@ -116,7 +116,12 @@ class _Bundle:
             value = block[start:stop]
             at = value[3] + 4  # Past the type and the shape, if both have one-byte prefixes.
             layout = layouts.get(value[:at])
-            if layout is None or not value.endswith(layout[3], 0, -4) or key < b"\x01":
+            if (
+                layout is None
+                or value[at] == 0x3A
+                or not value.endswith(layout[3], 0, -4)
+                or key < b"\x01"
+            ):
                 self._add_unusual(key, value)
                 continue
             dtype, shape, size, _, tail_length = layout
@@ -127,14 +132,14 @@ class _Bundle:
             if rank > furthest.get(shard, nowhere)[0]:
                 furthest[shard] = rank, value
             name = key.decode("utf-8", "backslashreplace")
-            add(Variable(name, shape, dtype, partial(source, key, value), size))
+            add(Variable(name, shape, dtype, partial(source, name, value), size))
 
     def _add_unusual(self, key: bytes, value: bytes) -> None:
         entry = self._parse(value)
         if entry.slices:
             self._sliced[key] = value
             return
-        self._check_size(key, entry)
+        self._check_size(messages.name_of(key), entry)
         self._note_end(entry)
         if key.startswith(b"\0"):
             self._slices[key] = value
@@ -163,8 +168,12 @@ class _Bundle:
                 self._add(key, self._slices[key], entry, entry.size)
 
     def _add(self, key: bytes, value: bytes, entry: _Entry, size: int) -> None:
-        source = partial(self._source, key, value)
         name = messages.name_of(key)
+        source = (
+            partial(self._joined, key, value)
+            if entry.slices
+            else partial(self._source, name, value)
+        )
         self.variables.append(Variable(name, entry.shape, entry.dtype, source, size))
 
     def _note_end(self, entry: _Entry) -> None:
@@ -182,24 +191,26 @@ class _Bundle:
             slices,
         )
 
-    def _check_size(self, key: bytes, entry: _Entry) -> None:
+    def _check_size(self, name: str, entry: _Entry) -> None:
         count, itemsize = prod(entry.shape), entry.dtype.block_bytes
         # A string or a variant takes at least the byte that gives its length.
         unsized = entry.dtype.name in ("string", "variant")
         if (itemsize and entry.size != count * itemsize) or (unsized and entry.size < count):
             raise CorruptCheckpoint(
-                f"{self._url}: {messages.name_of(key)!r} is {entry.dtype} {list(entry.shape)}, "
+                f"{self._url}: {name!r} is {entry.dtype} {list(entry.shape)}, "
                 f"which does not fit the {entry.size:,} bytes that it is given."
             )
 
-    def _source(self, key: bytes, value: bytes) -> Source:
+    def _source(self, name: str, value: bytes) -> Source:
+        entry = self._parse(value)
+        self._check_size(name, entry)
+        return self._stored(entry, repr(name))
+
+    def _joined(self, key: bytes, value: bytes) -> Source:
         from ..._engine.tiled import Tile, Tiled
 
         entry = self._parse(value)
         label = repr(messages.name_of(key))
-        if not entry.slices:
-            self._check_size(key, entry)
-            return self._stored(entry, label)
         tiles = []
         for extents in map(messages.extents_of, entry.slices):
             origin, shape = messages.box_of(extents, entry.shape)

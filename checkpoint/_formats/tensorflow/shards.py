@@ -1,9 +1,11 @@
 """The data shards of a V2 bundle: whether they are all there, and the way to their bytes."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from functools import partial
 
 from ....fs import Blob, CkptlensError, FileChanged, IsAFolder, NotFound, limits
+from ..._encodings.checksum import crc
 from ..._errors import CUT_SHORT, CorruptCheckpoint
 from ..._format import Check
 from ..._target import Target
@@ -13,8 +15,8 @@ _MAX_OPENED_LOCALLY = 1024
 
 
 class Shards:
-    def __init__(self, index: Target, count: int, ends: Mapping[int, int]) -> None:
-        """`ends` says how many bytes each shard must have. One that no entry uses is not needed."""
+    def __init__(self, index: Target, content: bytes, count: int, ends: Mapping[int, int]) -> None:
+        """`content` is the index's. `ends` has the bytes needed of each shard that is in use."""
         limits.check("shards", count, f"{index.url}: the number of data shards")
         if ends and max(ends) >= count:
             raise CorruptCheckpoint(
@@ -26,7 +28,9 @@ class Shards:
         self._prefix = index.name.removesuffix(".index")
         self._count = count
         self._ends = dict(sorted(ends.items()))
+        self._fingerprint = len(content), crc("CRC-32", content)
         self._opened: dict[int, Blob] = {}
+        self._opening: dict[int, threading.Lock] = {}  # So that a shard's readers open it once.
         self._unseen: list[int] = []
 
     def survey(self) -> tuple[dict[str, int], list[CkptlensError]]:
@@ -70,19 +74,27 @@ class Shards:
         return blob.window(offset, size)
 
     def _open(self, number: int) -> Blob:
-        if number not in self._opened:
-            try:
-                blob = self._file(number).blob
-            except (NotFound, IsAFolder):
-                raise self._missing(number) from None
-            # A save under the same prefix since the listing would put new bytes at old offsets.
-            if not self._index._is_current():
-                raise FileChanged(
-                    f"{self._index.url}: the checkpoint was replaced while it was open. "
-                    "Open it again."
-                )
-            self._opened[number] = blob
+        with self._opening.setdefault(number, threading.Lock()):
+            if number not in self._opened:
+                try:
+                    blob = self._file(number).blob
+                except (NotFound, IsAFolder):
+                    raise self._missing(number) from None
+                self._refuse_if_replaced()
+                self._opened[number] = blob
         return self._opened[number]
+
+    def _refuse_if_replaced(self) -> None:
+        """A save under the same prefix since the listing would put new bytes at old offsets."""
+        again = Target(self._index.location)
+        # Some servers give no version, and then only the bytes can tell.
+        if not again.is_file or (
+            again.blob.signature != self._index.blob.signature
+            and (again.blob.size, crc("CRC-32", again.blob.read())) != self._fingerprint
+        ):
+            raise FileChanged(
+                f"{self._index.url}: the checkpoint was replaced while it was open. Open it again."
+            )
 
     def _check(self, number: int) -> bool:
         if problem := self._problem(number, self._open(number).size):
