@@ -26,6 +26,8 @@ from ._errors import (
 from ._variable import Variable
 
 if TYPE_CHECKING:
+    from ._operations.convert import convert
+    from ._operations.diff import diff
     from ._operations.results import (
         ConvertedVariable,
         ConvertResult,
@@ -41,7 +43,9 @@ if TYPE_CHECKING:
         VariableStats,
         VerifyResult,
     )
+    from ._operations.scan import scan
     from ._operations.stats import stats
+    from ._operations.verify import verify
 
 __all__ = [
     "AccessDenied",
@@ -74,9 +78,13 @@ __all__ = [
     "VariableDiff",
     "VariableStats",
     "VerifyResult",
+    "convert",
+    "diff",
     "limits",
     "open_checkpoint",
+    "scan",
     "stats",
+    "verify",
 ]
 
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of these.

@@ -6,12 +6,18 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from ...fs import NotFound
 from .._engine.chunking import split
 from .._engine.source import Array, Region
+from .._errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature
 from .._variable import Variable
 
 CHUNK_BYTES = 2 << 20
 """Small enough that the budget covers dozens of remote reads, large enough to be worth one."""
+
+DAMAGE = (CorruptCheckpoint, NotFound, UnknownFormat)
+"""What reading raises if a variable's bytes are wrong, or their file is missing."""
+UNREADABLE = (*DAMAGE, UnsupportedFeature)
 
 
 class Chunks(NamedTuple):
@@ -22,6 +28,10 @@ class Chunks(NamedTuple):
     """The memory that the values of one box take, at most."""
     in_turn: bool = False
     """Whether reading them side by side would decode the same stream several times over."""
+
+
+def is_numeric(variable: Variable) -> bool:
+    return variable.dtype.kind not in ("string", "other")
 
 
 def element_bytes(variable: Variable) -> int:
@@ -36,7 +46,7 @@ def chunks_of(variable: Variable) -> Chunks:
     if (nbytes := variable.size * itemsize) <= CHUNK_BYTES:
         return Chunks([tuple(map(range, variable.shape))], nbytes)
     boxes = list(split(variable.shape, CHUNK_BYTES // itemsize, source.grain, source.axis_order))
-    return Chunks(boxes, box_size(boxes[0]) * itemsize)
+    return Chunks(boxes, box_size(boxes[0]) * itemsize, source.in_turn)
 
 
 def box_size(box: Region) -> int:

@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ...fs import CkptlensError, FileChanged, NotFound, StorageError, default_registry
@@ -42,11 +43,20 @@ class Recipe(NamedTuple):
     format: str | None
     partial: bool
     signature: str
+    sizes: str
+    is_versioned: bool
+    """Where storage gives no version, each opening has its own signature, and sizes must do."""
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Recipe:
-        location = pickle.dumps(checkpoint._location.spec())
-        return cls(location, None, bool(checkpoint.problems), checkpoint._signature)
+        return cls(
+            pickle.dumps(checkpoint._location.spec()),
+            checkpoint._forced_format,
+            bool(checkpoint.problems),
+            checkpoint._signature,
+            sha256(ascii(sorted(checkpoint.files.values())).encode()).hexdigest(),
+            not any(version.startswith("unversioned-") for _, version in checkpoint._versions),
+        )
 
     def __repr__(self) -> str:
         return f"<Recipe {self.signature}>"
@@ -144,7 +154,8 @@ def _reopened(recipe: Recipe) -> Checkpoint:
         raise StorageError(
             f"A worker cannot see the checkpoint. Workers read storage themselves. {error}"
         ) from None
-    if checkpoint._signature != recipe.signature:
+    seen = Recipe.of(checkpoint)
+    if seen.sizes != recipe.sizes or (recipe.is_versioned and seen.signature != recipe.signature):
         checkpoint.close()
         raise FileChanged(
             f"{checkpoint.uri}: a worker sees another version of it. The files may have changed, "

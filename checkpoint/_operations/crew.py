@@ -14,7 +14,7 @@ from time import monotonic
 from typing import Any, Generic, Self, TypeVar
 
 from ...fs import InvalidArgument
-from ...fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH
+from ...fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, heartbeat
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -69,9 +69,11 @@ class Crew:
         self._ended = False
 
     def __enter__(self) -> Self:
+        self._outer_heartbeat = heartbeat.set(self.pulse)
         return self
 
     def __exit__(self, kind: type | None, *_: object) -> None:
+        heartbeat.reset(self._outer_heartbeat)
         with self._lock:
             self._ended = True
             self._has_work.notify_all()
@@ -79,8 +81,14 @@ class Crew:
         if kind is not KeyboardInterrupt:
             for thread in self._threads:
                 thread.join()
-        if kind is None and self._progress is not None:
-            self._progress(self._total, self._total)
+        if kind is None:
+            self.conclude()
+
+    def conclude(self) -> None:
+        """Report that all is done. Nothing is reported after that."""
+        progress, self._progress = self._progress, None
+        if progress is not None:
+            progress(self._total, self._total)
 
     def expect(self, amount: float) -> None:
         with self._lock:
@@ -154,6 +162,7 @@ class Crew:
         return threading.get_ident() == self._caller
 
     def _serve(self) -> None:
+        heartbeat.set(self.pulse)
         while True:
             with self._lock:
                 while not self._ended and not (job := self._job_with_room()):

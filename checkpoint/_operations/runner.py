@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
-from ...fs import InvalidArgument, Location, Registry
+from ...fs import InvalidArgument, Location, Registry, default_registry
 from .._checkpoint import Checkpoint, open_checkpoint
 from .._engine.source import Region
 from .._names import near_names
@@ -27,8 +27,6 @@ Uri: TypeAlias = str | os.PathLike[str] | Location
 Globs: TypeAlias = str | Iterable[str] | None
 
 _SMALL_BYTES = 64 << 10
-_LOCAL_BATCH = 128
-_REMOTE_BATCH = 4  # Each variable of a batch may cost a round trip, one after another.
 
 
 class Unit(NamedTuple):
@@ -105,8 +103,13 @@ def run_units(
                 crew.advance(hand._amount - hand._reported)
         return results
 
-    batches = list(_batches(units, _LOCAL_BATCH if is_local else _REMOTE_BATCH))
+    batches = list(_batches(units, batch_length(is_local)))
     return [result for results in crew.map(run_batch, batches) for result in results]
+
+
+def batch_length(is_local: bool) -> int:
+    """Small variables to give a thread at once. Each remote one may cost it a round trip."""
+    return 128 if is_local else 4
 
 
 def _batches(units: Iterable[Unit], most: int) -> Iterator[list[Unit]]:
@@ -126,13 +129,19 @@ def units_of(variables: Iterable[Variable]) -> list[Unit]:
 
 
 @contextmanager
-def opened(source: Uri | Checkpoint, registry: Registry | None) -> Iterator[Checkpoint]:
+def opened(
+    source: Uri | Checkpoint, registry: Registry | None, *, partial: bool = False
+) -> Iterator[Checkpoint]:
     """A checkpoint that the caller opened stays open."""
     if isinstance(source, Checkpoint):
         yield source
     else:
-        with open_checkpoint(source, registry=registry) as checkpoint:
+        with open_checkpoint(source, registry=registry, partial=partial) as checkpoint:
             yield checkpoint
+
+
+def located(uri: Uri, registry: Registry | None) -> Location:
+    return uri if isinstance(uri, Location) else (registry or default_registry()).locate(uri)
 
 
 def as_list(texts: Globs) -> list[str]:

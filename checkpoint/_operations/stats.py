@@ -10,7 +10,7 @@ from ...fs import InvalidArgument, Registry
 from .._checkpoint import Checkpoint
 from .._errors import UnsupportedFeature
 from .._variable import Variable
-from .chunks import Chunks, chunks_of, read_box
+from .chunks import Chunks, chunks_of, is_numeric, read_box
 from .crew import Crew, Progress
 from .results import Histogram, Skipped, StatsResult, VariableStats
 from .runner import Globs, Hand, Uri, as_list, opened, run_units, selected, units_of
@@ -59,7 +59,7 @@ def stats(
 
 
 def variable_stats(hand: Hand, variable: Variable, bins: int = 0) -> VariableStats | Skipped:
-    if variable.dtype.kind in ("string", "other"):
+    if not is_numeric(variable):
         return Skipped(variable.name, f"Its dtype, {variable.dtype}, is not numeric.")
     try:
         chunks = chunks_of(variable)

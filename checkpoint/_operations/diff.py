@@ -1,0 +1,181 @@
+"""Did the fine-tune touch the frozen layers? Did the conversion keep the values?"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from math import inf
+from typing import TYPE_CHECKING, Any
+
+from ...fs import InvalidArgument, Registry
+from .._checkpoint import Checkpoint
+from .._names import matcher, natural_sorted
+from .._variable import Variable
+from .chunks import UNREADABLE, is_numeric
+from .comparison import Difference, Tolerance
+from .crew import Crew, Progress
+from .matching import Match, Run, confirm, match_by_content
+from .pairs import compare, is_transposed
+from .renaming import Rules, parse_rules, renamed
+from .results import DiffResult, VariableDiff, Verdict
+from .runner import Globs, Hand, Unit, Uri, as_list, nothing_selected, opened, run_units
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_Pair = tuple[Variable | None, Variable | None]
+
+
+def diff(
+    a: Uri | Checkpoint,
+    b: Uri | Checkpoint,
+    *,
+    rtol: float = 0.0,
+    atol: float = 0.0,
+    rename: Rules = None,
+    by_content: bool = False,
+    structure_only: bool = False,
+    include: Globs = None,
+    exclude: Globs = None,
+    registry: Registry | None = None,
+    workers: int | None = None,
+    client: Client | None = None,
+    progress: Progress | None = None,
+) -> DiffResult:
+    """A verdict on each variable of two checkpoints, which may differ in format and dtypes.
+
+    Values are close if |a - b| <= atol + rtol * |b|. `rename` maps text, or compiled patterns, in
+    A's names to what B has in its place. `by_content` also pairs variables whose values are close
+    under another name or transposed. The globs apply to the names on both sides.
+    """
+    for name, value in ("rtol", rtol), ("atol", atol):
+        if not 0 <= value < inf:
+            raise InvalidArgument(f"{name} must be a finite number and not negative, not {value}.")
+    if by_content and structure_only:
+        raise InvalidArgument(
+            "Pairing by content needs the values, so it cannot be structure only."
+        )
+    rules = parse_rules(rename)
+    with opened(a, registry) as first, opened(b, registry) as second:
+        origins, notes = renamed(first, rules, first.uri)
+        pairs = _pairs(first, second, origins, as_list(include), as_list(exclude))
+        is_local = first._location.is_local and second._location.is_local
+        with Crew(workers, progress, is_local=is_local) as crew:
+            if structure_only:
+                entries = [_by_structure(*pair) for pair in pairs]
+            else:
+                run = partial(run_units, crew, client)
+                entries = _by_values(run, first, second, pairs, Tolerance(rtol, atol), by_content)
+    damage = [str(problem) for problem in (*first.problems, *second.problems)]
+    same = not damage and all(entry.verdict in ("equal", "close", "moved") for entry in entries)
+    return DiffResult(first.uri, second.uri, same, structure_only, (*entries,), (*damage, *notes))
+
+
+def _pairs(
+    a: Checkpoint, b: Checkpoint, origins: dict[str, str], include: list[str], exclude: list[str]
+) -> list[_Pair]:
+    """In the natural order of the names that they have, or would have, in B."""
+    included: Callable[[str], bool] = matcher(include) if include else lambda name: True
+    excluded = matcher(exclude)
+    pairs = []
+    for name in natural_sorted([*origins, *(name for name in b if name not in origins)]):
+        old = origins.get(name)
+        names = (name,) if old in (None, name) else (name, str(old))
+        if any(map(included, names)) and not any(map(excluded, names)):
+            pairs.append((None if old is None else a[old], b.get(name)))
+    if not pairs and (include or exclude):
+        raise nothing_selected(f"{a.uri} and {b.uri}", [*a, *b], include, exclude)
+    return pairs
+
+
+def _entry(a: Variable | None, b: Variable | None, verdict: Verdict, **more: Any) -> VariableDiff:
+    return VariableDiff(
+        next(side.name for side in (a, b) if side is not None),
+        verdict,
+        None if b is None else b.name,
+        None if a is None else a.shape,
+        None if b is None else b.shape,
+        None if a is None else a.dtype.name,
+        None if b is None else b.dtype.name,
+        **more,
+    )
+
+
+def _by_structure(a: Variable | None, b: Variable | None) -> VariableDiff:
+    if a is None or b is None:
+        return _entry(a, b, "added" if a is None else "removed")
+    if a.shape != b.shape:
+        return _entry(a, b, "reshaped")
+    return _entry(a, b, "equal" if a.dtype == b.dtype else "differs")
+
+
+def _by_values(
+    run: Run,
+    first: Checkpoint,
+    second: Checkpoint,
+    pairs: list[_Pair],
+    tolerance: Tolerance,
+    by_content: bool,
+) -> list[VariableDiff]:
+    first._check_expansion(a for a, b in pairs if a and (b or by_content))
+    second._check_expansion(b for a, b in pairs if b and (a or by_content))
+    units = [
+        Unit((a.name, b.name), a.nbytes + b.nbytes if by_content or a.shape == b.shape else 0)
+        for a, b in pairs
+        if a and b
+    ]
+    work = partial(_judge, tolerance=tolerance, by_content=by_content)
+    judged = iter(run(work, [first, second], units))
+    entries = [next(judged) if a and b else _by_structure(a, b) for a, b in pairs]
+    if not by_content:
+        return entries
+
+    removed, added = ([x.name for x in entries if x.verdict == v] for v in ("removed", "added"))
+    matches = match_by_content(run, first, second, removed, added, tolerance)
+    taken = {other for other, _ in matches.values()}
+    return [
+        _moved(first[entry.name], second[found[0]], found[1])
+        if entry.verdict == "removed" and (found := matches.get(entry.name))
+        else entry
+        for entry in entries
+        if not (entry.verdict == "added" and entry.name in taken)
+    ]
+
+
+def _judge(
+    hand: Hand, a: Variable, b: Variable, tolerance: Tolerance, by_content: bool
+) -> VariableDiff:
+    entry = _entry(a, b, "reshaped")
+    if a.shape == b.shape:
+        try:
+            found = compare(hand, a, b, tuple(range(a.ndim)), tolerance)
+        except UNREADABLE as error:
+            return _entry(a, b, "unreadable", note=str(error))
+        assert found is not None
+        verdict: Verdict = "differs" if found.beyond else "close" if found.differing else "equal"
+        entry = _measured(a, b, verdict, found)
+    if by_content and entry.verdict in ("differs", "reshaped"):
+        match = confirm(hand, a, b, tolerance, as_stored=False)
+        return entry if match is None else _moved(a, b, match)
+    return entry
+
+
+def _moved(a: Variable, b: Variable, match: Match) -> VariableDiff:
+    entry = _measured(a, b, "moved", match.difference)
+    return replace(entry, transposed=is_transposed(match.axes))
+
+
+def _measured(a: Variable, b: Variable, verdict: Verdict, found: Difference) -> VariableDiff:
+    if not (is_numeric(a) and is_numeric(b)):
+        return _entry(a, b, verdict, differing=found.differing)
+    return _entry(
+        a,
+        b,
+        verdict,
+        differing=found.differing,
+        max_abs=found.max_abs,
+        max_rel=found.max_rel,
+        cosine=found.cosine,
+        note="only by rounding" if found.differing and found.rounded else None,
+    )

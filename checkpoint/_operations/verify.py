@@ -1,0 +1,139 @@
+"""Is this upload whole?"""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+from ...fs import CkptlensError, Location, NotFound, Registry
+from .._checkpoint import Checkpoint
+from .._detect import detect
+from .._engine.chunking import CHUNK_BYTES
+from .._errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature, parsing
+from .._format import Check
+from .._target import Target
+from .._variable import Variable
+from .chunks import DAMAGE
+from .crew import Crew, Progress
+from .finite import can_be_non_finite, non_finite
+from .results import Problem, Skipped, VerifyResult
+from .runner import Globs, Hand, Uri, as_list, located, opened, run_units, selected, units_of
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_CHECKS_AT_ONCE = 8
+
+
+class _Finding(NamedTuple):
+    checksummed: bool | None
+    """None if the bytes are damaged, or could not be examined."""
+    problem: Problem | None = None
+    skipped: Skipped | None = None
+
+
+def verify(
+    source: Uri | Checkpoint,
+    *,
+    finite: bool = False,
+    include: Globs = None,
+    exclude: Globs = None,
+    registry: Registry | None = None,
+    workers: int | None = None,
+    client: Client | None = None,
+    progress: Progress | None = None,
+) -> VerifyResult:
+    """Check the structure, the sizes and every stored checksum, and with `finite` the values too.
+
+    Damage is reported, even if it keeps the checkpoint from opening. A path at which there is
+    nothing, or storage that fails, raises: that says nothing about any checkpoint.
+    """
+    include, exclude = as_list(include), as_list(exclude)
+    location = source._location if isinstance(source, Checkpoint) else located(source, registry)
+    with ExitStack() as cleanup:
+        try:
+            source = source if isinstance(source, Checkpoint) else location
+            checkpoint = cleanup.enter_context(opened(source, registry, partial=True))
+        except (CorruptCheckpoint, UnknownFormat, NotFound) as error:
+            if not _is_damage(error, location):
+                raise
+            return VerifyResult(location.url, False, (Problem(error.code, str(error)),))
+
+        if checkpoint.problems and not checkpoint.select(include, exclude):
+            variables = []  # What was asked for may be in the part that is missing.
+        else:
+            variables = selected(checkpoint, include, exclude)
+        crew = cleanup.enter_context(Crew(workers, progress, is_local=location.is_local))
+        work = partial(_examine, finite=finite)
+        findings = run_units(crew, client, work, [checkpoint], units_of(variables))
+        checks = [Check("metadata", lambda: checkpoint.metadata is None)]
+        checks += checkpoint._contents.checks
+        others = crew.map(partial(_run_check, checkpoint.uri), checks, _CHECKS_AT_ONCE)
+
+    problems = [Problem(error.code, str(error)) for error in checkpoint.problems]
+    problems += [each.problem for each in (*findings, *others) if each.problem]
+    return VerifyResult(
+        checkpoint.uri,
+        not problems,
+        tuple(dict.fromkeys(problems)),
+        checkpoint.format,
+        files=len(checkpoint.files),
+        variables=len(variables),
+        checksum_good=sum(each.checksummed is True for each in findings),
+        no_checksum=sum(each.checksummed is False for each in findings),
+        other_checksums=sum(each.checksummed is True for each in others),
+        skipped=tuple(each.skipped for each in (*findings, *others) if each.skipped),
+        notes=tuple(checkpoint.notes),
+    )
+
+
+def _is_damage(error: CkptlensError, location: Location) -> bool:
+    """As opposed to a path that leads to no one checkpoint."""
+    target = Target(location)
+    if isinstance(error, UnknownFormat):
+        return target.is_file or not str(error).startswith(f"{location.url}: ")
+    if isinstance(error, NotFound):
+        try:
+            with parsing(target.url):
+                detect(target)  # If this finds the checkpoint, what is missing is a part of it.
+        except NotFound:
+            return False
+    return True
+
+
+def _examine(hand: Hand, variable: Variable, finite: bool) -> _Finding:
+    name = variable.name
+    try:
+        # Reading first lets a checksum be computed on the way.
+        counts = non_finite(hand, variable) if finite and can_be_non_finite(variable) else None
+        with hand.crew.holding(_verifying_bytes(variable)):
+            checksummed = variable._verify()
+    except UnsupportedFeature as error:
+        return _Finding(None, skipped=Skipped(name, str(error)))
+    except DAMAGE as error:
+        return _Finding(None, Problem(error.code, str(error), name))
+    if counts is None or not any(counts):
+        return _Finding(checksummed)
+    message = (
+        f"{variable._what} has {counts.nan:,} NaN and {counts.inf:,} Inf "
+        f"among {variable.size:,} values."
+    )
+    return _Finding(checksummed, Problem("non_finite", message, name))
+
+
+def _verifying_bytes(variable: Variable) -> int:
+    """A source verifies itself a few chunks at a time, and never less than one stored piece."""
+    piece = prod(variable._resolve().grain) * variable.dtype.numpy.itemsize
+    return min(variable.nbytes, CHUNK_BYTES) + piece
+
+
+def _run_check(url: str, check: Check) -> _Finding:
+    try:
+        with parsing(url, check.what):
+            return _Finding(check.run())
+    except UnsupportedFeature as error:
+        return _Finding(None, skipped=Skipped(check.what, str(error)))
+    except DAMAGE as error:
+        return _Finding(None, Problem(error.code, str(error)))
