@@ -16,7 +16,7 @@ from .._retry import TransientError
 from .base import FileInfo
 from .http_address import Address
 from .http_client import HttpClient, Reply
-from .http_version import Validators, read_span, span_of
+from .http_version import Validators, place_of, read_span, span_of
 
 if TYPE_CHECKING:
     from .http_download import Download
@@ -175,9 +175,11 @@ class _Opening:
 
     def _blob(self, reply: Reply, size: int, head: bytes = b"") -> "HttpBlob":
         if self.immutable:
-            return HttpBlob(self, reply.address, size, Validators(), reusable=True, head=head)
-        validators = Validators.of(reply)
-        reusable = validators.outlast(reply)
+            # Nothing will be asked again, so a proxy's login page must not be taken for the file.
+            validators, reusable = Validators(place=place_of(self.home)), not reply.is_web_page
+        else:
+            validators = Validators.of(reply)
+            reusable = validators.outlast(reply)
         return HttpBlob(self, reply.address, size, validators, reusable=reusable, head=head)
 
 

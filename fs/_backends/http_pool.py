@@ -71,7 +71,7 @@ class Connection:
     def send(self, method: str, address: Address, headers: dict[str, str]) -> HTTPResponse:
         if self._http.sock is None:
             self._http.connect()
-            self._http.sock.settimeout(self._timeout)
+        self._http.sock.settimeout(self._timeout)
         if self._forwarder:
             headers = headers | _proxy_headers(self._forwarder)
         target = address.absolute if self._forwarder else address.target

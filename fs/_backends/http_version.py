@@ -1,13 +1,14 @@
 """What a reply's headers say of the file: which version it is, and which of its bytes follow."""
 
+import hashlib
 import json
 import re
 import time
-import zlib
 from typing import NamedTuple
 
 from .._errors import StorageError
 from .._retry import TransientError
+from .http_address import Address
 from .http_client import Reply, parse_date
 
 _CONTENT_RANGE = re.compile(r"bytes[ =]([0-9]{1,18})-([0-9]{1,18})/([0-9]{1,18}|\*)", re.IGNORECASE)
@@ -16,10 +17,14 @@ _COMPRESSIONS = re.compile(r"\b(gzip|deflate|br|zstd|compress)\b")
 _SETTLED_SECONDS = 2
 
 
+def place_of(address: Address) -> str:
+    return hashlib.sha256(address.path.encode()).hexdigest()[:16]
+
+
 class Validators(NamedTuple):
     etag: str | None = None
     modified: int | None = None
-    place: int = 0
+    place: str = ""
     """A hash of the path after redirects. A time tells versions of one file apart, not files."""
 
     @classmethod
@@ -28,7 +33,7 @@ class Validators(NamedTuple):
         return cls(
             etag if _SENDABLE_ETAG.fullmatch(etag) else None,
             parse_date(reply.header("Last-Modified")),
-            zlib.crc32(reply.address.path.encode()),
+            place_of(reply.address),
         )
 
     @classmethod

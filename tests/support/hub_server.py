@@ -1,0 +1,99 @@
+"""A loopback stand-in for the Hugging Face Hub, with its CDN on another origin.
+
+    with serve_hub(tmp_path) as hub:
+        hub.commit("org/model", {"model.safetensors": data})     # Moves `main`.
+        registry.mount("models", "hf://org/model", endpoint=hub.url)
+
+Both `hub` and `hub.cdn` are `FolderServer`s, with their logs and faults.
+"""
+
+import hashlib
+import json
+import re
+from contextlib import contextmanager
+from urllib.parse import quote, unquote
+
+from support.http_server import FolderServer, Reply, file_reply, serve_folder
+
+_REPO = r"(?P<repo>(?:datasets/)?[^/]+(?:/[^/]+)?)"
+_DOWNLOAD = re.compile(rf"/{_REPO}/(?P<route>resolve)/(?P<revision>[^/]+)/(?P<file>[^?]+)")
+_API = re.compile(
+    rf"/api/(?:models/)?{_REPO}/(?P<route>tree|revision)/(?P<revision>[^/?]+)"
+    r"/?(?P<file>[^?]*)(?:\?cursor=(?P<cursor>\d+))?"
+)
+_LARGE = 1000
+
+
+def _error(status, code, headers=None):
+    return Reply(status, {"X-Error-Code": code, **(headers or {})})
+
+
+class HubServer(FolderServer):
+    def __init__(self, root, cdn):
+        super().__init__(root)
+        self.cdn = cdn
+        self.revisions = {}
+        self.gates = {}
+        """The token that opens each gated repository."""
+        self.page_size = 1000
+
+    def commit(self, repo, files, branch="main"):
+        commit = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
+        for name, data in files.items():
+            path = self.root / commit / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
+        self.revisions.setdefault(repo, {}).update({branch: commit, commit: commit})
+        return commit
+
+    def route(self, request):
+        match = _API.fullmatch(request.target) or _DOWNLOAD.fullmatch(request.target)
+        if not match:
+            return Reply(404)
+        repo, file = match["repo"], unquote(match["file"])
+        authorization = request.headers["Authorization"]
+        if repo not in self.revisions:
+            return _error(404, "RepoNotFound") if authorization else Reply(401)
+        commit = self.revisions[repo].get(unquote(match["revision"]))
+        if commit is None:
+            return _error(404, "RevisionNotFound")
+        if match["route"] == "revision":
+            return Reply(200, body=json.dumps({"sha": commit}).encode())
+        if match["route"] == "tree":
+            return self._tree(request, commit, file, int(match["cursor"] or 0))
+        if repo in self.gates and authorization != f"Bearer {self.gates[repo]}":
+            return _error(403 if authorization else 401, "GatedRepo")
+        path, pin = self.root / commit / file, {"X-Repo-Commit": commit}
+        if not path.is_file():
+            return _error(404, "EntryNotFound", pin)
+        if path.stat().st_size >= _LARGE:
+            signed = f"{self.cdn.url}/{commit}/{quote(file)}?Signature=a%2Fb"
+            return Reply(302, {"Location": signed, **pin})
+        reply = file_reply(path, request)
+        reply.headers.update(pin)
+        return reply
+
+    def _tree(self, request, commit, folder, cursor):
+        top = self.root / commit
+        if not (top / folder).is_dir():
+            return _error(404, "EntryNotFound")
+        entries = [
+            {
+                "type": "directory" if path.is_dir() else "file",
+                "path": path.relative_to(top).as_posix(),
+                "size": path.stat().st_size,
+            }
+            for path in sorted((top / folder).iterdir())
+        ]
+        end = cursor + self.page_size
+        reply = Reply(200, body=json.dumps(entries[cursor:end]).encode())
+        if end < len(entries):
+            following = f"{self.url}{request.target.partition('?')[0]}?cursor={end}"
+            reply.headers["Link"] = f'<{following}>; rel="next"'
+        return reply
+
+
+@contextmanager
+def serve_hub(root):
+    with serve_folder(root) as cdn, HubServer(root, cdn) as hub:
+        yield hub
