@@ -160,7 +160,9 @@ class Reply:
         usable = not (self._broken or response.will_close)
         if kind and not issubclass(kind, CkptlensError):  # Interrupted, who knows where.
             usable = False
-        if usable and response.length is not None and response.length <= _DRAIN_BYTES:
+        if response.length == 0:  # A 304 or a reply to HEAD may speak of chunks that never come.
+            response.close()
+        elif usable and response.length is not None and response.length <= _DRAIN_BYTES:
             try:
                 self._received += len(response.read())
             except (OSError, HTTPException):

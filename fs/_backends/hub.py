@@ -7,6 +7,7 @@ there, so whatever the cache holds of them is good without asking again.
 import copy
 import os
 import posixpath
+from functools import partial
 
 from .._blob import Blob
 from .._block_cache import BlockCache
@@ -87,12 +88,13 @@ class HubBackend(Backend):
         at = HubPath.parse(path, url, self._revision)
         if COMMIT.fullmatch(at.revision):
             return at
+        ask = partial(self._client.commit_of, at, url)
         if self._commits is None:
-            commit = self._client.commit_of(at, url)
+            commit = ask()
         else:
-            commit = self._commits.get_or_compute(
-                at._replace(file=""), lambda: self._client.commit_of(at, url)
-            )
+            commit = self._commits.get_or_compute(at._replace(file=""), ask)
+            if commit is None and at.file:  # A mirror with no API names commits only for files.
+                commit = self._commits.get_or_compute(at._replace(file="*"), ask)
         return at._replace(revision=commit) if commit else at
 
     def _entries(self, at: HubPath, url: str) -> list[FileInfo] | None:

@@ -14,7 +14,7 @@ from .._errors import InvalidArgument
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]*"
 _PATH = re.compile(
-    rf"(?:(?P<kind>models|datasets|spaces)/)?(?P<repo>{_NAME}(?:/{_NAME})?)"
+    rf"(?:(?P<kind>models|datasets|spaces)/)?(?P<repo>(?>{_NAME}(?:/{_NAME})?))"
     r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<file>.*))?",
     re.DOTALL,
 )

@@ -126,6 +126,13 @@ def test_an_unusual_but_honest_server_is_read(server, connect, open_model, data,
     assert read_everything(lambda: open_model(backend)) == data
 
 
+def test_no_body_is_awaited_after_a_304_that_speaks_of_chunks(server, open_model):
+    server.fault = framed("chunked")
+    for _ in range(3):
+        open_model()
+    assert server.connection_count == 1
+
+
 def test_15_percent_of_faults_change_nothing_and_leave_nothing(server, connect, open_model, data):
     server.fault, chance = flaky(0.15), random.Random(1)
     gc.collect()
