@@ -30,7 +30,8 @@ from ._errors import (
 from ._expiring_lru import ExpiringLRU
 from ._limits import limits
 from ._location import Location, LocationSpec
-from ._registry import MountInfo, Registry
+from ._mounts import MountInfo
+from ._registry import Registry
 from ._remote import TrafficStats
 
 __all__ = [

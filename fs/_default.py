@@ -11,7 +11,8 @@ from ._config import Config, load_config
 from ._errors import CkptlensError, InvalidArgument
 from ._limits import Limits, limits
 from ._location import Location
-from ._registry import Registry, Uri
+from ._mounts import Uri
+from ._registry import Registry
 
 _default: Registry | None = None
 _lock = threading.Lock()  # Guards the making of _default.

@@ -11,8 +11,9 @@ from ._backends.base import FileInfo
 from ._errors import AlreadyExists, FailedPrecondition, NotAFolder, NotFound
 from ._files import DraftText, DraftWriter, Reader
 from ._location import Location
+from ._mounts import Mount
 from ._plugins import fsspec_schemes
-from ._registry import Registry, _Mount
+from ._registry import Registry
 from ._root import Origin
 from ._schemes import scheme_name, taken
 from ._transfer import carry_out, plan
@@ -165,7 +166,7 @@ def _rebuild(
 ) -> Any:
     registry = Registry()
     if origin:
-        registry._add(_Mount(origin))
+        registry._add(Mount(origin))
     if registered:
         registry._registered[scheme] = registered
     return filesystem_class(registry, scheme)(**options)

@@ -243,6 +243,7 @@ class Location:
             and self._confined == other._confined
             and self._root.storage is other._root.storage
             and self._root.floor == other._root.floor
+            and self._root.follow_symlinks == other._root.follow_symlinks
         )
 
     def __hash__(self) -> int:

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from ._errors import InvalidArgument, UnknownScheme
-from ._schemes import BUNDLED, OWN
+from ._schemes import BUNDLED, OWN, NoBackend
 from ._text import printable
 
 
@@ -54,13 +54,13 @@ def filesystem_class(scheme: str) -> Any:
 
 
 def backend_for(scheme: str, registered: type | None) -> tuple[type, Any]:
-    """Our backend for a scheme and the fsspec class that it is to drive, or LookupError."""
+    """Our backend for a scheme and the fsspec class that it is to drive."""
     from ._backends.generic import GenericBackend
     from ._backends.object_store import AzureBackend, ObjectStoreBackend, S3Backend
 
     filesystem = registered or filesystem_class(scheme)
     if filesystem is None:
-        raise LookupError(scheme)
+        raise NoBackend(scheme)
     if filesystem.__module__ == "fsspec.implementations.sftp":
         from ._backends.sftp import CheckedSFTPFileSystem, SftpBackend
 

@@ -3,53 +3,28 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
-from ._addresses import absolute_path, redact, resolve_dots, split_scheme
+from ._addresses import redact, resolve_dots, split_scheme
 from ._blob import Blob
 from ._block_cache import BlockCache
-from ._errors import AccessDenied, InvalidArgument, UnknownScheme
+from ._errors import AccessDenied, InvalidArgument
 from ._location import Location, LocationSpec
+from ._mounts import Mount, MountInfo, Uri, direct_origin, mounted, target_origin
 from ._parallel import REMOTE_WIDTH, parallel_map
 from ._remote import TrafficStats
 from ._root import Answers, Origin, Root
 from ._schemes import (
-    LOCAL,
-    MOUNT_OPTIONS,
     RESERVED,
     Backends,
-    did_you_mean,
+    NoBackend,
     scheme_name,
     snapshot,
     taken,
     unknown_scheme,
 )
 
-Uri = str | os.PathLike[str]
-
 _MAX_ANSWERS = 4096
-
-
-class MountInfo(NamedTuple):
-    """A mount, without its secrets."""
-
-    scheme: str
-    target: str
-    """Free of credentials, but it does tell what lies behind the mount."""
-    backend: str
-    """The scheme of the target, such as `file` or `s3`."""
-    writable: bool
-    options: tuple[str, ...]
-    """Their names only."""
-
-
-class _Mount:
-    """Its root is built at first use, so that an unused mount costs no import."""
-
-    def __init__(self, origin: Origin, problem: str | None = None) -> None:
-        self.origin = origin
-        self.problem = problem
-        self.root: Root | None = None
 
 
 class Registry:
@@ -60,7 +35,7 @@ class Registry:
         self.cache = BlockCache() if cache is None else cache
         self._answers = Answers(listing_seconds, _MAX_ANSWERS)
         self._backends = Backends(self.cache)
-        self._mounts: dict[str, _Mount] = {}
+        self._mounts: dict[str, Mount] = {}
         self._registered: dict[str, type] = {}
 
     def register(self, scheme: str, filesystem: type) -> None:
@@ -80,7 +55,7 @@ class Registry:
         `auto_mkdir` makes writes create missing parents, and `follow_symlinks` lets confined
         locations follow links out of the mount. Other options go to the backend.
         """
-        mount = _Mount(self._mount_origin(self._free_scheme(scheme), target, writable, options))
+        mount = self._new_mount(self._free_scheme(scheme), target, writable, options)
         self._root_of(mount)
         self._add(mount)
 
@@ -89,17 +64,7 @@ class Registry:
         self._mounts.pop(str(self._mount_named(scheme).origin.mount), None)
 
     def mounts(self) -> list[MountInfo]:
-        found = []
-        for scheme, mount in sorted(self._mounts.copy().items()):
-            origin = mount.origin
-            backend = split_scheme(origin.target)[0] or "file"
-            target = redact(origin.target)
-            if origin.start is not None:
-                target = self._root_of(mount).address.url(origin.start)
-            found.append(
-                MountInfo(scheme, target, backend, origin.writable, tuple(sorted(origin.options)))
-            )
-        return found
+        return [mount.info() for _, mount in sorted(self._mounts.copy().items())]
 
     def locate(
         self,
@@ -125,7 +90,7 @@ class Registry:
                 raise unknown_scheme(text, self._mounts.copy(), "Mounts")
             names = ", ".join(f"{name}://" for name in sorted(self._mounts.copy())) or "none"
             raise AccessDenied(f"{redact(text)}: only mounts can be reached. Mounts: {names}.")
-        root = self._root(self._direct_origin(text, snapshot(storage_options or {})))
+        root = self._root(direct_origin(text, storage_options or {}, self._registered))
         return Location(root, root.start, False, None if scheme else text)
 
     def open(self, uri: Uri, storage_options: Mapping[str, Any] | None = None) -> Blob:
@@ -162,12 +127,10 @@ class Registry:
 
     def set_options(self, scheme: str, **options: Any) -> None:
         """Change some of a mount's options. What is already open keeps the old ones."""
-        old = self._mount_named(scheme)
-        origin = old.origin._replace(options={**old.origin.options, **snapshot(options)})
-        _check_options(origin)
-        new = _Mount(origin, old.problem)
+        old = self._mount_named(scheme).origin
+        new = Mount(mounted(old, str(old.mount), old.writable, options))
         self._root_of(new)
-        self._mounts[str(origin.mount)] = new
+        self._mounts[str(old.mount)] = new
 
     def traffic(self) -> dict[str, TrafficStats]:
         """What each remote mount that has been used has asked of its storage."""
@@ -183,7 +146,7 @@ class Registry:
         self._answers.clear()
         self._backends.flush()
 
-    def _mount_named(self, scheme: str) -> _Mount:
+    def _mount_named(self, scheme: str) -> Mount:
         name = scheme_name(scheme)
         mount = self._mounts.get(name)
         if mount is None:
@@ -191,7 +154,7 @@ class Registry:
         return mount
 
     def _locate_on_mount(
-        self, mount: _Mount, path: str, options: Mapping[str, Any] | None, confined: bool
+        self, mount: Mount, path: str, options: Mapping[str, Any] | None, confined: bool
     ) -> Location:
         origin = mount.origin
         url = f"{origin.mount}://{path}"
@@ -217,13 +180,13 @@ class Registry:
     def _root(self, origin: Origin) -> Root:
         try:
             return Root(origin, *self._backends.connect(origin), self._answers)
-        except LookupError:
+        except NoBackend:
             shown = f"{split_scheme(origin.target)[0]}://" if origin.mount else origin.target
             raise unknown_scheme(shown, self._schemes() - {"local"}, "Schemes") from None
 
-    def _root_of(self, mount: _Mount) -> Root:
-        if mount.problem:
-            raise InvalidArgument(mount.problem)
+    def _root_of(self, mount: Mount) -> Root:
+        if mount.origin.problem:
+            raise InvalidArgument(mount.origin.problem)
         if mount.root is None:
             origin = mount.origin
             if origin.is_alias:  # Some schemes parse no URL without a host or bucket.
@@ -233,15 +196,6 @@ class Registry:
 
     def _schemes(self) -> set[str]:
         return {*RESERVED, *self._mounts, *self._registered}
-
-    def _direct_origin(self, uri: str, options: Mapping[str, Any]) -> Origin:
-        scheme = split_scheme(uri)[0]
-        if not scheme and "://" in uri and not os.path.lexists(uri):
-            raise UnknownScheme(
-                f"{redact(uri)}: is neither a path nor a URL with one scheme. "
-                "Chains with `::` are not supported."
-            )
-        return Origin(uri, options, filesystem=self._registered.get(scheme))
 
     def _free_scheme(self, scheme: str, also_taken: Iterable[str] = ()) -> str:
         name = scheme_name(scheme)
@@ -254,43 +208,13 @@ class Registry:
             raise taken(name)
         return name
 
-    def _mount_origin(
+    def _new_mount(
         self, name: str, target: Uri | Location, writable: bool, options: Mapping[str, Any]
-    ) -> Origin:
-        origin = self._target_origin(name, target)
-        if writable and not origin.writable:
-            raise AccessDenied(f"{name}://: cannot be writable, as {origin.mount}:// is read-only.")
-        if split_scheme(origin.target)[0] in LOCAL:
-            origin = origin._replace(target=absolute_path(origin.target))
-        origin = origin._replace(
-            mount=name,
-            writable=writable,
-            options={**origin.options, **snapshot(options)},
-            is_alias=origin.start is None and origin.target.endswith("://"),
-        )
-        _check_options(origin)
-        return origin
+    ) -> Mount:
+        origin = target_origin(name, target, self._mounts.copy(), self._registered)
+        return Mount(mounted(origin, name, writable, options))
 
-    def _target_origin(self, name: str, target: Uri | Location) -> Origin:
-        """A mount of a mount takes over its target and options, and then stands by itself."""
-        if not isinstance(target, Location):
-            text = os.fspath(target)
-            if not text:
-                raise InvalidArgument(f"{name}://: the target is empty.")
-            if text in self._schemes() and isinstance(target, str) and not os.path.lexists(text):
-                text += "://"
-            scheme, rest = split_scheme(text)
-            if scheme == name:
-                raise InvalidArgument(f"{name}://: a mount cannot be its own target.")
-            inner = self._mounts.get(scheme)
-            if inner is None:
-                return self._direct_origin(text, {})
-            if not rest and not inner.problem:
-                return inner.origin
-            target = self.locate(text)
-        return target._root.origin._replace(start=target._parts)
-
-    def _add(self, mount: _Mount) -> None:
+    def _add(self, mount: Mount) -> None:
         name = str(mount.origin.mount)
         if self._mounts.setdefault(name, mount) is not mount:
             raise taken(name)
@@ -302,7 +226,7 @@ class Registry:
         name = scheme_name(scheme)
         if name not in self._mounts:
             self._free_scheme(scheme)
-        mount = _Mount(self._mount_origin(name, target, writable, options))
+        mount = self._new_mount(name, target, writable, options)
         self._root_of(mount)
         self._mounts[name] = mount
 
@@ -310,19 +234,7 @@ class Registry:
         self, scheme: str, target: str, writable: bool, options: Mapping[str, Any]
     ) -> None:
         """`mount`, leaving it to the first use to load the backend."""
-        self._add(_Mount(self._mount_origin(self._free_scheme(scheme), target, writable, options)))
+        self._add(self._new_mount(self._free_scheme(scheme), target, writable, options))
 
     def _declare_unusable(self, scheme: str, target: str, problem: str) -> None:
-        self._add(_Mount(Origin(target, {}, False, self._free_scheme(scheme)), problem))
-
-
-def _check_options(origin: Origin) -> None:
-    for name, value in {**origin.options, "writable": origin.writable}.items():
-        if name in ("writable", *MOUNT_OPTIONS):
-            if not isinstance(value, bool):
-                raise InvalidArgument(f"{origin.mount}://: {name} must be true or false.")
-        elif split_scheme(origin.target)[0] in LOCAL:
-            raise InvalidArgument(
-                f"{origin.mount}://: a local mount has no option {name!r}."
-                + did_you_mean(name, ["writable", *MOUNT_OPTIONS])
-            )
+        self._add(Mount(Origin(target, {}, False, self._free_scheme(scheme), problem=problem)))

@@ -26,10 +26,14 @@ class Origin(NamedTuple):
     """The scheme that is shown in place of the target."""
     start: Parts | None = None
     """Where on the target's storage the mount starts, if not at the target itself."""
+    below: Parts = ()
+    """The way from there to the part that is mounted, for a mount of part of a mount."""
     is_alias: bool = False
     """Whether the mount only renames a scheme, so that nothing of the target is hidden."""
     filesystem: type | None = None
     """What was registered for the target's scheme."""
+    problem: str | None = None
+    """Why the mount cannot be used, which is raised when it is."""
 
     def __repr__(self) -> str:
         return f"<Origin {f'{self.mount}://' if self.mount else redact(self.target)}>"
@@ -45,10 +49,11 @@ class Root:
         """The backend itself, where `backend` may be a pinned view of it."""
         self.address = address
         self._answers = answers
-        self.start = address.parts if origin.start is None else origin.start
+        self.start = (address.parts if origin.start is None else origin.start) + origin.below
         """The names that lead to the origin."""
         self.floor = len(self.start) if origin.mount and not origin.is_alias else 0
         """How many of a location's names lie behind the mount, never shown and never left."""
+        self.follow_symlinks = bool(origin.options.get("follow_symlinks"))
         self.auto_mkdir = bool(origin.options.get("auto_mkdir", backend.makes_parents))
 
     def url(self, parts: Parts) -> str:
@@ -94,7 +99,7 @@ class Root:
 
     def real_path_inside(self, parts: Parts, url: str) -> str | None:
         """The path with its links resolved, if it is in the mount. None if links need no check."""
-        if self.origin.options.get("follow_symlinks"):
+        if self.follow_symlinks:
             return None
         path = self.address.path(parts)
         if not self.backend.has_links:

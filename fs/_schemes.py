@@ -30,6 +30,10 @@ MOUNT_OPTIONS = ("auto_mkdir", "follow_symlinks")
 _MAX_BACKENDS = 64
 
 
+class NoBackend(UnknownScheme):
+    """Left to the registry to explain, as it knows which schemes there are."""
+
+
 def scheme_name(text: str) -> str:
     return text.lower().removesuffix("://")
 
@@ -109,7 +113,7 @@ class Backends:
         spelled = f"{scheme if scheme in protocols else protocols[0]}://{rest}"
         try:
             from_url = filesystem._get_kwargs_from_urls(spelled)
-            key = filesystem._strip_protocol(spelled)
+            key = filesystem._strip_protocol(spelled) or filesystem._strip_protocol(f"{spelled}/")
         except Exception as error:
             raise InvalidArgument(f"{url}: is not a valid URL ({type(error).__name__}).") from None
         if "#" in rest.partition("/")[2] and "#" not in key:

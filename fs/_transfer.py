@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ._errors import FailedPrecondition, InvalidArgument, IsAFolder, NotAFolder, NotFound
 from ._location import Location, Progress
 from ._parallel import LOCAL_WIDTH, parallel_each
-from ._writing import is_link, refuse_top, require_writable
+from ._writing import is_link, refuse_top, rename_folder, require_writable, shares_backend
 
 _REMOTE_FILES = 4
 """Each file is also read several parts at a time, and holds an upload buffer."""
@@ -23,6 +23,8 @@ class Plan(NamedTuple):
     files: list[Step]
     folders: list[Step]
     """Each before those inside it."""
+    whole_folders: list[Step]
+    """Those that a move may be able to rename, without a look inside."""
     move: bool
 
     @property
@@ -46,7 +48,7 @@ def plan(
         raise NotAFolder(f"{destination.url}: is a file, not a folder.")
     into_folder = into_folder or bool(found and found.is_folder)
 
-    work = Plan([], [], move)
+    work = Plan([], [], [], move)
     for source in sources:
         target = destination._below(source.name) if into_folder and source.name else destination
         info = source.stat()
@@ -55,24 +57,32 @@ def plan(
             refuse_top(source)
         if not info.is_folder:
             work.files.append(Step(source, target, info.size))
-        elif recursive:
-            _add_tree(work, source, target)
-        else:
+            continue
+        if not recursive:
             raise IsAFolder(f"{source.url}: is a folder. Ask for a recursive copy (-r).")
+        _refuse_nesting(source, target)
+        has_real_folders = source._root.backend.has_links
+        if move and has_real_folders and shares_backend(source, target) and not target.exists():
+            work.whole_folders.append(Step(source, target, 0))
+        else:
+            _add_tree(work, source, target)
     _refuse_clashes(work)
     if into_folder and found is None:
         work.folders.insert(0, Step(destination, destination, 0))
     return work
 
 
-def _add_tree(work: Plan, source: Location, target: Location) -> None:
+def _refuse_nesting(source: Location, target: Location) -> None:
     above = target
     while True:
         if above.is_same_file(source):
             raise InvalidArgument(f"{source.url}: cannot go inside itself, to {target.url}.")
         if above._is_top:
-            break
+            return
         above = above.parent
+
+
+def _add_tree(work: Plan, source: Location, target: Location) -> None:
     if work.move and is_link(source):
         raise _linked_folder(source)
     work.folders.append(Step(source, target, 0))
@@ -87,13 +97,13 @@ def _add_tree(work: Plan, source: Location, target: Location) -> None:
 def _linked_folder(link: Location) -> FailedPrecondition:
     return FailedPrecondition(
         f"{link.url}: is a symbolic link to a folder, which is neither followed nor recreated. "
-        "Nothing was changed."
+        "Name it by itself to copy what it holds."
     )
 
 
 def _refuse_clashes(work: Plan) -> None:
     sources: dict[Location, Location] = {}
-    for source, destination, _ in work.files:
+    for source, destination, _ in work.files + work.whole_folders:
         if (other := sources.setdefault(destination, source)) is not source:
             raise InvalidArgument(f"{other.url} and {source.url} would both be {destination.url}.")
 
@@ -102,8 +112,14 @@ def carry_out(work: Plan, *, overwrite: bool = True, progress: Progress | None =
     """A move takes each file away once its own copy is whole, so no file is ever lost."""
     holding_files = {step.destination.parent for step in work.files}
     for step in work.folders:
+        # On an object store, a folder with a file in it needs no marker.
         if not (step.destination in holding_files and step.destination._root.auto_mkdir):
             step.destination.mkdir(parents=True)
+    for source, destination, _ in work.whole_folders:
+        if not rename_folder(source, destination):
+            piecemeal = Plan([], [], [], move=True)
+            _add_tree(piecemeal, source, destination)
+            carry_out(piecemeal, overwrite=overwrite, progress=progress)
 
     def transfer(step: Step) -> None:
         operation = step.source.rename if work.move else step.source.copy

@@ -33,7 +33,7 @@ def require_writable(location: Location) -> None:
         raise read_only(location.url)
     if not location.is_writable:
         raise AccessDenied(
-            f"{location.url}: the mount is read-only. Mark it writable to change it."
+            f"{location.url}: the mount is read-only. To change that, set writable on it."
         )
 
 
@@ -210,7 +210,7 @@ def _require_distinct(source: Location, destination: Location) -> None:
         raise InvalidArgument(f"{source.url} and {destination.url} are the same file.")
 
 
-def _shares_backend(source: Location, destination: Location) -> bool:
+def shares_backend(source: Location, destination: Location) -> bool:
     return source._root.storage is destination._root.storage or (
         source.is_local and destination.is_local
     )
@@ -226,7 +226,7 @@ def copy(
         path, url = destination._path, destination.url
         if (
             overwrite
-            and _shares_backend(source, destination)
+            and shares_backend(source, destination)
             and backend.copy(source._path, url, path)
         ):
             if progress:
@@ -249,7 +249,7 @@ def rename(
         _prepare_file(destination, overwrite)
         # A relative link would dangle in its new folder, so what it points to is copied.
         if (
-            _shares_backend(source, destination)
+            shares_backend(source, destination)
             and not is_link(source)
             and backend.rename(source._path, source.url, destination._path)
         ):
@@ -263,3 +263,10 @@ def rename(
                 f"{source.url}: was kept, as it or its copy {destination.url} changed meanwhile."
             )
         backend.remove_file(source._path, source.url)
+
+
+def rename_folder(source: Location, destination: Location) -> bool:
+    """Give a folder a name that is free, in one step, or return False if storage cannot."""
+    with _changing(source) as backend, _changing(destination):
+        _prepare_file(destination, overwrite=False)
+        return backend.rename(source._path, source.url, destination._path)

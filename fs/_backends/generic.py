@@ -152,8 +152,8 @@ class GenericBackend(Backend):
         with suppress(NotFound, NotAFolder):
             details = self._details(path, url)
             mark = version(details) or self.remote.namespace
-            return self._class, path, mark, file_info(details)
-        return self._class, path
+            return self._class, path.strip("/"), mark, file_info(details)
+        return self._class, path.strip("/")
 
     def flush(self) -> None:
         self._known_folders.clear()
