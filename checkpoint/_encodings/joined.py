@@ -15,6 +15,7 @@ class JoinedBlob(Blob):
         self._starts = [0, *accumulate(part.size for part in parts)]
         first = parts[0]
         super().__init__(first.url, self._starts[-1], first.signature, is_local=first.is_local)
+        self._in_turn = any(part._in_turn for part in parts)
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         while view:

@@ -1,11 +1,13 @@
 """From a Flax tree to variables and metadata. Orbax's old aggregate file is such a tree too."""
 
+import struct
 from collections.abc import Iterator
 from functools import partial
 from math import prod
 from typing import Any
 
 from ....fs import Blob, CkptlensError, limits
+from ....fs._blob import BytesBlob
 from ..._dtypes import DType
 from ..._engine.source import Source
 from ..._errors import CUT_SHORT, CorruptCheckpoint, UnknownFormat, UnsupportedFeature
@@ -15,6 +17,11 @@ from ..._variable import Variable
 from .tree import ForeignExtension, StoredArray, read_tree
 
 _CHUNKED = "__msgpack_chunked_array__"
+_NUMBERS: dict[type, tuple[str, str]] = {
+    bool: ("bool", "?"),
+    int: ("int64", "<q"),
+    float: ("float64", "<d"),
+}
 _TIMES = {
     name: DType(name, "other", 8)
     for unit in ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns")
@@ -22,7 +29,7 @@ _TIMES = {
 }
 
 
-def read_contents(blob: Blob, separator: str) -> Contents:
+def read_contents(blob: Blob, separator: str, *, numbers_are_variables: bool = False) -> Contents:
     tree, end = read_tree(blob)
     problems: list[CkptlensError] = []
     if end is None:
@@ -42,9 +49,12 @@ def read_contents(blob: Blob, separator: str) -> Contents:
             limits.check_expansion(name_bytes, blob.size, f"{blob.url}: its names")
             checked_bytes += 1 << 20
         name = "tensor" if path is None else path
-        if isinstance(leaf, StoredArray) and not leaf.is_scalar:
+        if isinstance(leaf, StoredArray) and (numbers_are_variables or not leaf.is_scalar):
             name = unique_name(name, variables)
             variables[name] = _variable(blob, name, leaf.shape, [leaf])
+        elif numbers_are_variables and type(leaf) in _NUMBERS:
+            name = unique_name(name, variables)
+            variables[name] = _number(blob.url, name, leaf)
         elif isinstance(leaf, dict) and leaf:
             name = unique_name(name, variables)
             if chunks := _in_order(leaf.get("chunks")):
@@ -97,6 +107,14 @@ def _variable(blob: Blob, name: str, shape: Any, chunks: list[StoredArray]) -> V
     dtype = _dtype(chunks[0].dtype) or DType.opaque(chunks[0].dtype)
     source = partial(_source, blob, name, shape, chunks)
     return Variable(name, shape, dtype, source, sum(chunk.length for chunk in chunks))
+
+
+def _number(url: str, name: str, value: float) -> Variable:
+    dtype, layout = (
+        ("uint64", "<Q") if type(value) is int and value >> 63 > 0 else _NUMBERS[type(value)]
+    )
+    data = BytesBlob(struct.pack(layout, value), url)
+    return _variable(data, name, (), [StoredArray((), dtype, 0, data.size, is_scalar=True)])
 
 
 def _source(blob: Blob, name: str, shape: tuple[int, ...], chunks: list[StoredArray]) -> Source:

@@ -1,0 +1,66 @@
+"""The keys and values under an item: the files of a folder, or the entries of a database."""
+
+from typing import NamedTuple
+
+from ....fs import Blob, CkptlensError, limits
+from ....fs._blob import BytesBlob
+from ....fs._parallel import REMOTE_WIDTH, parallel_map
+from ..._target import Target
+
+_NOT_ARRAYS = ("array_metadatas",)
+
+
+class Extent(NamedTuple):
+    path: str
+    offset: int
+    length: int
+
+
+class InlineBlob(BytesBlob):
+    """A value that lay in a node of the database, so that the node's checksum vouches for it."""
+
+
+class Store:
+    def __init__(self, folder: Target) -> None:
+        self.folder = folder
+        self.values: dict[str, bytes | Extent] = {}
+        self.is_listed = True
+        """Whether `values` has every key. If not, others are looked for as files."""
+        self.files: dict[str, int] = {}
+        self.problems: list[CkptlensError] = []
+        self.width = 1 if folder.location.is_local else REMOTE_WIDTH
+
+    def get(self, key: str) -> Blob | None:
+        value = self.values.get(key)
+        if isinstance(value, bytes):
+            return InlineBlob(value, f"{self.folder.url}/{key}")
+        if value is not None:
+            return self.folder.child(value.path).blob.window(value.offset, value.length)
+        if self.is_listed or not self.folder.has_file(key):
+            return None
+        blob = self.folder.child(key).blob
+        self.files[blob.url] = blob.size
+        return blob
+
+
+def read_folder(folder: Target) -> Store:
+    """Every file in the subfolders, which are listed a level at a time."""
+    store = Store(folder)
+    store.is_listed = folder.entries is not None
+    entries = (folder.entries or {}).items()
+    level = [name for name, entry in entries if entry.is_folder and name not in _NOT_ARRAYS]
+    while level:
+        listings = parallel_map(lambda path: folder.child(path).entries, level, store.width)
+        below = []
+        for path, listing in zip(level, listings, strict=True):
+            store.is_listed &= listing is not None
+            for name, entry in (listing or {}).items():
+                key = f"{path}/{name}"
+                if not entry.is_folder:
+                    store.values[key] = Extent(key, 0, entry.size)
+                    store.files[folder.location.child(key).url] = entry.size
+                elif not entry.is_link:  # Links can make a loop.
+                    below.append(key)
+        limits.check("chunks", len(store.values), f"{folder.url}: the number of its files")
+        level = below
+    return store
