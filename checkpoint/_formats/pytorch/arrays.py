@@ -1,0 +1,139 @@
+"""NumPy arrays, NumPy scalars and bytes, whose values are inside the pickle.
+
+    _reconstruct(class, ...), then the state (version, shape, dtype, is_fortran, bytes)
+    _frombuffer(bytes, dtype, shape, order[, axes])       in protocol 5
+    scalar(dtype, bytes)
+    dtype(code, ...), then the state (version, byte order, ...)
+"""
+
+import re
+import struct
+from functools import partial
+from math import prod
+from typing import Any
+
+from ....fs import Blob
+from ....fs._blob import BytesBlob
+from ..._dtypes import DType
+from ..._encodings.pickled import Global, Record, Span, is_record
+from ..._engine.source import Source, unreadable
+from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._variable import Variable
+from .store import Store, naturals
+
+_CORES = ("numpy.core", "numpy._core")
+_RECONSTRUCT = tuple(f"{core}.multiarray._reconstruct" for core in _CORES)
+_FROM_BUFFER = tuple(f"{core}.numeric._frombuffer" for core in _CORES)
+_WRAPPING = ("dill._dill._create_array", "jax._src.array._reconstruct_array")
+ARRAY_MAKERS = (*_RECONSTRUCT, *_FROM_BUFFER, *_WRAPPING)
+SCALAR_MAKERS = tuple(f"{core}.multiarray.scalar" for core in _CORES)
+BYTES_MAKERS = ("_codecs.encode", "builtins.bytes", "builtins.bytearray")
+
+_STRUCT_CODES = {
+    **{"b1": "?", "f2": "e", "f4": "f", "f8": "d", "c8": "ff", "c16": "dd"},
+    **{"i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"},
+}
+
+
+def inline_bytes(value: Any) -> bytes | Span:
+    """However a protocol spells bytes. A span of text stands for its Latin-1 encoding."""
+    if is_record(value, "builtins.bytes", "builtins.bytearray") and len(value.args) < 2:
+        value = value.args[0] if value.args else b""
+    if is_record(value, *BYTES_MAKERS):
+        value = value.args[0].encode("latin-1") if type(value.args[0]) is str else value.args[0]
+    if type(value) is str:  # Python 2's string.
+        value = value.encode("utf-8", "surrogateescape")
+    if type(value) is not bytes and type(value) is not Span:
+        raise ValueError("an array's values are not bytes")
+    return value
+
+
+def inline_blob(value: Any, url: str) -> Blob:
+    from ..._encodings.latin1 import Latin1Blob
+
+    data = inline_bytes(value)
+    if isinstance(data, bytes):
+        return BytesBlob(data, url)
+    return Latin1Blob(data.blob) if data.is_text else data.blob
+
+
+def scalar(record: Record) -> Any:
+    """A NumPy scalar as a Python one, or its type in angle brackets if there is no such thing."""
+    descr = _descr(record.args[0])
+    order, code = descr[0], descr[1:]
+    if code in _STRUCT_CODES or code[0] in "SU":
+        data = inline_bytes(record.args[1]) if len(record.args) > 1 else b""
+        if isinstance(data, bytes) and code in _STRUCT_CODES:
+            parts = struct.unpack(order + _STRUCT_CODES[code], data)
+            return parts[0] if len(parts) == 1 else complex(*parts)
+        if isinstance(data, bytes):
+            codec = "utf-32-be" if order == ">" else "utf-32-le"
+            return data if code[0] == "S" else data.decode(codec, "replace")
+    return f"<numpy {code}>"
+
+
+def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
+    """The array as a variable, or its items if they are Python objects."""
+    from ..._encodings.array_descr import ArrayDescr
+
+    url, axes = store.blob.url, None
+    if record.kind in _FROM_BUFFER:
+        data, dtype, shape, order, *rest = record.args
+        is_fortran = order == "F"
+        if order == "K" and rest and rest[0] is not None:
+            axes = naturals(rest[0], url)
+    else:
+        state = record.args[2] if record.kind in _WRAPPING else record.state
+        shape, dtype, is_fortran, data = state[-4:]
+    if type(data) is list:
+        return data
+    shape, descr, what = naturals(shape, url), _descr(dtype), f"{url}: {name!r}"
+    try:
+        element = DType.named(descr[1:])  # One of ml_dtypes', which go by name.
+        layout = ArrayDescr(f"{descr[0]}u{element.block_bytes}")
+    except UnsupportedFeature:
+        try:
+            layout = ArrayDescr(descr)
+        except (TypeError, ValueError):
+            error = UnsupportedFeature(f"{what} has the NumPy dtype {descr[1:]}, which is unknown.")
+            return Variable(name, shape, DType.opaque(descr[1:]), unreadable(error))
+        element = layout.dtype
+    nbytes = prod(shape) * layout.itemsize
+
+    def source() -> Source:
+        from ..._engine.source import Converted
+        from .sources import Transposed, Vouched
+
+        blob = inline_blob(data, url)
+        if blob.size != nbytes or layout.is_pickled:
+            raise CorruptCheckpoint(
+                f"{what} is {element} {list(shape)}, which does not fit its {blob.size:,} bytes."
+            )
+        stored = layout.source(blob, 0, shape, fortran_order=bool(is_fortran))
+        if element is not layout.dtype:
+            stored = Converted(stored, element, partial(_viewed, element))
+        return Vouched(Transposed(stored, axes) if axes else stored, store.verify_pickle)
+
+    if axes and sorted(axes) != list(range(len(shape))):
+        raise ValueError("an array's axes are not a permutation")
+    return Variable(name, [shape[at] for at in axes] if axes else shape, element, source, nbytes)
+
+
+def _viewed(dtype: DType, values: Any) -> Any:
+    return values.view(dtype.numpy)
+
+
+def _descr(dtype: Any) -> str:
+    """A byte order, then NumPy's code for the type or else the name of its class."""
+    if not isinstance(dtype, Record):
+        raise ValueError("an array has no dtype")
+    code = dtype.args[0] if is_record(dtype, "numpy.dtype") else dtype.maker
+    code = code.name.rpartition(".")[2] if type(code) is Global else code
+    if type(code) is not str or not re.fullmatch(r"\w{1,40}", code):
+        code = "unknown"
+    state = dtype.state if type(dtype.state) is tuple else ()
+    if code in ("M8", "m8") and len(state) > 8:
+        unit, multiple = state[8][1][:2]
+        if isinstance(unit := inline_bytes(unit), bytes) and unit != b"generic":
+            code += f"[{int(multiple)}{unit[:2].decode()}]"
+    return (">" if state[1:2] == (">",) else "<") + code

@@ -1,0 +1,184 @@
+"""Goes through an unpickled object, naming each leaf by the keys and indices that lead to it.
+
+An object that is reached twice is listed twice, as tied weights are in `state_dict()`. But one
+that is part of a cycle is listed once, and one without tensors is repeated only while there is
+room for metadata. What is left can still be exponential, and is stopped by the budget.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ....fs import limits
+from ..._encodings.pickled import (
+    Dict,
+    Instance,
+    Record,
+    attributes_of,
+    fields_of,
+    is_record,
+    pairs_of,
+)
+from ..._metadata import LazyList
+from ..._names import unique_name
+from ..._variable import Variable
+from .plain import NOT_PLAIN, Leaves
+from .store import Store
+from .tensors import Tensors
+
+_Children = Iterable[tuple[str | None, Any]]
+"""Each child's key, or None if it stands for its parent."""
+
+_EMBEDDED_CODE = ("cloudpickle.", "dill.", "ray.cloudpickle.")
+_MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+_MAX_BARREN_REPEATS = 10_000
+
+
+class Tree:
+    def __init__(
+        self,
+        store: Store,
+        script_classes: dict[str, frozenset[str] | None],
+        *,
+        every_attribute: bool = False,
+    ) -> None:
+        """With `every_attribute`, modules show what `state_dict()` leaves out too."""
+        self.variables: dict[str, Variable] = {}
+        self.leaves = Leaves(store.budget)
+        self.tensors = Tensors(store, self._remark)
+        self._budget = store.budget
+        self._script_classes = script_classes
+        self._every_attribute = every_attribute
+        self._max_depth = limits.nesting
+        self._max_variables = limits.variables
+        # By id. The dicts hold the objects too, so that no id is used again.
+        self._path: set[int] = set()
+        self._cyclic: dict[int, Any] = {}
+        self._barren: dict[int, Any] = {}
+        self._cycles_met = self._barren_repeats = self._inside_code = 0
+
+    def visit(self, name: str | None, value: Any) -> None:
+        """`name` is None for the object that was saved."""
+        label = "tensor" if name is None else name
+        self._budget.spend(3 + len(label) // 32)
+        if label in self.variables:
+            label = unique_name(label, self.variables)
+            self._budget.spend(8 + len(label) // 2)
+        value = self.tensors.interpret(label, value)
+        if type(value) is Variable:
+            self.variables[label] = value
+            if len(self.variables) > self._max_variables:
+                what = f"{self._budget.url}: the number of variables"
+                limits.check("variables", len(self.variables), what)
+        elif id(value) in self._path:
+            self._cycles_met += 1
+        elif self._is_worth_visiting(value):
+            if (plain := self.leaves.plain(value)) is NOT_PLAIN:
+                self._descend(name, value)
+            elif not self._inside_code:
+                self.leaves.keep("value" if name is None else name, plain)
+
+    def _is_worth_visiting(self, value: Any) -> bool:
+        if id(value) in self._barren:
+            self._barren_repeats += 1
+            return self.leaves.room > 0 and self._barren_repeats <= _MAX_BARREN_REPEATS
+        return id(value) not in self._cyclic
+
+    def _descend(self, name: str | None, value: Any) -> None:
+        if len(self._path) >= self._max_depth:
+            raise limits.exceeded("nesting", f"{self._budget.url}: its pickle is nested deeper")
+        is_code = isinstance(value, Record) and value.kind.startswith(_EMBEDDED_CODE)
+        found, cycles_met = len(self.variables), self._cycles_met
+        self._path.add(id(value))
+        self._inside_code += is_code
+        for key, child in self._children(value):
+            self.visit(name if key is None else key if name is None else f"{name}.{key}", child)
+        self._inside_code -= is_code
+        self._path.remove(id(value))
+        if self._cycles_met > cycles_met:
+            self._cyclic[id(value)] = value
+        elif len(self.variables) == found:
+            self._barren[id(value)] = value
+
+    def _remark(self, name: str, value: Any) -> None:
+        plain = value if type(value) is LazyList else self.leaves.plain(value)
+        if plain is not NOT_PLAIN:
+            self.leaves.keep(name, plain)
+
+    def _children(self, value: Any) -> _Children:
+        if type(value) is Dict:
+            return self._entries(value.pairs())
+        return self._parts(value) if isinstance(value, Record) else _numbered(value)
+
+    def _entries(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+        for position, (key, value) in enumerate(pairs):
+            text = key if type(key) is str else self.leaves.key(key)
+            yield str(position) if text is None else text, value
+
+    def _parts(self, record: Record) -> _Children:
+        budget, kind = self._budget, record.kind
+        attributes = attributes_of(record, budget)
+        if kind == "torch.fx.graph_module.reduce_graph_module":
+            attributes = fields_of(record.args[0], budget)
+        if attributes and all(part in attributes for part in _MODULE_PARTS):
+            yield from self._module_state(attributes)
+            return
+        if attributes and kind in self._script_classes and not self._every_attribute:
+            yield from self._script_state(attributes, self._script_classes[kind])
+            return
+
+        yield from _arguments(record)
+        yield from _numbered(record.items or ())
+        pairs = pairs_of(record, budget)
+        yield from self._entries(pairs)
+        if attributes is None:
+            yield None, record.state
+        elif attributes:
+            # Dicts with attribute access store each entry twice. `_metadata` is the version of
+            # each module that a state dict came from.
+            repeated = {key for key, _ in pairs if type(key) is str}
+            if kind == "collections.OrderedDict":
+                repeated.add("_metadata")
+            yield from (pair for pair in attributes.items() if pair[0] not in repeated)
+
+    def _module_state(self, attributes: dict[str, Any]) -> _Children:
+        transient = attributes.get("_non_persistent_buffers_set")
+        if is_record(transient, "builtins.set"):
+            transient = transient.args[0] if transient.args else None  # type: ignore[union-attr]
+        names = transient if type(transient) is list and not self._every_attribute else []
+        self._budget.spend(len(names))
+        left_out = {name for name in names if type(name) is str}
+        for part in _MODULE_PARTS:
+            for key, value in self._entries(pairs_of(attributes[part], self._budget)):
+                if value is not None and not (part == "_buffers" and key in left_out):
+                    yield key, value
+        for key, value in attributes.items():
+            # A quantized layer has its weights in `_packed_params`.
+            if key == "_packed_params" or (self._every_attribute and key not in _MODULE_PARTS):
+                yield key, value
+
+    def _script_state(self, attributes: dict[str, Any], state: frozenset[str] | None) -> _Children:
+        for key, value in attributes.items():
+            if isinstance(value, Record) and (
+                state is None
+                or key in state
+                or value.kind in self._script_classes
+                or value.kind.startswith("__torch__.torch.classes.")  # Packed weights.
+            ):
+                yield key, value
+
+
+def _arguments(record: Record) -> _Children:
+    args, kind = record.args, record.kind
+    if kind in ("collections.OrderedDict", "collections.defaultdict"):
+        return ()
+    if kind == "copyreg._reconstructor":  # (class, base class, the value as the base class)
+        return [(None, value) for value in args[2:3] if value is not None]
+    if kind == "collections.deque":
+        return [(None, items) for items in args[:1] if items]
+    if len(args) == 1 and type(record) is not Instance:  # A set, a size, an enum's member...
+        return [(None, args[0])]
+    return _numbered(args)
+
+
+def _numbered(items: Iterable[Any]) -> _Children:
+    return ((str(position), item) for position, item in enumerate(items))
