@@ -150,7 +150,9 @@ class Unpickler:
         finally:
             cursor.at = at
 
-    def _with_argument(self, code: int, stack: list[Any], marked: list[list[Any]], memo: list[Any]) -> list[Any]:
+    def _with_argument(
+        self, code: int, stack: list[Any], marked: list[list[Any]], memo: list[Any]
+    ) -> list[Any]:
         """Run an opcode that reads from the cursor. Returns the stack to go on with."""
         self._spend(2)  # These take longer than the rest.
         if code in _COUNTED:

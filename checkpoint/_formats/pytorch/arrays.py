@@ -1,9 +1,9 @@
 """NumPy arrays, NumPy scalars and bytes, whose values are inside the pickle.
 
-    _reconstruct(class, ...), then the state (version, shape, dtype, is_fortran, bytes)
-    _frombuffer(bytes, dtype, shape, order[, axes])       in protocol 5
-    scalar(dtype, bytes)
-    dtype(code, ...), then the state (version, byte order, ...)
+_reconstruct(class, ...), then the state (version, shape, dtype, is_fortran, bytes)
+_frombuffer(bytes, dtype, shape, order[, axes])       in protocol 5
+scalar(dtype, bytes)
+dtype(code, ...), then the state (version, byte order, ...)
 """
 
 import re
@@ -29,10 +29,8 @@ ARRAY_MAKERS = (*_RECONSTRUCT, *_FROM_BUFFER, *_WRAPPING)
 SCALAR_MAKERS = tuple(f"{core}.multiarray.scalar" for core in _CORES)
 BYTES_MAKERS = ("_codecs.encode", "builtins.bytes", "builtins.bytearray")
 
-_STRUCT_CODES = {
-    **{"b1": "?", "f2": "e", "f4": "f", "f8": "d", "c8": "ff", "c16": "dd"},
-    **{"i1": "b", "i2": "h", "i4": "i", "i8": "q", "u1": "B", "u2": "H", "u4": "I", "u8": "Q"},
-}
+_NUMBERS = "b1:? f2:e f4:f f8:d c8:ff c16:dd i1:b i2:h i4:i i8:q u1:B u2:H u4:I u8:Q"
+_STRUCT_CODES = dict(pair.split(":") for pair in _NUMBERS.split())
 
 
 def inline_bytes(value: Any) -> bytes | Span:

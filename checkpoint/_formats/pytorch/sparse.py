@@ -98,7 +98,9 @@ class _Sparse(Source):
         """For each sparse axis, the index of each element in `run`."""
         positions, sizes = self._positions(batch, run), self.shape[self._sparse]
         box = []
-        for along, size, side in zip(positions, sizes, self._block or [1] * len(sizes), strict=True):
+        for along, size, side in zip(
+            positions, sizes, self._block or [1] * len(sizes), strict=True
+        ):
             low, high = int(along.min()) * side, (int(along.max()) + 1) * side - 1
             if low < 0 or high >= size:
                 raise CorruptCheckpoint(

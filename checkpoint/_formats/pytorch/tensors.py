@@ -154,7 +154,13 @@ class Tensors:
             kind = _COMPRESSED[layout]
             starts, others = indices
             return Compressed(
-                shape, starts, others, values, what, by_column=kind[2] == "c", blocked=kind[0] == "b"
+                shape,
+                starts,
+                others,
+                values,
+                what,
+                by_column=kind[2] == "c",
+                blocked=kind[0] == "b",
             )
 
         return Variable(name, shape, parts[-1].dtype, source, nbytes)

@@ -1,0 +1,136 @@
+"""Puts tensors together from their chunks. Listing reads only the index."""
+
+from functools import partial
+from typing import Any
+
+from ....fs import CkptlensError, NotFound, StorageError, limits
+from ....fs._parallel import REMOTE_WIDTH, parallel_map
+from ..._engine.source import Source
+from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..._format import Check, Contents
+from ..._names import unique_name
+from ..._target import Target
+from ..._variable import Variable
+from . import RANK_INDEX
+from .index import Entry, Index, Piece
+
+_MAX_OBJECT_BYTES = 64 << 10
+_MAX_OBJECTS = 256
+
+
+def read_contents(target: Target) -> Contents:
+    if target.name.endswith(".distcp"):
+        raise NotFound(
+            f"{target.url}: is part of a distributed checkpoint whose .metadata is missing. "
+            "That file is written last, so the save may not have finished."
+        )
+    folder, index = target.parent, Index()
+    indexes = _indexes(target)
+    for each in indexes:
+        index.add(each.blob)
+    limits.check("shards", len(index.files), f"{target.url}: the number of shards")
+    width = 1 if target.blob.is_local else REMOTE_WIDTH
+    files = {each.url: each.blob.size for each in indexes}
+    problems: list[CkptlensError] = []
+    _ = folder.entries  # Listed once, not by every thread.
+    sizes = parallel_map(partial(_size, folder), index.files, width)
+    for (name, needed), size in zip(index.files.items(), sizes, strict=True):
+        if size is None:
+            problems.append(NotFound(f"{target.url}: the shard {name!r} is missing. {CUT_SHORT}"))
+            continue
+        url = folder.child(name).url
+        files[url] = size
+        if size < needed:
+            problems.append(
+                CorruptCheckpoint(
+                    f"{url}: its last piece ends at byte {needed:,}, "
+                    f"but the file has only {size:,} bytes. {CUT_SHORT}"
+                )
+            )
+    variables = [
+        Variable(name, entry.shape, entry.dtype, partial(_assembled, target, name, entry))
+        for name, entry in index.tensors.items()
+    ]
+    checks = [
+        Check(name, partial(_verify_object, target, name, piece))
+        for name, piece in index.objects.items()
+    ]
+    metadata = partial(_metadata, target, index.objects, index.globals, width)
+    return Contents(variables, files, metadata, problems, checks=checks)
+
+
+def _indexes(target: Target) -> list[Target]:
+    if not RANK_INDEX.fullmatch(target.name):
+        return [target]
+    folder = target.parent
+    names = list(filter(RANK_INDEX.fullmatch, folder.entries or ()))
+    while folder.entries is None and folder.has_file(name := f"__{len(names)}.metadata"):
+        names.append(name)
+        limits.check("shards", len(names), f"{folder.url}: the number of ranks")
+    return [folder.child(name) for name in names] or [target]
+
+
+def _size(folder: Target, name: str) -> int | None:
+    if not folder.has_file(name):
+        return None
+    listed = (folder.entries or {}).get(name)
+    return listed.size if listed and listed.size else folder.child(name).blob.size
+
+
+def _assembled(index: Target, name: str, entry: Entry) -> Source:
+    from ..._engine.tiled import Tile, Tiled
+
+    tiles = [
+        Tile(chunk.origin, chunk.shape, partial(_chunk_source, index, name, chunk.piece))
+        for chunk in entry.chunks.values()
+    ]
+    what = f"{index.url}: {name!r}"
+    return Tiled(entry.shape, entry.dtype, tiles, what, is_local=index.blob.is_local)
+
+
+def _chunk_source(index: Target, name: str, piece: Piece | None) -> Source:
+    from .pieces import Saved
+
+    return Saved(index, name, piece).source()
+
+
+def _verify_object(index: Target, name: str, piece: Piece | None) -> bool:
+    from .pieces import Saved
+
+    with parsing(index.url, name):
+        return Saved(index, name, piece).verify()
+
+
+def _metadata(
+    index: Target, objects: dict[str, Piece | None], named: set[str], width: int
+) -> dict[str, Any]:
+    """Each object is an archive of its own, so only the first few small ones are read."""
+    from .pieces import Saved
+
+    cheap = [
+        name
+        for name, piece in objects.items()
+        if piece and piece.length <= _MAX_OBJECT_BYTES and not piece.transforms
+    ][:_MAX_OBJECTS]
+    budget = Budget(index.url, index.blob.size)  # One for all, as they could be the same bytes.
+
+    def read(name: str) -> Saved | None:
+        try:
+            with parsing(index.url, name):
+                return Saved(index, name, objects[name], budget)
+        except StorageError:
+            raise
+        except CkptlensError:
+            return None  # `verify` says why.
+
+    opened = dict(zip(cheap, parallel_map(read, cheap, width), strict=True))
+    named = named.union(*(saved.store.globals for saved in opened.values() if saved))
+    metadata: dict[str, Any] = {"pickle_globals": sorted(named)}
+    for name, piece in objects.items():
+        saved = opened.get(name)
+        leaves = saved.tree.leaves.values if saved else {}
+        if piece and (saved is None or saved.tree.variables):
+            leaves = {name: f"<an object of {piece.length:,} bytes>"}
+        for key, value in leaves.items():
+            metadata[unique_name(key, metadata)] = value
+    return metadata
