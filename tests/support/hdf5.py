@@ -32,3 +32,22 @@ def write_transformer(path, *, flat=False, **options):
             dataset[(-1,) * len(shape)] = np.float32(1)  # This allocates all of it.
             dataset.parent.attrs["name"] = name
     return path
+
+
+def write_damaged(path, how):
+    """A file that lists, but whose strings make HDF5 "spin" or "crash", by one changed byte."""
+    with h5py.File(path, "w") as file:
+        file["weights"] = np.arange(4, dtype="f4")
+        file.attrs["note"] = "text"
+        for number in range(8):
+            file[f"words/{number}"] = np.array(["some", "words"], h5py.string_dtype())
+    data = bytearray(path.read_bytes())
+    if how == "spin":
+        # The first object of the global heap grows to end in its zeroed free space, where the
+        # library then steps from one empty object to the next without moving.
+        data[data.index(b"GCOL") + 25] = 8
+    else:
+        # The attribute's variable-length type becomes neither a sequence nor a string.
+        data[data.index(b"note") + 9] = 0xFF
+    path.write_bytes(data)
+    return path
