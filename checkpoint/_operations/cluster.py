@@ -54,7 +54,7 @@ class Recipe(NamedTuple):
             checkpoint._forced_format,
             bool(checkpoint.problems),
             checkpoint._signature,
-            sha256(ascii(sorted(checkpoint.files.values())).encode()).hexdigest(),
+            sha256(ascii(sorted(checkpoint._contents.files.values())).encode()).hexdigest(),
             not any(version.startswith("unversioned-") for _, version in checkpoint._versions),
         )
 

@@ -62,15 +62,15 @@ def compare_opaque(a: Array, b: Array) -> Difference:
     """Strings, dates or records, which are equal or not, and never equal to another kind."""
     a, b = a.reshape(-1), b.reshape(-1)
     if a.dtype.kind in "OS" and b.dtype.kind in "OS":
-        differing = np.count_nonzero(a.astype(object) != b.astype(object))
+        differing = int(np.count_nonzero(a.astype(object) != b.astype(object)))
     elif a.dtype != b.dtype:
         differing = a.size
     else:
         unequal = a != b
         if not a.dtype.hasobject:  # NaN in a record, like NaT, is unequal to itself.
             unequal &= a.view(f"V{a.itemsize}") != b.view(f"V{b.itemsize}")
-        differing = np.count_nonzero(unequal)
-    return Difference(int(differing), int(differing))
+        differing = int(np.count_nonzero(unequal))
+    return Difference(differing, differing)
 
 
 @np.errstate(all="ignore")
@@ -82,7 +82,7 @@ def compare_numbers(a: Array, b: Array, tolerance: Tolerance, *, is_cast: bool) 
         left, right = a[start : start + BLOCK], b[start : start + BLOCK]
         part = _compare(native(left), native(right), tolerance)
         if part.differing:
-            is_cast = is_cast and _is_rounded(left, right)
+            is_cast = is_cast and part.max_abs < inf and _is_rounded(left, right)
             part = part._replace(rounded=is_cast)
         parts.append(part)
     return combined(parts)

@@ -114,11 +114,11 @@ def safetensors_header(
 
 def as_bytes(chunks: Iterable[Array], dtype: DType) -> Iterator[memoryview]:
     """Chunks that are in C order, as `dtype` stores them."""
-    left_over = np.empty(0, np.uint8)
+    left_over: Array = np.empty(0, np.uint8)
     for chunk in chunks:
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
             flat = chunk.astype(dtype.numpy, copy=False).reshape(-1)
-        data = (flat if sys.byteorder == "little" else flat.byteswap()).view(np.uint8)
+        data: Array = (flat if sys.byteorder == "little" else flat.byteswap()).view(np.uint8)
         if dtype.block_elements == 2:
             data = np.concatenate([left_over, data & 0xF])
             data, left_over = np.split(data, [data.size - data.size % 2])

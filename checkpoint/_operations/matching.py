@@ -1,4 +1,4 @@
-"""Finds the variables that hold the same values under another name or with their axes in another order.
+"""Finds the variables that hold the same values under another name, or transposed.
 
 Statistics, which no transposition changes, only suggest a pair. It stands once every element has
 been compared.
@@ -140,7 +140,7 @@ def _profile(hand: Hand, variable: Variable) -> _Profile | None:
         )
     except UNREADABLE:
         return None
-    figures = (0.0,)
+    figures: tuple[float, ...] = (0.0,)
     if summary.finite:
         figures = (*summary.moments()[:2], float(summary.min), float(summary.max))
     return _Profile((sides, summary.nan, summary.inf), figures)

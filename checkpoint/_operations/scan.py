@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
+from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...fs import CkptlensError, NotFound, Registry
@@ -27,7 +29,6 @@ if TYPE_CHECKING:
 # Each open checkpoint holds its listing, and perhaps a child process.
 _OPEN_AT_ONCE_LOCAL = 2
 _OPEN_AT_ONCE_REMOTE = 8
-_NAMES_KEPT = 1000
 
 
 class _Question(NamedTuple):
@@ -35,13 +36,20 @@ class _Question(NamedTuple):
     follows: Callable[[str], bool]
     include: list[str]
     exclude: list[str]
+    layouts: dict[frozenset[_Key], frozenset[_Key]]
+    """A run's checkpoints have the same variables, so one copy of their keys is kept."""
+
+
+class _Key(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
 
 
 class _Reading(NamedTuple):
     entry: ScannedCheckpoint
-    suspects: list[tuple[Variable, NonFinite]]
-    some_names: list[str]
-    """To suggest from, if a name turns out to be in no checkpoint."""
+    suspects: list[tuple[_Key, NonFinite]]
+    keys: frozenset[_Key]
+    """Of all its variables."""
 
 
 def scan(
@@ -62,7 +70,7 @@ def scan(
     statistics of at each step. `progress` counts checkpoints, and fractions of them.
     """
     root, names = located(folder, registry), as_list(names)
-    question = _Question(finite, matcher(names), as_list(include), as_list(exclude))
+    question = _Question(finite, matcher(names), as_list(include), as_list(exclude), {})
     with Crew(workers, progress, is_local=root.is_local) as crew:
         stops = checkpoints_below(crew, root)
         if not stops:
@@ -76,7 +84,7 @@ def scan(
     if finite:
         entries, masks = _blame(stops, readings)
     first = next((entry for entry in entries if entry.non_finite), None)
-    culprit = first and FirstNonFinite(first.uri, first.step, first.non_finite or ())
+    culprit = FirstNonFinite(first.uri, first.step, first.non_finite or ()) if first else None
     return ScanResult(root.url, tuple(entries), culprit, tuple(masks))
 
 
@@ -109,14 +117,19 @@ def _read(
         if is_about_storage(error) or is_the_path_given:
             raise
         crew.advance(1)
-        return _Reading(replace(entry, error=Problem(error.code, str(error))), [], [])
+        return _Reading(replace(entry, error=Problem(error.code, str(error))), [], frozenset())
     entry = replace(
         entry,
         stats=tuple(other for _, other in outcomes if isinstance(other, VariableStats)),
         skipped=tuple(other for _, other in outcomes if isinstance(other, Skipped)),
     )
-    suspects = [(v, counts) for v, (counts, _) in zip(read, outcomes, strict=True) if any(counts)]
-    return _Reading(entry, suspects, list(checkpoint)[:_NAMES_KEPT])
+    suspects = [
+        (_Key(variable.name, variable.shape), counts)
+        for variable, (counts, _) in zip(read, outcomes, strict=True)
+        if any(counts)
+    ]
+    keys = frozenset(_Key(v.name, v.shape) for v in checkpoint._variables.values())
+    return _Reading(entry, suspects, question.layouts.setdefault(keys, keys))
 
 
 def _measure(
@@ -137,10 +150,11 @@ def _check_something_matched(
     entries = [reading.entry for reading in readings if reading.entry.error is None]
     if not entries:
         return
-    known = {name for reading in readings for name in reading.some_names}
+    known = {key.name for keys in question.layouts for key in keys}
     if (question.include or question.exclude) and not any(entry.variables for entry in entries):
         raise nothing_selected(url, sorted(known), question.include, question.exclude)
-    followed = {each.name for entry in entries for each in (*entry.stats, *entry.skipped)}
+    followed = {each.name for entry in entries for each in entry.stats}
+    followed |= {each.name for entry in entries for each in entry.skipped}
     for name in names:
         if not any(map(matcher(name), followed)):
             near = near_names(name, sorted(known))
@@ -153,29 +167,33 @@ def _blame(
 ) -> tuple[list[ScannedCheckpoint], list[str]]:
     """The entries with their culprits, and the names of the masks.
 
-    A mask is -inf, or a lone infinite number such as the best loss so far, that is already there
-    in the first checkpoint of its series. It is blamed only if it spreads.
+    A mask is there from the first checkpoint of its series, such as `#/model.pt`, and was not seen
+    finite at an earlier step. It is blamed only if it spreads.
     """
-    masks: dict[tuple[str, tuple[int, ...]], int] = {}
+    masks: dict[_Key, int] = {}
     begun: set[str] = set()
+    earlier: set[_Key] = set()
     entries = []
-    for stop, (entry, suspects, _) in zip(stops, readings, strict=True):
-        if entry.error is None:
-            # model.pt and optimizer.pt are two series. `final` goes on from the numbered ones.
-            series = re.sub(r"[0-9]+", "#", stop.path)
-            is_first = series not in begun and (entry.step is not None or not begun)
-            is_first |= entry.step is None and not any("#" in each for each in begun)
-            begun.add(series)
-            blamed = []
-            for variable, counts in suspects:
-                key = variable.name, variable.shape
-                like_mask = not counts.nan and (
-                    counts.inf == counts.negative_inf or key[1] in ((), (1,))
-                )
-                if like_mask and is_first:
-                    masks[key] = max(masks.get(key, 0), counts.inf)
-                elif not like_mask or counts.inf > masks.get(key, 0):
-                    blamed.append(variable.name)
-            entry = replace(entry, non_finite=tuple(blamed))
-        entries.append(entry)
-    return entries, list(dict.fromkeys(name for name, _ in masks))
+    for _, group in groupby(zip(stops, readings, strict=True), lambda pair: pair[1].entry.step):
+        at_step = list(group)
+        for stop, (entry, suspects, _) in at_step:
+            if entry.error is None:
+                series = re.sub(r"[0-9]+", "#", stop.path)
+                blamed = []
+                for key, counts in suspects:
+                    if not _is_like_a_mask(key, counts):
+                        blamed.append(key.name)
+                    elif series not in begun and key not in earlier:
+                        masks[key] = max(masks.get(key, 0), counts.inf)
+                    elif counts.inf > masks.get(key, 0):
+                        blamed.append(key.name)
+                begun.add(series)
+                entry = replace(entry, non_finite=tuple(blamed))
+            entries.append(entry)
+        earlier.update(*(reading.keys for _, reading in at_step))
+    return entries, list(dict.fromkeys(key.name for key in masks))
+
+
+def _is_like_a_mask(key: _Key, counts: NonFinite) -> bool:
+    """Only -inf, or a lone infinite number, such as the best loss so far."""
+    return not counts.nan and (counts.inf == counts.negative_inf or prod(key.shape) == 1)

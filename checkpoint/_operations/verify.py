@@ -113,7 +113,8 @@ def _examine(hand: Hand, variable: Variable, finite: bool) -> _Finding:
     except UnsupportedFeature as error:
         return _Finding(None, skipped=Skipped(name, str(error)))
     except DAMAGE as error:
-        return _Finding(None, Problem(error.code, str(error), name))
+        message = str(error) if repr(name) in str(error) else f"{name!r}: {error}"
+        return _Finding(None, Problem(error.code, message, name))
     if counts is None or not any(counts):
         return _Finding(checksummed)
     message = (

@@ -46,7 +46,7 @@ def checkpoints_below(crew: Crew, root: Location) -> list[Stop]:
     if not Target(root).entries:  # A file, a prefix, or storage that does not list.
         return [Stop(root.name, root)]
     found: list[Stop] = []
-    level, linked, seen = [Stop("", root)], [], set[object]()
+    level, linked, seen = [Stop("", root)], list[Stop](), set[object]()
     # Links wait until no real folder is left, so that `latest` never stands in for its target.
     while level or linked:
         if not level:
