@@ -5,6 +5,7 @@ from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
 from ....fs._parallel import REMOTE_WIDTH, parallel_map
+from ..._encodings.pickled import Budget
 from ..._engine.source import Source
 from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
 from ..._format import Check, Contents
