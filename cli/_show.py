@@ -7,12 +7,14 @@ from math import prod
 
 import numpy as np
 
-from ..checkpoint import Variable
+from ..checkpoint import Checkpoint, Variable
 from ..checkpoint._documents import tensor_document
 from ..checkpoint._engine.source import Array
-from ..checkpoint._indexing import Selection, parse_slice, select
-from ..fs import Registry
+from ..checkpoint._indexing import Index, Selection, parse_slice, select
+from ..fs import Location, Registry
+from ..fs._units import format_size
 from ._arguments import add_checkpoint, add_json, opened
+from ._progress import progress_bar
 from ._terminal import format_shape, print_json, say
 
 EXAMPLES = """
@@ -36,17 +38,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--all", action="store_true", help="print every value, however many")
     add_json(output)
+    output.add_argument("--out", metavar="FILE.npy", help="save the values, on any writable scheme")
+    parser.add_argument("--force", action="store_true", help="let --out replace a file")
 
 
 def run(arguments: argparse.Namespace, registry: Registry) -> int:
     index = parse_slice(arguments.slice)
     with opened(arguments, registry) as checkpoint:
         variable = checkpoint[arguments.name]
-        if arguments.json:
+        if arguments.out:
+            _save(checkpoint, variable, index, registry.locate(arguments.out), arguments.force)
+        elif arguments.json:
             print_json(tensor_document(variable, variable[index]))
         else:
             _print_values(variable, select(index, variable.shape, variable._what), arguments)
     return 0
+
+
+def _save(
+    checkpoint: Checkpoint, variable: Variable, index: Index, out: Location, overwrite: bool
+) -> None:
+    from ..checkpoint._operations.encoding import encode_tensor
+    from ..checkpoint._operations.output import _refuse_to_replace
+
+    size, pieces = encode_tensor(variable, index, "npy")
+    _refuse_to_replace([out] if out.exists() else [], checkpoint, overwrite)
+    with out.create(overwrite=overwrite) as file, progress_bar(variable.name) as report:
+        for piece in pieces:
+            file.write(piece)
+            report(file.tell(), size)
+    say(f"Wrote {format_size(size)} to {out.url}")
 
 
 def _print_values(variable: Variable, selection: Selection, arguments: argparse.Namespace) -> None:

@@ -18,6 +18,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from ckptlens.checkpoint import StorageError, convert, diff, open_checkpoint, scan, stats, verify
 from ckptlens.checkpoint._documents import checkpoint_document
+from ckptlens.checkpoint._formats.hdf5.pool import pool
 from ckptlens.fs import BlockCache, Registry
 from support.formats import FIXTURES, cases, digest, expected
 
@@ -64,14 +65,20 @@ def new_registry(root):
 
 
 def resources():
-    threads = [t.name for t in threading.enumerate() if "hdf5" not in t.name]
-    return threads, len(os.listdir("/proc/self/fd")), os.listdir(tempfile.gettempdir())
+    gc.collect()
+    pool.stop_idle()  # A few HDF5 readers wait a while for more work, by design.
+    children = [path.read_text() for path in Path("/proc/self/task").glob("*/children")]
+    return {
+        "threads": threading.active_count(),
+        "processes": len("".join(children).split()),
+        "descriptors": len(os.listdir("/proc/self/fd")),
+        "temporary files": len(os.listdir(tempfile.gettempdir())),
+    }
 
 
 def survives_every_fault(root, operation, record_property, after_failure=lambda for_good: None):
     FaultyFileSystem.faults = Faults()
     right = operation(new_registry(root))
-    gc.collect()
     before = resources()
     injected = failures = 0
     for for_good in False, True:
@@ -90,11 +97,7 @@ def survives_every_fault(root, operation, record_property, after_failure=lambda 
                 break
             injected += 1
     assert failures
-    gc.collect()
-    threads, descriptors, temporary = resources()
-    assert len(threads) <= len(before[0])
-    assert descriptors <= before[1]
-    assert temporary == before[2]
+    assert {kind: count for kind, count in resources().items() if count > before[kind]} == {}
     record_property("faults", injected)
 
 
