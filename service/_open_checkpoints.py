@@ -1,0 +1,138 @@
+"""Checkpoints that stay open between requests, and are reopened when storage has another version.
+
+A request is answered only after a look at storage that began after it arrived, or on a remote
+mount, at most `revalidate_seconds` before. Requests that arrive together share one look. It runs
+on the mount's threads even for a local file, which may be on a network disk that has hung.
+"""
+
+import asyncio
+import threading
+import weakref
+from concurrent.futures import Future
+from functools import lru_cache, partial
+from time import monotonic
+
+from ..checkpoint import Checkpoint, Variable, open_checkpoint
+from ..checkpoint._documents import sorted_variables
+from ..fs import Location
+from ..fs._expiring_lru import ExpiringLRU
+from ._metrics import Metrics
+from ._settings import Settings
+from ._work import Lane
+
+# Measured over the formats' listings, once their sources have been resolved.
+_BYTES_PER_CHECKPOINT = 16 << 10
+_BYTES_PER_FILE = 8 << 10
+_BYTES_PER_VARIABLE = 800
+
+
+class Opened:
+    """Whoever uses the checkpoint holds this. It is closed when the last of them lets go."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.checkpoint = checkpoint = open_checkpoint(location)
+        weakref.finalize(self, checkpoint.close)
+        self.version = checkpoint._signature
+        self.trusted_until = 0.0
+        self.select = lru_cache(maxsize=2)(partial(_select, checkpoint))
+        """Remembered, or every page of a million variables would sort them again."""
+        self.metadata_bytes: dict[str | None, int] = {}
+        self._listing_bytes = (
+            _BYTES_PER_CHECKPOINT
+            + _BYTES_PER_FILE * len(checkpoint.files)
+            + _BYTES_PER_VARIABLE * len(checkpoint)
+            + sum(map(len, checkpoint._variables))
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """An estimate of the memory that it holds."""
+        return self._listing_bytes + sum(self.metadata_bytes.copy().values())
+
+
+def _select(
+    checkpoint: Checkpoint, include: tuple[str, ...], exclude: tuple[str, ...], sort: str
+) -> list[Variable]:
+    return sorted_variables(checkpoint.select(include, exclude), sort)
+
+
+class _Looks:
+    """The look at one path that is under way, and the one that is to follow it."""
+
+    def __init__(self) -> None:
+        self.turn = threading.Lock()
+        self.next: Future[Opened] | None = None
+
+
+class OpenCheckpoints:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self._revalidate_seconds = settings.revalidate_seconds
+        self._cache: ExpiringLRU[tuple[Location, str], Opened] = ExpiringLRU(
+            None,
+            settings.open_checkpoints,
+            weigh=lambda opened: opened.nbytes,
+            max_weight=settings.open_checkpoint_bytes,
+        )
+        metrics.track_memory("checkpoints", lambda: self._cache._weight)
+        self._hits = metrics.hits.labels("checkpoints")
+        self._misses = metrics.misses.labels("checkpoints")
+        # Guards _looks and each one's `next`. Lock order: a `turn`, this, a lane's.
+        self._lock = threading.Lock()
+        self._looks: dict[tuple[Location, str], _Looks] = {}
+
+    async def current(self, location: Location, lane: Lane) -> Opened:
+        key = _key(location)
+        if not location.is_local:
+            opened = self._cache.get(key)
+            if opened and monotonic() < opened.trusted_until:
+                self._hits.inc()
+                return opened
+        with self._lock:
+            looks = self._looks.get(key) or _Looks()
+            if looks.next is None:
+                lane.submit(partial(self._look, location, looks))
+                looks.next = Future()
+                looks.next.set_running_or_notify_cancel()  # One waiter may not cancel it for all.
+                self._looks[key] = looks
+            shared = looks.next
+        return await lane.wait(asyncio.wrap_future(shared))
+
+    def forget(self, location: Location) -> None:
+        self._cache.delete(_key(location))
+
+    def reweigh(self, opened: Opened) -> None:
+        key = _key(opened.location)
+        if self._cache.get(key) is opened:
+            self._cache.put(key, opened)
+
+    def _look(self, location: Location, looks: _Looks) -> None:
+        with looks.turn:
+            with self._lock:
+                shared, looks.next = looks.next, None
+            assert shared is not None
+            try:
+                shared.set_result(self._check_or_open(location))
+            except BaseException as error:
+                shared.set_exception(error)
+            with self._lock:
+                if looks.next is None:
+                    del self._looks[_key(location)]
+
+    def _check_or_open(self, location: Location) -> Opened:
+        began = monotonic()
+        opened = self._cache.get(_key(location))
+        if opened and opened.checkpoint._is_current():
+            self._hits.inc()
+        else:
+            self._misses.inc()
+            self.forget(location)
+            opened = Opened(location)
+            self._cache.put(_key(location), opened)
+        opened.trusted_until = began + self._revalidate_seconds
+        return opened
+
+
+def _key(location: Location) -> tuple[Location, str]:
+    """Two mounts can lead to one file, but a reply must name it as it was asked for."""
+    return location, location.url

@@ -1,0 +1,123 @@
+"""Every failure as an RFC 9457 problem document, with a `code` that programs can rely on."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from .. import checkpoint, fs
+from ._logs import Aborted
+from ._replies import encode_json
+
+MEDIA_TYPE = "application/problem+json"
+
+# An error has the status of its nearest ancestor here. What is left is the file's fault.
+_STATUSES: dict[type, int] = {
+    fs.InvalidArgument: 400,
+    fs.FailedPrecondition: 400,
+    fs.AccessDenied: 403,
+    fs.NotFound: 404,
+    fs.UnknownScheme: 404,
+    checkpoint.UnknownVariable: 404,
+    fs.AlreadyExists: 409,
+    fs.StorageError: 502,
+    fs.CkptlensError: 422,
+}
+
+
+class Problem(Exception):
+    """A failure that is ready to be told to the client."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        detail: str,
+        headers: Mapping[str, str] | None = None,
+        **extensions: Any,
+    ) -> None:
+        super().__init__(detail)
+        self.status = status
+        self.code = code
+        self._headers = headers
+        self._extensions = extensions
+
+    def document(self, scope: Scope) -> dict[str, Any]:
+        """Also notes the code, for the request's line in the log."""
+        notes = scope["ckptlens.notes"]
+        notes["code"] = self.code
+        if self.status >= 500:
+            notes["detail"] = str(self)
+        return {
+            "type": "about:blank",
+            "title": HTTPStatus(self.status).phrase,
+            "status": self.status,
+            "code": self.code,
+            "detail": str(self),
+            "request_id": notes["request_id"],
+            **self._extensions,
+        }
+
+    def response(self, scope: Scope) -> Response:
+        return Response(encode_json(self.document(scope)), self.status, self._headers, MEDIA_TYPE)
+
+
+class Explainer:
+    """Answers an error with its problem document or, if the reply has begun, breaks it off."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._app(scope, receive, send)
+        except Exception as error:
+            if scope["type"] != "http":
+                raise
+            response, notes = as_problem(error, scope).response(scope), scope["ckptlens.notes"]
+            if "status" in notes:
+                notes.update(status=response.status_code, aborted=True)
+                raise Aborted(f"Request {notes['request_id']} failed midway.") from None
+            await response(scope, receive, send)
+
+
+def busy(detail: str) -> Problem:
+    return Problem(503, "busy", f"{detail} Try again shortly.", {"Retry-After": "1"})
+
+
+def too_large(error: fs.LimitExceeded, advice: str = "") -> Problem:
+    return Problem(413, error.code, f"{error} {advice}".strip())
+
+
+def as_problem(error: BaseException, scope: Scope) -> Problem:
+    if isinstance(error, Problem):
+        return error
+    if isinstance(error, fs.CkptlensError):
+        status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+        if isinstance(error, TimeoutError):
+            status = 504
+        if isinstance(error, checkpoint.UnknownVariable):
+            return Problem(status, error.code, str(error), near_names=error.near_names)
+        return Problem(status, error.code, str(error))
+    if isinstance(error, RequestValidationError):
+        # Values are left out, since a mount's options hold secrets.
+        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}." for each in error.errors())
+        return Problem(400, fs.InvalidArgument.code, " ".join(faults))
+    if isinstance(error, HTTPException):
+        return _routing_problem(error)
+    scope["ckptlens.notes"]["error"] = error
+    detail = "ckptlens failed unexpectedly. Its log has more under this request's id."
+    return Problem(500, "internal_error", detail)
+
+
+def _routing_problem(error: HTTPException) -> Problem:
+    if error.status_code == 404:
+        return Problem(404, "unknown_route", "There is no such route. /docs lists them.")
+    if error.status_code == 405:
+        detail = "The route does not take this method."
+        return Problem(405, "method_not_allowed", detail, error.headers)
+    return Problem(error.status_code, fs.InvalidArgument.code, error.detail, error.headers)

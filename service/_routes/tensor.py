@@ -1,0 +1,140 @@
+"""A variable's values: as JSON up to a limit, or in binary, streamed a chunk at a time."""
+
+import re
+from contextlib import ExitStack
+from itertools import takewhile
+from math import prod
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+
+from ...checkpoint import Variable
+from ...checkpoint._documents import tensor_document
+from ...checkpoint._indexing import Index, parse_slice, select
+from ...checkpoint._operations.encoding import encode_tensor
+from ...fs import limits
+from .. import _models as models
+from .._open_checkpoints import Opened
+from .._problems import Problem, too_large
+from .._replies import REVALIDATE, Reply, encode_json, header, preferred
+from .._service import Service, TheService, mount_of
+from .._streams import Download
+from .parameters import API, UNCHANGED, Name, Uri
+
+router = APIRouter(prefix=API, tags=["Values"])
+
+BinaryFormat = Literal["npy", "safetensors", "raw"]
+TensorFormat = Literal["json", BinaryFormat]
+
+_MEDIA_TYPES: dict[TensorFormat, str] = {
+    "json": "application/json",
+    "npy": "application/x-npy",
+    "safetensors": "application/x-safetensors",
+    "raw": "application/octet-stream",
+}
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_LIGHT_BYTES = 1 << 20
+_LIGHT_JSON_VALUES = 100_000
+_TEXT_BYTES_PER_VALUE = 16
+
+
+@router.get(
+    "/tensor",
+    response_model=models.Tensor,
+    responses={
+        **UNCHANGED,
+        200: {"content": {kind: _BINARY for name, kind in _MEDIA_TYPES.items() if name != "json"}},
+    },
+)
+async def tensor(
+    request: Request,
+    service: TheService,
+    uri: Uri,
+    name: Name,
+    slice: Annotated[str, Query(description="A NumPy index, such as `0:2,::4`.")] = "",
+    format: Annotated[TensorFormat | None, Query(description="Default: by `Accept`.")] = None,
+) -> Response:
+    """The values of a variable, or of a slice of it. Only the bytes that are needed are fetched.
+
+    `raw` is the bare elements, little-endian in C order, described by `X-Tensor-Shape` and
+    `X-Tensor-Dtype`.
+    """
+    index = parse_slice(slice)
+    chosen = format or _accepted_format(header(request.scope, b"accept"))
+
+    async def respond(opened: Opened, tag: str) -> Response:
+        checkpoint = opened.checkpoint
+        # Looking for near names among a million is no work for the event loop.
+        variable = checkpoint.get(name) or await service.lane(opened.location).run(
+            lambda: checkpoint[name]
+        )
+        if chosen == "json":
+            return await _as_json(service, opened, variable, index, tag)
+        return await _as_binary(service, opened, variable, index, tag, chosen)
+
+    return await service.answer(request.scope, uri, respond)
+
+
+def _accepted_format(accept: str) -> TensorFormat:
+    formats = {kind: name for name, kind in _MEDIA_TYPES.items()}
+    if kind := preferred(accept or "*/*", list(formats)):
+        return formats[kind]
+    raise Problem(406, "not_acceptable", f"Values can be sent as {', '.join(formats)}.")
+
+
+async def _as_json(
+    service: Service, opened: Opened, variable: Variable, index: Index, tag: str
+) -> Reply:
+    shape = select(index, variable.shape, variable._what).shape
+    count = prod(takewhile(bool, shape))  # An empty array can still be a great many empty lists.
+    if variable.dtype.kind == "string" and variable.size:
+        count = max(count, variable.nbytes * count // variable.size // _TEXT_BYTES_PER_VALUE)
+    if count > limits.json_values:
+        raise too_large(
+            limits.exceeded("json_values", f"{variable._what} would be {count:,} JSON values"),
+            "Or ask for a part with slice=, or for all of it with format=npy.",
+        )
+
+    def reply() -> Reply:
+        return Reply(encode_json(tensor_document(variable, variable[index])), tag)
+
+    if count <= _LIGHT_JSON_VALUES:
+        return await service.lane(opened.location).run(reply)
+    return await service.jobs.run(mount_of(opened.location), reply)
+
+
+async def _as_binary(
+    service: Service,
+    opened: Opened,
+    variable: Variable,
+    index: Index,
+    tag: str,
+    format: BinaryFormat,
+) -> Response:
+    lane = service.lane(opened.location)
+    shape = select(index, variable.shape, variable._what).shape
+    nbytes, pieces = await lane.run(lambda: encode_tensor(variable, index, format))
+    headers = {
+        "content-type": _MEDIA_TYPES[format],
+        "content-length": str(nbytes),
+        "content-disposition": _attachment(variable.name, "bin" if format == "raw" else format),
+        "x-tensor-shape": ",".join(map(str, shape)),
+        "x-tensor-dtype": variable.dtype.numpy.name,
+        "etag": tag,
+        "cache-control": REVALIDATE,
+        "vary": "Accept",
+    }
+    if nbytes <= _LIGHT_BYTES:
+        return Response(await lane.run(lambda: b"".join(pieces)), headers=headers)
+    with ExitStack() as held:
+        held.enter_context(service.downloads.slot(mount_of(opened.location)))
+        # The file's header and the first values are read before the status is settled.
+        first = await lane.run(lambda: [next(pieces), next(pieces, b"")])
+        held.callback(lambda: opened)  # The checkpoint stays open while something refers to it.
+        patience = service.settings.timeout_seconds
+        return Download(first, pieces, headers, lane, patience, held.pop_all())
+
+
+def _attachment(name: str, extension: str) -> str:
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:150].strip(".") or "tensor"
+    return f'attachment; filename="{plain}.{extension}"'

@@ -1,0 +1,88 @@
+"""Runs the application under uvicorn, in this process or in several workers."""
+
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.supervisors import Multiprocess
+
+from ..fs import InvalidArgument, Registry
+from . import _logs
+from ._app import build_app
+from ._metrics import SHARED_FOLDER_VARIABLE
+from ._service import Service
+from ._settings import Settings, is_loopback
+
+_BACKLOG = 2048
+
+
+def listen(settings: Settings) -> socket.socket:
+    """Clients can connect from here on, and are answered once `serve` has started."""
+    host, port = settings.host.strip("[]"), settings.port
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        if not (is_loopback(str(address[0])) or settings.token or settings.allow_anonymous):
+            raise InvalidArgument(
+                f"Anyone who can reach {host} could read every mount. Set CKPTLENS_TOKEN, "
+                "or pass --allow-anonymous if that is what you want."
+            )
+        listener = socket.create_server(address[:2], family=family, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else "The host is unknown"
+        raise InvalidArgument(
+            f"Cannot listen on {host}:{port}. {cause}. Choose another with --host or --port."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(
+    listener: socket.socket,
+    settings: Settings,
+    registry: Registry,
+    rebuild_registry: Callable[[], Registry],
+) -> None:
+    """Until SIGINT or SIGTERM. Each of several workers calls the picklable `rebuild_registry`."""
+    if settings.workers == 1:
+        app = build_app(Service(registry, settings, None))
+        # uvicorn raises the signal again once it has shut down. Both mean a clean exit.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(_configuration(lambda: app, settings)).run([listener])
+        return
+    with tempfile.TemporaryDirectory(prefix="ckptlens-") as folder:
+        journal = os.path.join(folder, "mounts.jsonl")
+        os.close(os.open(journal, os.O_CREAT | os.O_EXCL, 0o600))
+        os.environ[SHARED_FOLDER_VARIABLE] = folder
+        factory = partial(_worker_app, rebuild_registry, settings, journal)
+        Multiprocess(_configuration(factory, settings), sockets=[listener]).run()
+
+
+def _worker_app(registry: Callable[[], Registry], settings: Settings, journal: str) -> FastAPI:
+    return build_app(Service(registry(), settings, journal))
+
+
+def _configuration(factory: Callable[[], FastAPI], settings: Settings) -> uvicorn.Config:
+    return uvicorn.Config(
+        factory,
+        factory=True,
+        workers=settings.workers,
+        backlog=_BACKLOG,
+        root_path=settings.root_path,
+        timeout_graceful_shutdown=settings.shutdown_seconds,
+        # Parsing a million variables can keep a worker from answering its supervisor for seconds.
+        timeout_worker_healthcheck=60,
+        log_config=_logs.configuration(settings.log_level),
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+    )

@@ -1,0 +1,164 @@
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+from ckptlens.fs._backends.local import LocalBackend
+from support.builders import write_safetensors
+from support.http_server import serve_folder, status
+from support.service import API, get, lines, metric, problem, wait_until
+
+MODEL = "m://model.safetensors"
+QUERIES = {
+    "stats": {"uri": MODEL},
+    "diff": {"a": MODEL, "b": MODEL},
+    "verify": {"uri": MODEL, "finite": True},
+    "scan": {"uri": "m://", "finite": True},
+}
+
+
+@contextmanager
+def asking(client, route, **query):
+    """A request whose reply is never read. Its client leaves at the end of the block."""
+    url = client.build_request("GET", f"{API}/{route}", params=query).url
+    with socket.create_connection((url.host, url.port)) as connection:
+        connection.sendall(b"GET %b HTTP/1.1\r\nHost: localhost\r\n\r\n" % url.raw_path)
+        yield
+
+
+@contextmanager
+def stalled(storage):
+    """Storage holds every request until the block ends. Gives the list of those it holds."""
+    held, resume = [], threading.Event()
+    storage.fault = lambda request, reply: (held.append(request), resume.wait())
+    try:
+        yield held
+    finally:
+        resume.set()
+
+
+def test_stats(client):
+    reply = get(client, "stats", uri=MODEL, name=["odd", "layer2.weight"], histogram=True, bins=3)
+    found = {entry["name"]: entry for entry in reply.json()["variables"]}
+    assert [found["odd"][key] for key in ("nan", "inf", "zeros")] == [1, 2, 1]
+    assert found["layer2.weight"]["mean"] == 5.5
+    assert found["layer2.weight"]["histogram"]["counts"] == [4, 4, 4]
+    assert len(get(client, "stats", uri=MODEL, include="layer*").json()["variables"]) == 2
+
+
+def test_diff(client, root):
+    write_safetensors(root / "a", {"x.w": np.ones(2), "gone": np.ones(1)})
+    write_safetensors(root / "b", {"y.w": np.ones(2) + 1e-9})
+    document = get(client, "diff", a="m://a", b="m://b", rename="x.=y.", atol=1e-6).json()
+    assert not document["same"]
+    verdicts = {entry["name"]: entry["verdict"] for entry in document["variables"]}
+    assert verdicts == {"x.w": "close", "gone": "removed"}
+
+
+def test_verify_reports_damage_as_a_finding(client, root):
+    (root / "cut").write_bytes((root / "model.safetensors").read_bytes()[:-9])
+    assert get(client, "verify", uri=MODEL).json()["ok"]
+    document = get(client, "verify", uri="m://cut").json()
+    assert (document["ok"], document["problems"][0]["code"]) == (False, "corrupt_checkpoint")
+
+
+def test_scan_finds_where_a_run_went_bad(client, root):
+    for step, value in (9, 1.0), (10, np.nan), (100, np.nan):
+        write_safetensors(root / f"run/step-{step}.safetensors", {"w": np.array([value])})
+    document = get(client, "scan", uri="m://run", finite=True, name="w").json()
+    assert [entry["step"] for entry in document["checkpoints"]] == [9, 10, 100]
+    assert document["checkpoints"][0]["stats"][0]["mean"] == 1
+    assert document["first_non_finite"]["uri"] == "m://run/step-10.safetensors"
+
+
+@pytest.mark.parametrize("route", QUERIES)
+def test_a_stream_has_progress_and_then_the_same_result(client, route):
+    whole = get(client, route, **QUERIES[route]).json()
+    for reply in (
+        get(client, route, **QUERIES[route], stream=True),
+        get(client, route, {"Accept": "application/x-ndjson"}, **QUERIES[route]),
+    ):
+        *progress, last = lines(reply)
+        assert last == {"type": "result", "result": whole}
+        assert {line["type"] for line in progress} == {"progress"}
+        assert progress[-1]["done"] == progress[-1]["total"]
+
+
+def test_a_stream_that_cannot_start_is_a_problem_reply(client):
+    problem(get(client, "stats", uri="m://gone", stream=True), 404, "not_found")
+
+
+def test_a_stream_that_fails_later_ends_with_an_error_line(live, root):
+    write_safetensors(root / "large", {"w": (1 << 22,)})
+    with serve_folder(root) as storage:
+        client, resume = live({"m": storage.url}, revalidate_seconds=600), threading.Event()
+        get(client, "variables", uri="m://large")
+        storage.fault = lambda request, reply: (resume.wait(), status(400)(request, reply))
+        with client.stream("GET", f"{API}/stats?uri=m://large&stream=1") as reply:
+            resume.set()
+            last = lines(reply)[-1]
+    assert (last["type"], last["error"]["code"]) == ("error", "storage_error")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("route", QUERIES)
+def test_work_is_admitted_up_to_a_limit_and_stops_when_its_client_leaves(live, root, route, stream):
+    # A terabyte, which would outlast the test by far.
+    write_safetensors(root / "model.safetensors", {"w": (1 << 38,), "small": (4,)})
+    write_safetensors(root / "other.safetensors", {"w": (1 << 38,)})
+    client = live({"m": root}, max_jobs=1)
+    query = QUERIES[route] | {"b": "m://other.safetensors"}
+    with asking(client, route, **query, stream=stream):
+        wait_until(lambda: metric(client, "running", kind="jobs") == 1)
+        refused = get(client, route, **query, stream=stream)
+        problem(refused, 503, "busy")
+        assert int(refused.headers["retry-after"]) > 0
+        assert get(client, "stats", uri=MODEL, name="small").is_success
+    wait_until(lambda: metric(client, "running", kind="jobs") == 0, 20)
+    assert metric(client, "requests_total", status="499") == 1
+
+
+def test_a_stalled_backend_delays_neither_health_nor_other_mounts(live, root):
+    with serve_folder(root) as storage, ThreadPoolExecutor(50) as pool, stalled(storage) as held:
+        client = live({"m": root, "slow": storage.url}, max_jobs=2, threads_per_mount=45)
+        for number in range(48):
+            pool.submit(get, client, "variables", uri=f"slow://{number}")
+        waiting = [
+            pool.submit(get, client, "verify", uri="slow://model.safetensors") for _ in range(2)
+        ]
+        wait_until(lambda: len(held) >= 45 and metric(client, "running", kind="jobs") == 2)
+
+        assert client.get("/healthz").is_success
+        assert get(client, "tensor", uri=MODEL, name="odd").is_success
+        assert get(client, "stats", uri=MODEL).is_success
+        assert not any(request.done() for request in waiting)
+    assert all(request.result().json()["ok"] for request in waiting)
+
+
+def test_a_hung_disk_is_a_timeout_and_holds_up_nothing_else(live, root, monkeypatch):
+    client = live({"m": root, "hung": root}, timeout_seconds=0.5)
+    wait_until(lambda: get(client, "variables", uri="hung://model.safetensors").is_success)
+    resume, real_path = threading.Event(), LocalBackend.real_path
+
+    def hang(self, path, url):
+        if url.startswith("hung://"):
+            resume.wait()
+        return real_path(self, path, url)
+
+    monkeypatch.setattr(LocalBackend, "real_path", hang)
+    try:
+        problem(get(client, "variables", uri="hung://model.safetensors"), 504, "storage_timeout")
+        wait_until(lambda: get(client, "variables", uri=MODEL).is_success)
+    finally:
+        resume.set()
+
+
+def test_the_queue_before_a_mount_is_bounded(live, root):
+    with serve_folder(root) as storage, ThreadPoolExecutor(40) as pool, stalled(storage):
+        client = live({"slow": storage.url}, threads_per_mount=1)
+        replies = [pool.submit(get, client, "variables", uri=f"slow://{n}") for n in range(40)]
+        wait_until(lambda: sum(reply.done() for reply in replies) >= 7)
+    assert {reply.result().status_code for reply in replies} == {404, 503}

@@ -1,0 +1,132 @@
+"""`ckptlens serve`, as a process."""
+
+import json
+import os
+import re
+import signal
+import socket
+import stat
+
+import numpy as np
+import pytest
+
+from ckptlens.cli._serve import _what_to_mount
+from ckptlens.fs import Registry
+from support import cli
+from support.builders import write_safetensors
+from support.http_server import serve_folder
+from support.service import API, bearer, get, metric, problem, serve_command, wait_until
+
+NEW_CONNECTION = {"Connection": "close"}
+
+
+def test_a_file_is_served_alone_logged_and_shut_down_gracefully(root):
+    path = write_safetensors(root / "large.safetensors", {"w": (16 << 20,)})
+    with serve_command(path) as server:
+        client = server.client
+        example = re.search(r"curl '(.*)'", server.banner)[1]
+        reply = client.get(example, headers={"X-Request-Id": "mine"})
+        assert (reply.json()["total"], reply.headers["x-request-id"]) == (1, "mine")
+        assert get(client, "variables", uri="ckpt://model.safetensors").is_client_error
+        get(client, "variables", {"X-Request-Id": '"}{'}, uri='ckpt://\n{"forged":1}\x1b[2J')
+        problem(client.get("/healthz", headers={"Host": "rebound.example"}), 400)
+
+        with client.stream("GET", f"{API}/tensor?uri=ckpt://&name=w&format=raw") as download:
+            server.process.send_signal(signal.SIGTERM)
+            wait_until(lambda: _refuses(client.base_url.port))
+            assert len(download.read()) == 64 << 20
+        assert server.process.wait() == 0
+        log = [json.loads(line) for line in server.log().splitlines()]
+    assert [line["status"] for line in log] == [200, 200, 404, 404, 400, 200]
+    expected = {
+        "request_id": "mine",
+        "level": "info",
+        "route": f"{API}/variables",
+        "uri": "ckpt://",
+    }
+    assert expected.items() <= log[1].items()
+
+
+def _refuses(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) != 0
+
+
+def test_workers_agree_on_mounts_and_metrics(root, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    config = tmp_path / "config.toml"
+    config.write_text('[service]\nworkers = 2\nadmin_token = "${ADMIN}"\n')
+    environment = os.environ | {"ADMIN": "admin", "TMPDIR": str(scratch)}
+    with serve_command(root, "--config", config, env=environment) as server:
+        client = server.client
+        client.headers.update(NEW_CONNECTION | bearer("admin"))
+        [shared] = scratch.glob("ckptlens-*")
+        wait_until(lambda: len(list(shared.glob("counter_*.db"))) == 2)
+        workers = [int(path.stem.partition("_")[2]) for path in shared.glob("counter_*.db")]
+
+        def from_each_worker(ask):
+            """With one worker paused, the other must be the one that answers."""
+            answers = []
+            for paused in workers:
+                os.kill(paused, signal.SIGSTOP)
+                try:
+                    answers.append(ask())
+                finally:
+                    os.kill(paused, signal.SIGCONT)
+            return answers
+
+        def listing():
+            return get(client, "variables", uri="new://model.safetensors").status_code
+
+        def put():
+            return client.put(f"{API}/mounts/new", json={"target": "ckpt://"}).status_code
+
+        assert from_each_worker(put) == [201, 200]
+        problem(client.put(f"{API}/mounts/new", json={"target": "nowhere://"}), 404)
+        assert from_each_worker(listing) == [200, 200]
+        assert client.delete(f"{API}/mounts/new").status_code == 204
+        assert from_each_worker(listing) == [404, 404]
+        counted = from_each_worker(
+            lambda: metric(client, "requests_total", route=f"{API}/variables")
+        )
+        assert counted == [4, 4]
+        assert stat.S_IMODE(shared.stat().st_mode) == 0o700
+        assert stat.S_IMODE((shared / "mounts.jsonl").stat().st_mode) == 0o600
+    assert server.process.returncode == 0
+    assert not shared.exists()
+
+
+def test_a_port_in_use_is_a_one_line_error(root):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = cli.call("serve", root, "--port", taken.getsockname()[1])
+    assert (result.returncode, result.stdout) == (2, "")
+    assert re.fullmatch(r"error: .*already in use.*--port\.\n", result.stderr)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "mentions"),
+    [
+        (["--host", "0.0.0.0", "--mount", "m=."], "--allow-anonymous"),
+        (["no-such-folder"], "no-such-folder"),
+        ([__file__], "format"),
+        ([], "nothing to serve"),
+        (["--port", "70000"], "port"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_at_once(arguments, mentions):
+    result = cli.call("serve", "--port", 0, *arguments)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert mentions in result.stderr
+
+
+def test_a_folder_is_mounted_only_if_the_checkpoint_needs_it(root):
+    write_safetensors(root / "shard.safetensors", {"w": np.ones(1)})
+    index = "model.safetensors.index.json"
+    (root / index).write_text('{"weight_map": {"w": "shard.safetensors"}}')
+    with serve_folder(root.parent) as storage:
+        for top in root, f"{storage.url}/{root.name}":
+            folder = Registry().locate(top)
+            single = folder.child("model.safetensors")
+            assert _what_to_mount(folder)[0] == folder
+            assert _what_to_mount(single) == (single, "ckpt://")
+            assert _what_to_mount(folder.child(index)) == (folder, f"ckpt://{index}")
