@@ -36,7 +36,11 @@ class TransientError(StorageError):
         """Bytes at the start of the buffer that are known to be right."""
         self.max_retries = max_retries
         """A lower bound than the policy's, for failures that are slow or seldom pass."""
-        self.final_class = TimedOut if timed_out else StorageError
+        self.timed_out = timed_out
+
+    def after(self, count: int) -> "TransientError":
+        """This failure, `count` good bytes further on. It is a copy: threads may share an error."""
+        return TransientError(str(self), **vars(self) | {"received": self.received + count})
 
 
 class RetryPolicy(NamedTuple):
@@ -65,12 +69,13 @@ class RetryPolicy(NamedTuple):
                 return attempt()
             except TransientError as error:
                 failures += 1
+                kind = TimedOut if error.timed_out else StorageError
                 if failures > min(self.retries, error.max_retries or self.retries):
                     tried = f" Gave up after {failures} attempts." if failures > 1 else ""
-                    raise error.final_class(f"{error}{tried}") from None
+                    raise kind(f"{error}{tried}") from None
                 pause = self._backoff(failures) + (error.retry_after or 0)
                 if waited + pause > self.max_retry_wait:
-                    raise error.final_class(
+                    raise kind(
                         f"{error} Another attempt is due in {pause:,.0f} s, which would pass the "
                         f"option max_retry_wait = {self.max_retry_wait:g} s."
                     ) from None

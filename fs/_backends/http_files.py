@@ -216,8 +216,7 @@ class HttpBlob(RemoteBlob):
             while done < len(view):  # A server may cap the size of its replies.
                 done += self._fetch_some(offset + done, view[done:])
         except TransientError as error:
-            error.received += done
-            raise
+            raise error.after(done) from None
 
     def _fetch_some(self, offset: int, view: memoryview) -> int:
         if self._download is None:

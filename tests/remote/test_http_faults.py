@@ -151,10 +151,11 @@ def test_15_percent_of_faults_change_nothing_and_leave_nothing(server, connect, 
 def test_a_cut_body_resumes_at_the_right_byte(server, open_model, data):
     blob, buffer = open_model(), bytearray(1_000_000)
     server.reset()
-    server.inject(cut_body(0.5), cut_body(0.1), status(503))
+    server.inject(capped(400_000), cut_body(0.5), cut_body(0.1), status(503))
     blob.read_into(100, buffer)
     assert buffer == data[100:1_000_100]
-    assert [request.range[0] for request in server.requests] == [100, 500_100, 550_100, 550_100]
+    starts = [request.range[0] for request in server.requests]
+    assert starts == [100, 400_100, 700_100, 730_100, 730_100]
 
 
 def test_a_cut_body_does_not_resume_into_another_version(server, root, open_model, data):
