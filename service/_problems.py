@@ -89,6 +89,10 @@ def busy(detail: str) -> Problem:
     return Problem(503, "busy", f"{detail} Try again shortly.", {"Retry-After": "1"})
 
 
+def timed_out(detail: str) -> Problem:
+    return Problem(504, "storage_timeout", detail)
+
+
 def too_large(error: fs.LimitExceeded, advice: str = "") -> Problem:
     return Problem(413, error.code, f"{error} {advice}".strip())
 
@@ -99,7 +103,7 @@ def as_problem(error: BaseException, scope: Scope) -> Problem:
     if isinstance(error, fs.CkptlensError):
         status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
         if isinstance(error, TimeoutError):
-            status = 504
+            return timed_out(str(error))
         if isinstance(error, checkpoint.UnknownVariable):
             return Problem(status, error.code, str(error), near_names=error.near_names)
         return Problem(status, error.code, str(error))

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
-from ._problems import Problem, busy
+from ._problems import busy, timed_out
 
 Result = TypeVar("Result")
 
@@ -87,7 +87,7 @@ class Lane:
             if not deadline.expired():
                 raise
             detail = f"{self._name} gave no answer within {self._timeout_seconds:g} seconds."
-            raise Problem(504, "storage_timeout", detail) from None
+            raise timed_out(detail) from None
 
     def submit(self, work: Callable[[], Result], *, admitted: bool = False) -> Future[Result]:
         """A full queue refuses the work, unless it is part of a reply that was `admitted`."""

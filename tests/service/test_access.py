@@ -135,7 +135,7 @@ def test_no_reply_or_log_holds_a_secret_or_a_path_behind_a_mount(guarded, root, 
             for route in "checkpoint", "files", "stats", "verify", "scan", "mounts":
                 for uri in "web://model.safetensors", "web://gone", MODEL, "m://gone", "m://":
                     replies.append(get(guarded, route, uri=uri))
-        replies.append(get(guarded, "checkpoint", uri=f"http://u:hunter2@{address}/?k=hunter2"))
+        replies.append(get(guarded, "checkpoint", uri="http://u:hunter2@localhost:1/?k=hunter2"))
     logged = [record.msg for record in caplog.records if record.name == "ckptlens.service"]
     assert len(logged) == len(replies)
     for text in [*logged, *(f"{reply.headers}{reply.text}" for reply in replies)]:
