@@ -1,6 +1,8 @@
 """HDF5 types, layouts, links and metadata, with h5py as the judge."""
 
+import ctypes
 import json
+import tarfile
 import zipfile
 import zlib
 
@@ -40,12 +42,12 @@ def assert_reads_like_h5py(path):
             checkpoint[name]._verify()
 
 
-def create(file, name, datatype, values, creation=None):
+def create(file, name, datatype, values, creation=None, mtype=None):
     """A dataset of a type or with settings that h5py's high-level interface cannot ask for."""
     dataset = h5d.create(
         file.id, name.encode(), datatype, h5s.create_simple(values.shape), creation
     )
-    dataset.write(h5s.ALL, h5s.ALL, values)
+    dataset.write(h5s.ALL, h5s.ALL, values, mtype)
 
 
 def compact():
@@ -106,7 +108,7 @@ def test_every_filter_that_h5py_has_is_undone(path):
             same = np.full(300_001, byte, "u1")
             file.create_dataset(f"all {byte}", data=same, chunks=same.shape, fletcher32=True)
         narrow = h5t.STD_I32LE.copy()
-        narrow.set_precision(9)
+        narrow.set_precision(19)
         creation = h5p.create(h5p.DATASET_CREATE)
         creation.set_chunk((7, 5))
         creation.set_filter(h5py.h5z.FILTER_NBIT)
@@ -119,6 +121,17 @@ def test_every_filter_that_h5py_has_is_undone(path):
         create(file, "checksum first", h5t.STD_I64LE, VALUES, creation)
         skipping = file.create_dataset("skipped", (4,), "i4", chunks=(2,), compression="gzip")
         skipping.id.write_direct_chunk((0,), np.array([1, 2], "i4").tobytes(), filter_mask=1)
+    assert_reads_like_h5py(path)
+
+
+def test_edge_chunks_that_skip_the_filters_are_not_unshuffled(path):
+    creation = h5p.create(h5p.DATASET_CREATE)
+    creation.set_chunk((7, 5))
+    creation.set_shuffle()
+    library = ctypes.CDLL(h5py.defs.__file__)  # h5py does not wrap this setting.
+    assert library.H5Pset_chunk_opts(ctypes.c_int64(creation.id), 2) == 0
+    with h5py.File(path, "w", libver="latest") as file:
+        create(file, "w", h5t.STD_I64LE, VALUES, creation)
     assert_reads_like_h5py(path)
 
 
@@ -136,7 +149,7 @@ def test_unusual_number_layouts_are_converted_and_never_reinterpreted(path):
         create(file, "shifted", shifted, VALUES - 50)
         create(file, "rebiased", rebiased, VALUES / 4)
         create(file, "brain", brain, VALUES / 4)
-        create(file, "bits", h5t.STD_B16BE, VALUES.astype("u2").view())
+        create(file, "bits", h5t.STD_B16BE, VALUES.astype("u2"), mtype=h5t.STD_B16LE)
         file["enum"] = (VALUES % 2).astype(h5py.enum_dtype({"off": 0, "on": 1}, ">i2"))
         file["named type"] = np.dtype(">f4")
         file.create_dataset("committed", data=VALUES, dtype=file["named type"])
@@ -374,8 +387,6 @@ def test_one_damaged_header_is_a_problem_that_hides_no_other_dataset(path):
 
 
 def test_a_tar_of_hdf5_files_is_not_taken_for_its_first_member(tmp_path):
-    import tarfile
-
     with tarfile.open(tmp_path / "all.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
         archive.add(case_path("hdf5/chunks-latest"), "a.h5")
     with pytest.raises(UnknownFormat):

@@ -20,6 +20,7 @@ from ckptlens.checkpoint import (
     StorageError,
     open_checkpoint,
 )
+from ckptlens.checkpoint._formats.hdf5 import file as file_module
 from ckptlens.checkpoint._formats.hdf5 import pool as pool_module
 from ckptlens.checkpoint._formats.hdf5.contents import open_file
 from ckptlens.checkpoint._formats.hdf5.pool import MAX_PER_BACKEND, pool
@@ -84,18 +85,19 @@ def test_a_crash_is_an_error_and_the_library_carries_on(tmp_path, path):
 def test_a_file_that_hangs_h5py_gets_only_a_few_tries(tmp_path, path, monkeypatch):
     checkpoint = open_checkpoint(write_damaged(tmp_path / "spin.h5", "spin"))
     monkeypatch.setenv("CKPTLENS_LIMIT_HDF5_SECONDS", "1")
-    for number in range(5):
+    monkeypatch.setattr(file_module, "_MAX_DEATHS", 2)
+    for number in range(2):
         with pytest.raises(LimitExceeded, match=f"words/{number}.*hdf5_seconds = 1"):
             checkpoint[f"words/{number}"].read()
-    with pytest.raises(CorruptCheckpoint, match="5 times"):
+    with pytest.raises(CorruptCheckpoint, match="2 times"):
         checkpoint["words/5"].read()
     assert checkpoint["weights"].read().tolist() == [0, 1, 2, 3]
     assert_works(path)
 
 
 def test_waiting_for_storage_does_not_count_as_time(path, monkeypatch):
-    monkeypatch.setenv("CKPTLENS_LIMIT_HDF5_SECONDS", "1")
-    delays = [1.2, 0]  # The first read is the parent's own.
+    monkeypatch.setenv("CKPTLENS_LIMIT_HDF5_SECONDS", "1")  # So small a file gets a quarter.
+    delays = [0.5, 0]  # The first read is the parent's own.
     blob = HookedBlob(path, lambda: time.sleep(delays.pop() if delays else 0))
     assert [variable.name for variable in open_file(blob, 0).variables] == ["w"]
     assert not delays
@@ -118,12 +120,11 @@ def test_memory_is_limited(tmp_path, path, monkeypatch):
 def test_a_storage_error_at_any_read_passes_through_and_leaves_no_mark(path):
     error = StorageError("the disk is on fire")
     for allowed in range(100):
-        budget = iter(range(allowed))
+        reads = iter([None] * allowed + [error])
 
-        def fail_once(budget=budget):
-            if next(budget, None) is None:
-                blob.hook = lambda: None
-                raise error
+        def fail_once(reads=reads):
+            if failure := next(reads, None):
+                raise failure
 
         blob, variable = HookedBlob(path, fail_once), None
         try:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import CkptlensError, open_checkpoint
-from ckptlens.checkpoint._formats.hdf5.prefetch import Pages, prefetch_tree
+from ckptlens.checkpoint._formats.hdf5.prefetch import Pages, prefetch
 from ckptlens.checkpoint._formats.hdf5.superblock import read_superblock
 from ckptlens.fs import Registry
 from ckptlens.fs._blob import BytesBlob
@@ -68,22 +68,27 @@ def test_a_group_of_thousands_is_fetched_ahead_too(tmp_path, round_trips, option
     assert len(round_trips) <= 20
 
 
-def test_a_slice_of_a_chunked_dataset_fetches_only_its_chunks(tmp_path):
+def test_a_slice_fetches_only_its_chunks_and_a_whole_read_fetches_the_index_ahead(
+    tmp_path, round_trips
+):
     values = np.random.default_rng(0).random((1024, 1024), "f4")
     with h5py.File(tmp_path / "data", "w", userblock_size=1 << 17) as file:
-        file.create_dataset("w", data=values, chunks=(4, 1024), compression=1)
+        file.create_dataset("w", data=values, chunks=(1, 512), compression=1)
     with serve_folder(tmp_path) as server:
         variable = open_checkpoint(f"{server.url}/data", registry=Registry())["w"]
         server.reset()
         np.testing.assert_array_equal(variable[500], values[500])
-        assert server.bytes_sent < 256_000
+        assert server.bytes_sent < 128_000
+        round_trips.clear()
+        np.testing.assert_array_equal(variable, values)
+        assert 0 < len(round_trips) <= 5
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 def test_damage_never_stops_the_prefetcher_with_an_error(tmp_path, libver):
     with h5py.File(tmp_path / "data.h5", "w", libver=libver) as file:
         for number in range(40):
-            file[f"g{number % 2}/{number}"] = number
+            file.create_dataset(f"g{number % 2}/{number}", data=[number], chunks=(1,))
     original, chance, followed = (tmp_path / "data.h5").read_bytes(), random.Random(0), 0
     for _ in range(300):
         data = bytearray(original)
@@ -94,7 +99,7 @@ def test_damage_never_stops_the_prefetcher_with_an_error(tmp_path, libver):
             superblock = read_superblock(blob)
         except CkptlensError:
             continue
-        pages = prefetch_tree(blob, superblock)
+        pages = prefetch(blob, superblock, superblock.root, chunks=True)
         assert pages.read(100, 5000) == data[100:5100]
         followed += len(pages) > 1
     assert followed > 100

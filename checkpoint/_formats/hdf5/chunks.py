@@ -1,9 +1,11 @@
 """Chunked datasets that the engine reads, given the child's table of where the chunks are."""
 
 import sys
-from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+import threading
+from collections.abc import Iterator
+from functools import partial
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,105 +16,126 @@ from ..._engine.strided import Strided, c_strides
 from ..._engine.tiled import Gridded
 from ..._errors import CUT_SHORT, CorruptCheckpoint
 from . import filters
-from .dataset import Dataset, ThroughChild
+from .dataset import Dataset, Layout, ThroughChild, chunks_touched
+
+_ENTRIES_PER_LOOKUP = 256
+"""HDF5 finds and reads one chunk for about the cost of that much of the table."""
+
+
+class _Table(NamedTuple):
+    numbers: Array
+    """Of the stored chunks, counting across the grid in C order. Ascending."""
+    places: Array
+    """For each of them: address, size, and a mask of the filters that it skipped."""
+    fill: "Array | None"
+    """The value in absent chunks, if there are any."""
 
 
 class Chunked(Gridded):
-    """`table` has a row for each stored chunk: address, size, mask of skipped filters, origin."""
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        dtype: DType,
-        chunk_shape: Sequence[int],
-        pipeline: Sequence[filters.Filter],
-        table: Array,
-        fallback: ThroughChild,
-    ) -> None:
-        blob, shape = dataset.file.blob, dataset.shape
+    def __init__(self, dataset: Dataset, dtype: DType, layout: Layout) -> None:
+        blob, shape, sides = dataset.file.blob, dataset.shape, layout.chunk_shape
         super().__init__(
-            shape, dtype, chunk_shape, self._chunk_at, dataset.what, fill=0, is_local=blob.is_local
+            shape, dtype, sides, self._chunk_at, dataset.what, fill=0, is_local=blob.is_local
         )
+        self._dataset = dataset
+        self._layout = layout
         self._blob = blob
-        self._big_endian = dataset.element.big_endian
-        self._pipeline = pipeline
-        self._fallback = fallback
-        self._chunk_bytes = prod(chunk_shape) * dtype.block_bytes
-        self._grid = [-(-size // side) for size, side in zip(shape, chunk_shape, strict=True)]
+        self._child = ThroughChild(dataset, dtype, layout)
+        self._chunk_bytes = prod(sides) * dtype.block_bytes
+        self._grid = [-(-size // side) for size, side in zip(shape, sides, strict=True)]
         self._pitches = c_strides(self._grid, 1)
-
-        positions, misalignment = np.divmod(table[:, 3:], np.array(chunk_shape, np.uint64))
-        if misalignment.any() or (positions >= np.array(self._grid, np.uint64)).any():
-            raise CorruptCheckpoint(f"{self._what} has a chunk that is off its grid.")
-        numbers = positions.astype(np.int64) @ np.array(self._pitches, np.int64)
-        self._numbers, order = np.unique(numbers, return_index=True)
-        if len(self._numbers) < len(table):
-            raise CorruptCheckpoint(f"{self._what} has two chunks in one place.")
-        self._places = table[order, :3]
-        self._is_sparse = len(table) < prod(self._grid)
+        self._lookups = 0
+        self._loading = threading.Lock()  # So that threads share one load of the table.
+        self._loaded: _Table | None = None
 
     def read_into(self, region: Region, out: Array) -> None:
-        if self._is_sparse:
-            self._fill = self._fill_value
-            out[...] = self._fill
+        # A few small slices are not worth the table of a dataset with thousands of chunks.
+        self._lookups += chunks_touched(region, self._chunk_shape)
+        if self._loaded is None and self._lookups * _ENTRIES_PER_LOOKUP < prod(self._grid):
+            self._child.read_into(region, out)
+            return
+        if self._table.fill is not None:
+            out[...] = self._fill = self._table.fill
         super().read_into(region, out)
 
-    @cached_property
-    def _fill_value(self) -> Array:
-        """What HDF5 gives for an absent chunk, which more settings than one decide."""
-        gaps = np.flatnonzero(self._numbers != np.arange(len(self._numbers)))
-        absent = np.unravel_index(gaps[0] if len(gaps) else len(self._numbers), self._grid)
-        origin = [int(at) * side for at, side in zip(absent, self._chunk_shape, strict=True)]
-        return self._fallback.read(tuple(range(at, at + 1) for at in origin)).reshape(())
+    @property
+    def _table(self) -> _Table:
+        if self._loaded is None:
+            with self._loading:
+                self._loaded = self._loaded or self._load_table()
+        return self._loaded
+
+    def _load_table(self) -> _Table:
+        _, payload = self._dataset.file.survey(
+            "chunks",
+            self._what,
+            self._layout.header,
+            name=self._dataset.name,
+            max_count=limits.chunks,
+        )
+        rows = np.frombuffer(payload, np.uint64).reshape(-1, 3 + len(self.shape))
+        positions, misalignment = np.divmod(rows[:, 3:], np.array(self._chunk_shape, np.uint64))
+        if misalignment.any() or (positions >= np.array(self._grid, np.uint64)).any():
+            raise CorruptCheckpoint(f"{self._what} has a chunk that is off its grid.")
+        numbers, order = np.unique(positions.astype(np.int64) @ self._pitches, return_index=True)
+        if len(numbers) < len(rows):
+            raise CorruptCheckpoint(f"{self._what} has two chunks in one place.")
+        fill = None
+        if len(numbers) < prod(self._grid):
+            # Several settings decide what an absent chunk holds, so HDF5 is asked to read one.
+            first_absent = np.count_nonzero(numbers == np.arange(len(numbers)))
+            origin = self._origin(tuple(map(int, np.unravel_index(first_absent, self._grid))))
+            fill = self._child.read(tuple(range(at, at + 1) for at in origin)).reshape(())
+        return _Table(numbers, rows[order, :3], fill)
 
     def _positions(self, region: Region) -> tuple[int, Iterator[tuple[int, ...]]]:
         """Goes by the stored chunks where they are fewer, so that absent ones cost no time."""
-        count, positions = super()._positions(region)
-        if count <= len(self._numbers):
-            return count, positions
-        stored = np.stack(np.unravel_index(self._numbers, self._grid), axis=1)
+        if chunks_touched(region, self._chunk_shape) <= len(self._table.numbers):
+            return super()._positions(region)
+        stored = np.stack(np.unravel_index(self._table.numbers, self._grid), axis=1)
         for number, (axis, side) in enumerate(zip(region, self._chunk_shape, strict=True)):
-            start = stored[:, number] * side
-            first = axis.start + np.maximum(-((axis.start - start) // axis.step), 0) * axis.step
+            start, step = stored[:, number] * side, axis.step if len(axis) > 1 else 1
+            first = axis.start + np.maximum(-((axis.start - start) // step), 0) * step
             stored = stored[(first < start + side) & (first <= axis[-1])]
         return len(stored), map(tuple, stored.tolist())
 
+    def _origin(self, position: tuple[int, ...]) -> list[int]:
+        return [at * side for at, side in zip(position, self._chunk_shape, strict=True)]
+
     def _chunk_at(self, position: tuple[int, ...]) -> Source | None:
+        numbers, places, _ = self._table
         number = sum(at * pitch for at, pitch in zip(position, self._pitches, strict=True))
-        row = self._numbers.searchsorted(number)
-        if row == len(self._numbers) or self._numbers[row] != number:
+        row = numbers.searchsorted(number)
+        if row == len(numbers) or numbers[row] != number:
             return None
-        address, size, skipped = self._places[row].tolist()
-        origin = [at * side for at, side in zip(position, self._chunk_shape, strict=True)]
+        address, size, skipped = places[row].tolist()
+        origin = self._origin(position)
         what = f"{self._what}: the chunk at {origin}"
         if address + size > self._blob.size:
             raise CorruptCheckpoint(
                 f"{what} ends at byte {address + size:,} of {self._blob.size:,}. {CUT_SHORT}"
             )
-        pipeline = [step for bit, step in enumerate(self._pipeline) if not skipped >> bit & 1]
+        pipeline = [step for bit, step in enumerate(self._layout.filters) if not skipped >> bit & 1]
         if size == self._chunk_bytes:
             if not pipeline:
-                return Strided(
-                    self._blob, address, self._chunk_shape, self.dtype, big_endian=self._big_endian
-                )
+                big = self._dataset.element.big_endian
+                return Strided(self._blob, address, self._chunk_shape, self.dtype, big_endian=big)
             inside = tuple(
                 range(at, min(at + side, whole))
                 for at, side, whole in zip(origin, self._chunk_shape, self.shape, strict=True)
             )
             # A file can leave its edge chunks unfiltered, by a flag that h5py does not show.
             if prod(map(len, inside)) < prod(self._chunk_shape):
-                load = partial(self._fallback.read, inside)
+                load = partial(self._child.read, inside)
                 return Decoded(list(map(len, inside)), self.dtype, load, what)
         checksummed = any(code != filters.SHUFFLE for code, _ in pipeline)  # zlib has Adler-32.
         load = partial(self._decode, address, size, pipeline, what)
         return Decoded(self._chunk_shape, self.dtype, load, what, checksummed=checksummed)
 
-    def _decode(
-        self, address: int, size: int, pipeline: Sequence[filters.Filter], what: str
-    ) -> Array:
+    def _decode(self, address: int, size: int, pipeline: list[filters.Filter], what: str) -> Array:
         limits.check("decoded_bytes", size, f"{what}: its stored size")
         stored = np.empty(size, np.uint8)
         self._blob.read_into(address, stored.data)
-        data = filters.undo(pipeline, stored, self._chunk_bytes, what)
-        values = data.view(self.dtype.numpy)
-        return values if self._big_endian == (sys.byteorder == "big") else values.byteswap()
+        values = filters.undo(pipeline, stored, self._chunk_bytes, what).view(self.dtype.numpy)
+        swapped = self._dataset.element.big_endian != (sys.byteorder == "big")
+        return values.byteswap() if swapped and values.itemsize > 1 else values

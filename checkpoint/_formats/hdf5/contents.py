@@ -11,15 +11,14 @@ from ..._errors import CUT_SHORT, CorruptCheckpoint
 from ..._format import Check, Contents
 from ..._variable import Variable
 from .element import Element
-from .file import File, Read, refusal
-from .superblock import Superblock, read_superblock
+from .file import File, refusal
 
 
 def open_file(whole: Blob, start: int) -> Contents:
     """`start` is where the superblock is."""
     blob = whole.window(start, whole.size - start) if start else whole
-    superblock = read_superblock(blob)
-    file = File(blob, superblock.size)
+    file = File(blob)
+    superblock = file.superblock
     problems: list[CkptlensError] = []
     if superblock.size > blob.size:
         problems.append(
@@ -28,9 +27,9 @@ def open_file(whole: Blob, start: int) -> Contents:
                 f"bytes, but it has only {whole.size:,}. {CUT_SHORT}"
             )
         )
-    survey = partial(_survey, file, superblock)
+    survey = partial(file.survey, header=superblock.root, max_depth=limits.nesting)
     try:
-        rows, described, damage, external_links = survey(
+        (rows, described, damage, external_links), _ = survey(
             "list", f"{blob.url}: the HDF5 file", max_count=limits.variables
         )
     except CorruptCheckpoint as error:
@@ -49,7 +48,7 @@ def open_file(whole: Blob, start: int) -> Contents:
 
     @cache
     def attributes() -> dict[str, Any]:
-        found: dict[str, Any] = survey("attributes", f"{blob.url}: an attribute")
+        found: dict[str, Any] = survey("attributes", f"{blob.url}: an attribute")[0]
         return found
 
     def check_attributes() -> bool:
@@ -64,15 +63,6 @@ def open_file(whole: Blob, start: int) -> Contents:
         _notes(external_links),
         [Check(f"{blob.url} (attributes)", check_attributes)],
     )
-
-
-def _survey(file: File, superblock: Superblock, job: str, what: str, **arguments: Any) -> Any:
-    read: Read = file.blob.read
-    if not file.blob.is_local or file.blob._in_turn:  # A deflated member is best read in order.
-        from .prefetch import prefetch_tree
-
-        read = prefetch_tree(file.blob, superblock).read
-    return file.survey(job, what, read, max_depth=limits.nesting, **arguments)
 
 
 def _notes(external_links: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from ..._engine.chunking import CHUNK_BYTES, split
 from ..._engine.source import Array, Region, Source, as_slices
 from .element import Element
 from .file import File
+from .filters import FLETCHER32, Filter
 
 _MAX_STRINGS = 1 << 16
 _MAX_CHUNKS = 1 << 12
@@ -31,23 +32,36 @@ class Dataset(NamedTuple):
         return f"{self.file.blob.url}: {self.name!r}"
 
 
+class Layout(NamedTuple):
+    """How a dataset is chunked."""
+
+    chunk_shape: list[int]
+    filters: list[Filter]
+    header: int
+    """The address of the dataset's header."""
+    can_be_tabled: bool
+    """Whether HDF5 can say where all the chunks are."""
+
+
+def chunks_touched(region: Region, chunk_shape: Sequence[int]) -> int:
+    return prod(
+        min(len(axis), axis[-1] // side - axis[0] // side + 1)
+        for axis, side in zip(region, chunk_shape, strict=True)
+    )
+
+
 class ThroughChild(Source):
     """Values that the child reads, a bounded box at a time."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        dtype: DType,
-        chunk_shape: Sequence[int] = (),
-        *,
-        checksummed: bool = False,
-    ) -> None:
+    def __init__(self, dataset: Dataset, dtype: DType, layout: Layout | None = None) -> None:
         super().__init__(dataset.shape, dtype)
         self._dataset = dataset
-        self._is_chunked = bool(chunk_shape)
-        self._checksummed = checksummed
+        self._layout = layout
         axes = dataset.element.axes
-        self._grain = (*(chunk_shape or [1] * (len(self.shape) - len(axes))), *axes)
+        self._grain = (
+            *(layout.chunk_shape if layout else [1] * (len(self.shape) - len(axes))),
+            *axes,
+        )
         self._grain_bytes = prod(self._grain) * dataset.element.stored_bytes
         limits.check("decoded_bytes", self._grain_bytes, f"{dataset.what}: the size of a chunk")
         limits.check_expansion(self._grain_bytes, dataset.file.blob.size, dataset.what)
@@ -57,8 +71,19 @@ class ThroughChild(Source):
         return self._grain
 
     def verify(self) -> bool:
+        if 0 not in self.shape:
+            self._check_work(tuple(map(range, self.shape)))
         super().verify()
-        return self._checksummed
+        return (
+            any(code == FLETCHER32 for code, _ in self._layout.filters) if self._layout else False
+        )
+
+    def _check_work(self, region: Region) -> None:
+        """Unwritten values take no room in the file, but take HDF5 time like any others."""
+        work = prod(map(len, region)) * self._dataset.element.stored_bytes
+        if self._layout:
+            work = max(work, chunks_touched(region, self._grain) * _BYTES_PER_CHUNK_TOUCHED)
+        limits.check_expansion(work, self._dataset.file.blob.size, self._dataset.what)
 
     def read_into(self, region: Region, out: Array) -> None:
         file, name, _, element = dataset = self._dataset
@@ -66,12 +91,9 @@ class ThroughChild(Source):
         most = CHUNK_BYTES // max(element.stored_bytes, out.itemsize)
         if self.dtype.kind == "string":
             most = min(most, _MAX_STRINGS)
-        if self._is_chunked:
+        if self._layout:
             most = min(most, _MAX_CHUNKS * prod(map(min, grain, out.shape)))
-            chunks = prod(
-                -(-size // side) for size, side in zip(self.shape, self._grain, strict=True)
-            )
-            limits.check_expansion(chunks * _BYTES_PER_CHUNK_TOUCHED, file.blob.size, dataset.what)
+        self._check_work(region)
         received = 0
         for box in split(out.shape, most, grain, range(out.ndim)):
             part = [axis[at.start : at.stop] for axis, at in zip(region, box, strict=True)]

@@ -12,12 +12,16 @@ from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from .child.wire import DATA, FAILED, MAX_READ, MESSAGE, READ, Hangup
 from .pool import pool
 from .process import Child
+from .superblock import read_superblock
 
 Read = Callable[[int, int], bytes]
 Answer = tuple[Any, bytearray]
 """A job's result, and its payload."""
 
 _MAX_METADATA_READ = 128 << 10
+# A small file cannot need long, and is refused the sooner.
+_SIZE_FOR_FULL_TIME = 1 << 20
+_LEAST_TIME_SHARE = 1 / 4
 # A file that has ended one child gets less time from the next, and soon none, so that a hundred
 # damaged variables do not take a hundred times as long to refuse as one does.
 _MAX_DEATHS = 5
@@ -37,19 +41,26 @@ class _Died(Exception):
 class File:
     """`blob` starts at the superblock, so HDF5's addresses are offsets in it."""
 
-    def __init__(self, blob: Blob, claimed_size: int) -> None:
+    def __init__(self, blob: Blob) -> None:
         self.blob = blob
-        self._claimed_size = max(blob.size, claimed_size)
+        self.superblock = read_superblock(blob)
         self._token = next(_tokens)
         self._deaths: Counter[int] = Counter()  # By time limit: raising it gives a new start.
         scheme, _, rest = blob.url.partition("://")
         host = rest.partition("/")[0] if scheme in ("http", "https") else ""
         self._backend = "" if blob.is_local else f"{scheme}://{host}"
 
-    def survey(self, job: str, what: str, read: Read, **arguments: Any) -> Any:
-        """Run a job over the whole tree. It starts with nothing cached, since reads earn time."""
-        request = {"job": job, "arguments": arguments, "token": next(_tokens)}
-        return self._run(request, what, read, 0)[0]
+    def survey(self, job: str, what: str, header: int, **arguments: Any) -> Answer:
+        """Run a job that reads all the metadata below the object header at `header`."""
+        blob = self.blob
+        read: Read = blob.read
+        if not blob.is_local or blob._in_turn:  # A deflated member is best read in order.
+            from .prefetch import prefetch
+
+            read = prefetch(blob, self.superblock, header, chunks=job == "chunks").read
+        # A walk of the tree starts with nothing cached, since only reading earns it time.
+        token = next(_tokens) if header == self.superblock.root else self._token
+        return self._run({"job": job, "arguments": arguments, "token": token}, what, read, 0)
 
     def ask(self, job: str, what: str, extra_memory: int = 0, **arguments: Any) -> Answer:
         """Run a job on one dataset. `what` names the file and the thing."""
@@ -57,8 +68,9 @@ class File:
         return self._run(request, what, self.blob.read, extra_memory)
 
     def _run(self, request: dict[str, Any], what: str, read: Read, extra_memory: int) -> Answer:
-        seconds = limits.hdf5_seconds
-        request["size"], request["claimed_size"] = self.blob.size, self._claimed_size
+        seconds, size = limits.hdf5_seconds, self.blob.size
+        share = min(max(size / _SIZE_FOR_FULL_TIME, _LEAST_TIME_SHARE), 1)
+        request["size"], request["claimed_size"] = size, max(size, self.superblock.size)
         request["memory_bytes"] = limits.hdf5_memory_bytes + extra_memory
         outcome: Answer | Exception | None = None
         fresh = False
@@ -68,7 +80,7 @@ class File:
                     f"{what} is not read: the file is damaged, and has crashed or hung h5py "
                     f"{deaths} times."
                 )
-            request["seconds"] = seconds * (_TIME_SHARE_AFTER_DEATH if deaths else 1)
+            request["seconds"] = seconds * (_TIME_SHARE_AFTER_DEATH if deaths else share)
             try:
                 with pool.lend(self._backend, request["token"], fresh=fresh) as child:
                     outcome = self._converse(child, request, read, what)

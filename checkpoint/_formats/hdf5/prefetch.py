@@ -60,16 +60,12 @@ def _numbers(offset: int, length: int) -> range:
     return range(offset // PAGE, (offset + length - 1) // PAGE + 1)
 
 
-def prefetch_tree(blob: Blob, superblock: Superblock) -> Pages:
-    """The pages that hold the groups and the datasets' headers."""
-    structures = Structures(superblock.address_bytes, superblock.length_bytes)
-    return _follow(blob, structures.object_at(superblock.root))
-
-
-def _follow(blob: Blob, first: Visit) -> Pages:
+def prefetch(blob: Blob, superblock: Superblock, header: int, *, chunks: bool = False) -> Pages:
+    """The pages of the object at `header` and all below it; if `chunks`, of chunk indexes too."""
+    structures = Structures(superblock.address_bytes, superblock.length_bytes, chunks=chunks)
     pages = Pages(blob)
     max_pages = limits.header_bytes // PAGE
-    ready = [first]
+    ready = [structures.object_at(header)]
     seen: set[tuple[int, int]] = set()
     waiting: list[Visit] = []
     wanted: set[int] = set()

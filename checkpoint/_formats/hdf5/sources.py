@@ -2,8 +2,6 @@
 
 from math import prod
 
-import numpy as np
-
 from ....fs import limits
 from ..._dtypes import DType
 from ..._engine.source import Converted, Source
@@ -11,7 +9,7 @@ from ..._engine.strided import Strided
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from . import filters
 from .chunks import Chunked
-from .dataset import Dataset, ThroughChild
+from .dataset import Dataset, Layout, ThroughChild
 
 _VALUELESS = {
     "null": "has a null dataspace (h5py.Empty): a type, but no values",
@@ -40,19 +38,19 @@ def source_for(dataset: Dataset, dtype: DType, storage: int | str) -> Source:
 
 def _chunked(dataset: Dataset, dtype: DType) -> Source:
     file, name, shape, element = dataset
-    # Chunks are numbered across the grid in 64 bits, and a sparse dataset can claim any shape.
-    plain = element.verbatim and not element.axes and dtype.kind != "string"
-    plain = plain and 0 < prod(shape) < 2**62
-    (chunk_shape, pipeline, located), table = file.ask(
-        "chunks", dataset.what, name=name, max_count=limits.chunks if plain else 0
-    )
-    if len(chunk_shape) != len(shape) - len(element.axes) or 0 in chunk_shape:
+    layout = Layout(*file.ask("layout", dataset.what, name=name)[0])
+    if len(layout.chunk_shape) != len(shape) - len(element.axes) or 0 in layout.chunk_shape:
         raise CorruptCheckpoint(
-            f"{dataset.what}: chunks of shape {chunk_shape} cannot make up shape {list(shape)}."
+            f"{dataset.what}: chunks of shape {layout.chunk_shape} "
+            f"cannot make up shape {list(shape)}."
         )
-    checksummed = any(code == filters.FLETCHER32 for code, _ in pipeline)
-    through_child = ThroughChild(dataset, dtype, chunk_shape, checksummed=checksummed)
-    if not (located and filters.can_undo(pipeline)):
-        return through_child
-    rows = np.frombuffer(table, np.uint64).reshape(-1, 3 + len(shape))
-    return Chunked(dataset, dtype, chunk_shape, pipeline, rows, through_child)
+    if (
+        element.verbatim
+        and not element.axes
+        and dtype.kind != "string"
+        and layout.can_be_tabled
+        and filters.can_undo(layout.filters)
+        and 0 < prod(shape) < 2**62  # Chunks are numbered in 64 bits.
+    ):
+        return Chunked(dataset, dtype, layout)
+    return ThroughChild(dataset, dtype, layout)

@@ -1,6 +1,7 @@
 """Just enough of HDF5's structures to see which addresses each one leads to.
 
-    object header  messages, continued in further blocks; for a group, one of:
+    object header  messages, continued in further blocks, among them:
+      layout         -> B-tree (TREE) of chunks
       symbol table   -> B-tree (TREE) -> nodes (SNOD) -> object headers; names in a heap (HEAP)
       link           -> an object header
       link info      -> fractal heap (FRHP, FHIB, FHDB) of links; B-tree (BTHD, BTIN, BTLF)
@@ -14,9 +15,10 @@ from typing import NamedTuple
 
 _GUESS = 512
 """How much HDF5 reads of a structure whose length it does not know yet."""
-_LINK_INFO, _LINK, _CONTINUATION, _ATTRIBUTE_INFO, _SYMBOL_TABLE = 0x02, 0x06, 0x10, 0x15, 0x11
+_LINK_INFO, _LINK, _LAYOUT, _CONTINUATION, _SYMBOL_TABLE, _ATTRIBUTE_INFO = 2, 6, 8, 16, 17, 21
+_CHUNKED_IN_TREE = b"\x03\x02"  # The version and class of a layout. Later indexes are compact.
 # Nodes are stored at full capacity. These are the defaults, which files all but never change.
-_TREE_CHILDREN, _NODE_SYMBOLS = 32, 8
+_GROUP_CHILDREN, _CHUNK_CHILDREN, _NODE_SYMBOLS = 32, 64, 8
 
 
 class Visit(NamedTuple):
@@ -47,7 +49,8 @@ def _bytes_for(number: int) -> int:
 
 
 class Structures:
-    def __init__(self, address_bytes: int, length_bytes: int) -> None:
+    def __init__(self, address_bytes: int, length_bytes: int, *, chunks: bool) -> None:
+        self._chunks = chunks
         self._o = address_bytes
         self._l = length_bytes
 
@@ -75,8 +78,11 @@ class Structures:
                 parse = partial(self._messages, prefix, 0 if old else 4)
                 yield Visit(_number(data, body, o), _number(data, body + o, self._l), parse)
             elif kind == _SYMBOL_TABLE:
-                yield self._tree_at(_number(data, body, o))
+                yield self._tree_at(_number(data, body, o), self._l, _GROUP_CHILDREN)
                 yield Visit(_number(data, body + o, o), _GUESS, self._local_heap)
+            elif kind == _LAYOUT and self._chunks and data.startswith(_CHUNKED_IN_TREE, body):
+                key = 8 + 8 * data[body + 2]
+                yield self._tree_at(_number(data, body + 3, o), key, _CHUNK_CHILDREN)
             elif kind == _LINK:
                 yield from self._link(data, body)[0]
             elif kind in (_LINK_INFO, _ATTRIBUTE_INFO):
@@ -100,17 +106,17 @@ class Structures:
         if data.startswith(b"HEAP"):
             yield Visit(_number(data, 8 + 2 * self._l, self._o), _number(data, 8, self._l))
 
-    def _tree_at(self, address: int) -> Visit:
-        length = 8 + 2 * self._o + _TREE_CHILDREN * (self._o + self._l) + self._l
-        return Visit(address, length, self._tree)
+    def _tree_at(self, address: int, key: int, children: int) -> Visit:
+        length = 8 + 2 * self._o + children * (self._o + key) + key
+        return Visit(address, length, partial(self._tree, key, children))
 
-    def _tree(self, address: int, data: bytes) -> Iterator[Visit]:
-        o = self._o
-        if data.startswith(b"TREE"):
+    def _tree(self, key: int, children: int, address: int, data: bytes) -> Iterator[Visit]:
+        o, of_chunks, level = self._o, data[4], data[5]
+        if data.startswith(b"TREE") and (level or not of_chunks):
             for number in range(_number(data, 6, 2)):
-                child = _number(data, 8 + 2 * o + number * (o + self._l) + self._l, o)
-                if data[5]:
-                    yield self._tree_at(child)
+                child = _number(data, 8 + 2 * o + number * (o + key) + key, o)
+                if level:
+                    yield self._tree_at(child, key, children)
                 else:
                     yield Visit(child, 8 + _NODE_SYMBOLS * (self._l + o + 24), self._symbols)
 

@@ -52,6 +52,7 @@ def _serve(wire: Wire, confinement: Confinement, idle_seconds: float) -> None:
     jobs: dict[str, Any] = {
         "list": tree.list_datasets,
         "attributes": tree.read_attributes,
+        "layout": values.describe_layout,
         "chunks": values.locate_chunks,
         "read": values.read_region,
     }

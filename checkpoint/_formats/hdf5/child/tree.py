@@ -60,6 +60,12 @@ def read_attributes(root: Any, max_depth: int) -> tuple[object, bytes]:
     return found, b""
 
 
+def address_of(node: Any) -> int:
+    """Where an object's header is. `h5o.get_info` would walk its whole index to size it."""
+    low, high = h5g.get_objinfo(node).objno
+    return int(low | high << 32)
+
+
 def _walk(
     root: Any,
     max_depth: int,
@@ -67,8 +73,7 @@ def _walk(
     on_external_link: Callable[[str], None],
 ) -> Iterator[tuple[str, Any]]:
     """Each object once, under the name that `visititems` gives it, carrying on past damage."""
-    low, high = h5g.get_objinfo(root).objno
-    seen = {low | high << 32}
+    seen = {address_of(root)}
 
     def links_of(group: Any, name: str) -> Iterator[tuple[bytes, int, int]]:
         links: list[tuple[bytes, int, int]] = []

@@ -1,7 +1,6 @@
 """Finds a dataset's chunks for the engine, or reads values that only HDF5 can decode."""
 
 from array import array
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,31 +8,33 @@ from h5py import h5d, h5o, h5s, h5z
 
 from .elements import buffer_for
 from .refusal import Refusal
+from .tree import address_of
 
 _MAX_VIRTUAL_DEPTH = 16
 
 
-def locate_chunks(root: Any, name: str, max_count: int) -> tuple[object, bytes]:
-    """How the dataset is chunked and, unless `max_count` is 0, where the chunks are.
-
-    The payload has a row of uint64 for each stored chunk: address, size, filter mask, origin.
-    """
+def describe_layout(root: Any, name: str) -> tuple[object, bytes]:
+    """The fields of the parent's `Layout`, for a chunked dataset."""
     dataset = _open(root, name)
     creation = dataset.get_create_plist()
     filters = [creation.get_filter(number) for number in range(creation.get_nfilters())]
+    pipeline = [(code, parameters) for code, _, parameters, _ in filters]
+    return (creation.get_chunk(), pipeline, address_of(dataset), _iterates_truly(dataset)), b""
+
+
+def locate_chunks(root: Any, name: str, max_count: int) -> tuple[object, bytes]:
+    """A row of uint64 for each stored chunk: address, size, filter mask, origin."""
+    dataset = _open(root, name)
     rows = array("Q")
-    width = 3 + dataset.rank
+    max_length = max_count * (3 + dataset.rank)
 
     def add(chunk: Any) -> None:
         rows.extend((chunk.byte_offset, chunk.size, chunk.filter_mask, *chunk.chunk_offset))
-        if len(rows) > max_count * width:
+        if len(rows) > max_length:
             raise Refusal("chunks", f"there are more than {max_count:,} chunks")
 
-    located = bool(max_count) and _iterates_truly(dataset)
-    if located:
-        dataset.chunk_iter(add)
-    pipeline = [(code, parameters) for code, _, parameters, _ in filters]
-    return (creation.get_chunk(), pipeline, located), rows.tobytes()
+    dataset.chunk_iter(add)
+    return None, rows.tobytes()
 
 
 def _iterates_truly(dataset: Any) -> bool:
@@ -65,7 +66,7 @@ def read_region(root: Any, name: str, region: list[list[int]]) -> tuple[object, 
     if values.dtype != native:
         values, stored = np.zeros(values.shape, native), values  # Zeros, for a record's padding.
         values[...] = stored
-    return prod(values.shape), values.tobytes()
+    return None, values.tobytes()
 
 
 def _open(root: Any, name: str) -> Any:
