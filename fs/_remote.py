@@ -56,7 +56,7 @@ class Remote:
     """
 
     def __init__(self, cache: BlockCache, identity: object, retry: RetryPolicy | None = None):
-        self.cache = cache
+        self.blocks = cache._store
         self.namespace = _digest(identity)
         self.traffic = Traffic()
         self._retry = retry or RetryPolicy()
@@ -66,11 +66,11 @@ class Remote:
         return self._retry.run(attempt, lambda: self.traffic.count(retries=1))
 
     def known_version(self, path: str) -> FileVersion | None:
-        return self.cache.known_version(self.namespace, path)
+        return self.blocks.known_version(self.namespace, path)
 
     def forget(self, path: str) -> None:
         """Drop the blocks of a file that has been written or removed."""
-        self.cache.remove_file(self.namespace, path)
+        self.blocks.remove_file(self.namespace, path)
 
 
 def _digest(identity: object) -> str:
@@ -107,14 +107,14 @@ class RemoteBlob(Blob):
         super().__init__(url, size, signature, is_local=False)
         self._remote = remote
         self._version = FileVersion(remote.namespace, path, signature, size, reusable)
-        remote.cache.note_version(self._version, head)
+        remote.blocks.note_version(self._version, head)
 
     @abstractmethod
     def _fetch(self, offset: int, view: memoryview) -> None:
         """One attempt to fill `view` from this version. `TransientError` asks for another."""
 
     def _read(self, offset: int, length: int) -> bytes:
-        return self._remote.cache.read(self._version, offset, length, self._fetch_with_retries)
+        return self._remote.blocks.read(self._version, offset, length, self._fetch_with_retries)
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         if len(view) > _BULK_BYTES:

@@ -202,6 +202,7 @@ class HttpBlob(RemoteBlob):
         self._validators = validators
         self._home = opening.home
         self._address = address  # Where the redirects last led. Going there saves a round trip.
+        self._shortcut_works: bool | None = None
         self._download = files.downloads.get(self._version)
 
     def keep(self, download: "Download") -> None:
@@ -247,16 +248,20 @@ class HttpBlob(RemoteBlob):
 
     def _request(self, headers: dict[str, str]) -> Reply:
         client, address = self._files.client, self._address
-        if address != self._home:
+        if address != self._home and self._shortcut_works is not False:
             try:
                 reply = client.request("GET", self._home, self.url, headers, start=address)
             except TransientError:
                 self._address = self._home  # It may know of a mirror that is up.
                 raise
             if reply.status not in _EXPIRED:
+                if reply.status == 206:
+                    self._shortcut_works = True
                 return reply
             with reply:
                 self._address = self._home
+                # One that has never worked may be signed for a single use or a single range.
+                self._shortcut_works = bool(self._shortcut_works)
         return client.request("GET", self._home, self.url, headers)
 
     def _check_version(self, reply: Reply, size: int | None) -> None:

@@ -29,7 +29,10 @@ class File:
         view[:] = self.data[offset : offset + len(view)]
 
     def check(self, cache, offset, length):
-        assert cache.read(self.version, offset, length, self.fetch) == self.data[offset:][:length]
+        assert (
+            cache._store.read(self.version, offset, length, self.fetch)
+            == self.data[offset:][:length]
+        )
 
 
 def fail():
@@ -76,7 +79,7 @@ class CacheAgainstModel(RuleBasedStateMachine):
                 self.model.move_to_end((path, n))
         if missing and not works:
             with pytest.raises(StorageError):
-                self.cache.read(file.version, offset, length, lambda *_: fail())
+                self.cache._store.read(file.version, offset, length, lambda *_: fail())
             return
         file.check(self.cache, offset, length)
         assert [list(self.blocks(*span)) for span in file.fetches] == ([missing] if missing else [])
@@ -93,11 +96,11 @@ class CacheAgainstModel(RuleBasedStateMachine):
         if changed:
             self.files[path] = File(37, path, self.files[path].version.signature + "+")
             self.forget(path)
-        self.cache.note_version(self.files[path].version)
+        self.cache._store.note_version(self.files[path].version)
 
     @rule(path=paths)
     def remove(self, path):
-        self.cache.remove_file("mount", path)
+        self.cache._store.remove_file("mount", path)
         self.forget(path)
 
     @rule()
@@ -141,12 +144,12 @@ def test_the_byte_bound_holds_while_threads_read_replace_and_fail():
             file, offset = chance.choice(files), chance.randrange(440)
             match chance.randrange(12):
                 case 0:
-                    cache.note_version(file.version, file.data[:50])
+                    cache._store.note_version(file.version, file.data[:50])
                 case 1:
-                    cache.remove_file("mount", file.version.path)
+                    cache._store.remove_file("mount", file.version.path)
                 case 2:
                     with contextlib.suppress(StorageError):
-                        cache.read(file.version, offset, 30, lambda *_: fail())
+                        cache._store.read(file.version, offset, 30, lambda *_: fail())
             file.check(cache, offset, chance.randrange(60))
             assert 0 <= cache.stats().bytes <= 200
 
@@ -195,7 +198,7 @@ def test_a_waiter_fetches_for_itself_when_the_shared_fetch_fails():
 
 def test_a_block_in_flight_when_its_file_is_removed_is_not_kept():
     cache, file = BlockCache(1000, 10), File()
-    file.before_fetch = lambda: cache.remove_file("mount", "a")
+    file.before_fetch = lambda: cache._store.remove_file("mount", "a")
     file.check(cache, 0, 1)
     assert cache.stats().bytes == 0
 
@@ -210,7 +213,7 @@ def test_mounts_and_versions_share_no_blocks():
 @pytest.mark.parametrize("settings", [(0, 10), (1000, 0), (5, 10)])
 def test_a_cache_that_is_off_passes_requests_through(settings):
     cache, file = BlockCache(*settings), File()
-    cache.note_version(file.version, file.data)
+    cache._store.note_version(file.version, file.data)
     file.check(cache, 3, 4)
     file.check(cache, 3, 4)
     assert file.fetches == [(3, 4), (3, 4)]
@@ -218,7 +221,7 @@ def test_a_cache_that_is_off_passes_requests_through(settings):
 
 def test_a_head_that_ends_inside_a_block_does_not_seed_that_block():
     cache, file = BlockCache(1000, 10), File()
-    cache.note_version(file.version, file.data[:25])
+    cache._store.note_version(file.version, file.data[:25])
     file.check(cache, 0, 30)
     assert file.fetches == [(20, 10)]
 

@@ -35,8 +35,10 @@ def read(folder, data):
             fetched.append(len(view))
             view[:] = content[at : at + len(view)]
 
-        cache.note_version(version)
-        assert cache.read(version, offset, length, fetch) == content[offset : offset + length]
+        cache._store.note_version(version)
+        assert (
+            cache._store.read(version, offset, length, fetch) == content[offset : offset + length]
+        )
         return sum(fetched)
 
     return read
@@ -60,7 +62,7 @@ def test_a_new_version_gets_none_of_the_old_blocks(read, data):
     assert read(signature="2", content=data[::-1]) >= 100_000
 
 
-@pytest.mark.parametrize("forget", [lambda c: c.remove_file("mount", "a"), BlockCache.clear])
+@pytest.mark.parametrize("forget", [lambda c: c._store.remove_file("mount", "a"), BlockCache.clear])
 def test_forgetting_reaches_the_disk_though_the_signature_stays(read, folder, data, forget):
     read()
     forget(BlockCache(disk_path=folder))
@@ -112,9 +114,9 @@ def fetch(at, view):
     view[:] = data[at : at + len(view)]
 
 for turn in range(10**9):
-    cache.note_version(version)
+    cache._store.note_version(version)
     at = random.randrange(1_400_000)
-    assert cache.read(version, at, 40_000, fetch) == data[at : at + 40_000]
+    assert cache._store.read(version, at, 40_000, fetch) == data[at : at + 40_000]
     if turn == 200:
         print(cache.stats().disk_hits, flush=True)
 """
@@ -199,4 +201,4 @@ def test_a_cache_that_was_written_in_layout_1_is_still_read(folder):
     remote = Remote(BlockCache(disk_path=folder, disk_max_bytes=BOUND), ("sample", {"key": "k"}))
     version = remote.known_version("bucket/model.bin")
     assert (version.signature, version.size) == ("etag-1", 40_000)
-    assert remote.cache.read(version, 0, 40_000, fetch=None) == b"0123456789" * 4000
+    assert remote.blocks.read(version, 0, 40_000, fetch=None) == b"0123456789" * 4000

@@ -104,6 +104,23 @@ def test_a_redirect_is_followed_once_and_again_when_it_expires(server, other, op
     assert server.request_count == 2
 
 
+def test_a_redirect_that_is_signed_for_one_range_is_tried_again_only_once(
+    server, other, open_model, data
+):
+    def sign(request, reply):
+        reply.replace(302, {"Location": f"{other.url}/model.bin?{request.range[0]}"})
+
+    def check(request, reply):
+        if not request.target.endswith(f"?{request.range[0]}"):
+            reply.replace(403)
+
+    server.fault, other.fault = sign, check
+    blob = open_model()
+    for at in (200_000, 400_000, 600_000):
+        assert blob.read(at, 10) == data[at : at + 10]
+    assert [request.status for request in other.requests] == [206, 403, 206, 206, 206]
+
+
 @pytest.mark.parametrize(
     ("options", "login", "expected"),
     [
