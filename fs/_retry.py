@@ -40,7 +40,9 @@ class TransientError(StorageError):
 
     def after(self, count: int) -> "TransientError":
         """This failure, `count` good bytes further on. It is a copy: threads may share an error."""
-        return TransientError(str(self), **vars(self) | {"received": self.received + count})
+        later = TransientError(str(self), **vars(self))
+        later.received += count
+        return later
 
 
 class RetryPolicy(NamedTuple):
