@@ -18,6 +18,7 @@ from ..fs._version import VERSION
 from . import _problems
 from ._access import Gate, own_path
 from ._connection import Connection
+from ._logs import Log, log_request
 from ._models import ProblemDocument
 from ._observer import Observer
 from ._routes import beside, listing, mounts, operations, tensor
@@ -44,10 +45,11 @@ def create_app(registry: Registry | None = None, settings: Settings | None = Non
     The defaults are the default registry, and settings from the environment. It needs no lifespan
     events, so it can be mounted in another application: `app.mount("/ckpt", create_app(...))`.
     """
-    return build_app(Service(registry or default_registry(), settings or Settings(), None))
+    service = Service(registry or default_registry(), settings or Settings(), None)
+    return build_app(service, log_request)
 
 
-def build_app(service: Service) -> FastAPI:
+def build_app(service: Service, log: Log) -> FastAPI:
     app = FastAPI(
         title="ckptlens",
         version=VERSION,
@@ -81,7 +83,7 @@ def build_app(service: Service) -> FastAPI:
             allow_headers=["Authorization", "If-None-Match", "X-Request-Id"],
             expose_headers=_EXPOSED_HEADERS,
         )
-    app.add_middleware(Observer, service.metrics)
+    app.add_middleware(Observer, service.metrics, log)
     return app
 
 

@@ -2,13 +2,17 @@
 
 import json
 import logging
+import sys
 import time
 import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 logger = logging.getLogger("ckptlens.service")
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+Log = Callable[[int, dict[str, Any]], None]
 
 
 class Aborted(Exception):
@@ -18,32 +22,36 @@ class Aborted(Exception):
 def log_request(level: int, fields: dict[str, Any]) -> None:
     """The message is JSON too, for applications that format records their own way."""
     if logger.isEnabledFor(level):
-        if error := fields.get("error"):
-            fields["error"] = _describe(error)
-        # `logger.log` would walk the stack for a line number, on every request.
-        record = logger.makeRecord(logger.name, level, "", 0, _encode(fields), (), None)
-        logger.handle(record)
+        logger.log(level, _encode(fields))
+
+
+class StderrLog:
+    """`log_request` for a process of our own. Going through `logging` takes a fifth of the time
+    of a warm request."""
+
+    def __init__(self, level: str) -> None:
+        self._threshold = logging.getLevelNamesMapping()[level.upper()]
+
+    def __call__(self, level: int, fields: dict[str, Any]) -> None:
+        if level >= self._threshold:
+            with suppress(OSError):  # A full disk or a closed pipe is no reason to fail a request.
+                sys.stderr.write(f"{_line(time.time(), level, fields)}\n")
 
 
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        if record.name == logger.name:
-            fields = record.msg
-        elif record.exc_info and (error := record.exc_info[1]):
-            fields = _encode({"message": record.getMessage().strip(), "error": _describe(error)})
-        else:
-            fields = _encode({"message": record.getMessage()})
-        moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-        level = record.levelname.lower()
-        return f'{{"time":"{moment}.{int(record.msecs):03}Z","level":"{level}",{fields[1:]}'
+        fields: dict[str, Any] = {"message": record.getMessage().strip()}
+        if record.exc_info:
+            fields["error"] = record.exc_info[1]
+        return _line(record.created, record.levelno, fields)
 
 
 def is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], Aborted))
 
 
-def configuration(level: str) -> dict[str, Any]:
-    """For `logging.config.dictConfig`, in each worker."""
+def configuration() -> dict[str, Any]:
+    """For `logging.config.dictConfig` in each worker: uvicorn's warnings, and nothing else."""
     return {
         "version": 1,
         "disable_existing_loggers": False,
@@ -55,7 +63,6 @@ def configuration(level: str) -> dict[str, Any]:
         },
         "root": {"handlers": ["nowhere"]},
         "loggers": {
-            logger.name: {"handlers": ["stderr"], "level": level.upper(), "propagate": False},
             "uvicorn": {"handlers": ["stderr"], "level": "WARNING", "propagate": False},
         },
     }
@@ -71,3 +78,17 @@ def _describe(error: BaseException) -> dict[str, Any]:
             for frame, line in frames
         ],
     }
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=_describe).encode
+
+
+def _line(moment: float, level: int, fields: dict[str, Any]) -> str:
+    stamp = f"{_spelled(int(moment))}.{int(moment % 1 * 1000):03}Z"
+    name = logging.getLevelName(level).lower()
+    return f'{{"time":"{stamp}","level":"{name}",{_encode(fields)[1:]}'
+
+
+@lru_cache(maxsize=1)
+def _spelled(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))

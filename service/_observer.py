@@ -8,7 +8,7 @@ from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ._logs import log_request
+from ._logs import Log
 from ._metrics import Metrics
 from ._replies import header
 
@@ -32,9 +32,10 @@ _is_request_id = re.compile(r"[\w.:-]{1,128}", re.ASCII).fullmatch
 class Observer:
     """Inner layers add to the request's log line through `scope["ckptlens.notes"]`."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, metrics: Metrics, log: Log) -> None:
         self._app = app
         self._metrics = metrics
+        self._log = log
         self._random = random.Random()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -78,4 +79,4 @@ class Observer:
         if client := scope.get("client"):
             notes["client"] = client[0]
         level = logging.INFO if status < 500 else logging.WARNING
-        log_request(logging.ERROR if "error" in notes else level, notes)
+        self._log(logging.ERROR if "error" in notes else level, notes)

@@ -8,7 +8,7 @@ on the mount's threads even for a local file, which may be on a network disk tha
 import asyncio
 import threading
 import weakref
-from concurrent.futures import Future
+from contextlib import suppress
 from functools import lru_cache, partial
 from time import monotonic
 
@@ -62,7 +62,8 @@ class _Looks:
 
     def __init__(self) -> None:
         self.turn = threading.Lock()
-        self.next: Future[Opened] | None = None
+        self.next: set[asyncio.Future[Opened]] | None = None
+        """Those who wait for the look that has not begun."""
 
 
 class OpenCheckpoints:
@@ -88,15 +89,21 @@ class OpenCheckpoints:
             if opened and monotonic() < opened.trusted_until:
                 self._hits.inc()
                 return opened
+        waiter: asyncio.Future[Opened] = asyncio.get_running_loop().create_future()
         with self._lock:
             looks = self._looks.get(key) or _Looks()
             if looks.next is None:
                 lane.submit(partial(self._look, location, looks))
-                looks.next = Future()
-                looks.next.set_running_or_notify_cancel()  # One waiter may not cancel it for all.
+                looks.next = set()
                 self._looks[key] = looks
-            shared = looks.next
-        return await lane.wait(asyncio.wrap_future(shared))
+            waiters = looks.next
+            waiters.add(waiter)
+        try:
+            return await lane.wait(waiter)
+        except BaseException:
+            with self._lock:
+                waiters.discard(waiter)
+            raise
 
     def forget(self, location: Location) -> None:
         self._cache.delete(_key(location))
@@ -109,12 +116,12 @@ class OpenCheckpoints:
     def _look(self, location: Location, looks: _Looks) -> None:
         with looks.turn:
             with self._lock:
-                shared, looks.next = looks.next, None
-            assert shared is not None
+                waiters, looks.next = list(looks.next or ()), None
             try:
-                shared.set_result(self._check_or_open(location))
+                if waiters:
+                    _wake(waiters, self._check_or_open(location))
             except BaseException as error:
-                shared.set_exception(error)
+                _wake(waiters, error)
             with self._lock:
                 if looks.next is None:
                     del self._looks[_key(location)]
@@ -131,6 +138,23 @@ class OpenCheckpoints:
             self._cache.put(_key(location), opened)
         opened.trusted_until = began + self._revalidate_seconds
         return opened
+
+
+def _wake(waiters: list[asyncio.Future[Opened]], outcome: Opened | BaseException) -> None:
+    """From another thread, with one call to each event loop however many wait on it."""
+
+    def settle(loop: asyncio.AbstractEventLoop) -> None:
+        for waiter in waiters:
+            if waiter.get_loop() is not loop or waiter.done():
+                continue
+            if isinstance(outcome, Opened):
+                waiter.set_result(outcome)
+            else:
+                waiter.set_exception(outcome)
+
+    for loop in {waiter.get_loop() for waiter in waiters}:
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(settle, loop)
 
 
 def _key(location: Location) -> tuple[Location, str]:

@@ -52,7 +52,7 @@ def serve(
 ) -> None:
     """Until SIGINT or SIGTERM. Each of several workers calls the picklable `rebuild_registry`."""
     if settings.workers == 1:
-        app = build_app(Service(registry, settings, None))
+        app = _app(lambda: registry, settings, None)
         # uvicorn raises the signal again once it has shut down. Both mean a clean exit.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
@@ -62,12 +62,12 @@ def serve(
         journal = os.path.join(folder, "mounts.jsonl")
         os.close(os.open(journal, os.O_CREAT | os.O_EXCL, 0o600))
         os.environ[SHARED_FOLDER_VARIABLE] = folder
-        factory = partial(_worker_app, rebuild_registry, settings, journal)
+        factory = partial(_app, rebuild_registry, settings, journal)
         Multiprocess(_configuration(factory, settings), sockets=[listener]).run()
 
 
-def _worker_app(registry: Callable[[], Registry], settings: Settings, journal: str) -> FastAPI:
-    return build_app(Service(registry(), settings, journal))
+def _app(registry: Callable[[], Registry], settings: Settings, journal: str | None) -> FastAPI:
+    return build_app(Service(registry(), settings, journal), _logs.StderrLog(settings.log_level))
 
 
 def _configuration(factory: Callable[[], FastAPI], settings: Settings) -> uvicorn.Config:
@@ -80,7 +80,7 @@ def _configuration(factory: Callable[[], FastAPI], settings: Settings) -> uvicor
         timeout_graceful_shutdown=settings.shutdown_seconds,
         # Parsing a million variables can keep a worker from answering its supervisor for seconds.
         timeout_worker_healthcheck=60,
-        log_config=_logs.configuration(settings.log_level),
+        log_config=_logs.configuration(),
         access_log=False,
         server_header=False,
         lifespan="off",

@@ -26,8 +26,8 @@ _LARGEST_SHARE = 4  # No reply may take more than a quarter of the cache.
 class Remembered(NamedTuple):
     """The reply to one request, which holds for as long as the checkpoint has this version."""
 
-    uri: str
     location: Location
+    mount: object
     version: str
     route: Any
     reply: Reply
@@ -36,6 +36,10 @@ class Remembered(NamedTuple):
 
 def mount_of(location: Location) -> str:
     return location.url.partition("://")[0]
+
+
+def note_location(scope: Scope, location: Location) -> None:
+    scope["ckptlens.notes"].setdefault("uri", location.url.partition("?")[0][:500])
 
 
 def request_key(scope: Scope) -> tuple[str, bytes, str]:
@@ -65,9 +69,15 @@ class Service:
 
     def locate(self, scope: Scope, uri: str) -> Location:
         """The only way in which a client's text becomes a location."""
+        mount = self.mount_behind(uri)  # First, so that a change in between can only spoil a hit.
         location = self.registry.locate(uri, confined=True)
-        scope["ckptlens.notes"].setdefault("uri", location.url.partition("?")[0][:500])
+        note_location(scope, location)
+        scope["ckptlens.mount"] = mount
         return location
+
+    def mount_behind(self, uri: str) -> object:
+        """An object that is another if the scheme of `uri` is mounted anew."""
+        return self.registry._mounts.get(uri.partition("://")[0].lower())
 
     def lane(self, location: Location) -> Lane:
         mount, settings = mount_of(location), self.settings
@@ -106,17 +116,18 @@ class Service:
         async def respond(opened: Opened, tag: str) -> Response:
             lane = self.lane(opened.location)
             reply = await lane.run(lambda: Reply(encode_json(document(opened)), tag))
-            self.remember(scope, uri, opened, reply)
+            self.remember(scope, opened, reply)
             return reply
 
         return await self.answer(scope, uri, respond)
 
-    def remember(self, scope: Scope, uri: str, opened: Opened, reply: Reply) -> None:
+    def remember(self, scope: Scope, opened: Opened, reply: Reply) -> None:
         self.metrics.misses.labels("replies").inc()
         key = request_key(scope)
-        nbytes = reply.nbytes + len(uri) + sum(map(len, key)) + _BYTES_PER_REPLY
+        nbytes = reply.nbytes + 2 * sum(map(len, key)) + _BYTES_PER_REPLY
         if nbytes <= self.settings.reply_cache_bytes // _LARGEST_SHARE:
-            known = Remembered(uri, opened.location, opened.version, scope["route"], reply, nbytes)
+            mount, route = scope["ckptlens.mount"], scope["route"]
+            known = Remembered(opened.location, mount, opened.version, route, reply, nbytes)
             self.replies.put(key, known)
 
 

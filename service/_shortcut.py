@@ -5,7 +5,7 @@ from contextlib import suppress
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..fs import FileChanged
-from ._service import Remembered, Service, request_key
+from ._service import Remembered, Service, note_location, request_key
 
 
 class Shortcut:
@@ -33,9 +33,10 @@ class Shortcut:
             service.metrics.copy_storage_counts()
 
     async def _still_holds(self, scope: Scope, known: Remembered) -> bool:
+        if self._service.mount_behind(known.location.url) is not known.mount:
+            return False
         scope["route"] = known.route
-        location = self._service.locate(scope, known.uri)
+        note_location(scope, known.location)
         with suppress(FileChanged):  # The route will try again.
-            opened = await self._service.open(location)
-            return location == known.location and opened.version == known.version
+            return (await self._service.open(known.location)).version == known.version
         return False

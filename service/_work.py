@@ -79,15 +79,17 @@ class Lane:
         return await self.wait(asyncio.wrap_future(self.submit(work, admitted=admitted)))
 
     async def wait(self, future: asyncio.Future[Result]) -> Result:
-        deadline = asyncio.timeout(self._timeout_seconds)
+        """`future`, which is cancelled if it takes too long. `asyncio.timeout` is much slower."""
+        timer = future.get_loop().call_later(self._timeout_seconds, future.cancel)
         try:
-            async with deadline:
-                return await future
-        except TimeoutError:
-            if not deadline.expired():
+            return await future
+        except asyncio.CancelledError:
+            if (task := asyncio.current_task()) and task.cancelling():
                 raise
             detail = f"{self._name} gave no answer within {self._timeout_seconds:g} seconds."
             raise timed_out(detail) from None
+        finally:
+            timer.cancel()
 
     def submit(self, work: Callable[[], Result], *, admitted: bool = False) -> Future[Result]:
         """A full queue refuses the work, unless it is part of a reply that was `admitted`."""

@@ -70,7 +70,7 @@ async def stats(
 
     async def whole(opened: Opened, tag: str) -> Reply:
         reply = await run(opened, Watch(), lambda body: Reply(body, tag))
-        service.remember(scope, uri, opened, reply)
+        service.remember(scope, opened, reply)
         return reply
 
     if not _streams(scope, stream):
