@@ -26,10 +26,7 @@ _BUILT_IN = (
 
 def built_in_formats() -> Iterator[Format]:
     for module in _BUILT_IN:
-        try:
-            yield import_module(f"._formats.{module}", __package__).FORMAT
-        except ModuleNotFoundError:  # TEMPORARY: until every format has landed.
-            continue
+        yield import_module(f"._formats.{module}", __package__).FORMAT
 
 
 @cache

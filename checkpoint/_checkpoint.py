@@ -169,7 +169,7 @@ def _by_name(contents: Contents, origin: Origin) -> dict[str, Variable]:
     """Holds every format to the same limits."""
     url, variables = origin.url, contents.variables
     limits.check("variables", len(variables), f"{url}: the number of variables")
-    shapes = {variable.shape for variable in variables}
+    shapes = [variable.shape for variable in variables]  # As a set, a file could pick collisions.
     limits.check("rank", max(map(len, shapes), default=0), f"{url}: the rank of a variable")
     for size in set(chain.from_iterable(shapes)):
         if type(size) is not int or not 0 <= size <= _MAX_DIMENSION:
