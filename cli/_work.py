@@ -28,7 +28,7 @@ def add_work(parser: argparse.ArgumentParser, *, cluster: bool = True) -> None:
         "--workers",
         type=positive_int,
         metavar="N",
-        help="threads to use; by default one a core, up to 8, or 32 for remote storage",
+        help="threads, 32 at most; by default one a core up to 8, or 32 for remote storage",
     )
     if cluster:
         parser.add_argument(

@@ -82,18 +82,20 @@ def compare_numbers(a: Array, b: Array, tolerance: Tolerance, *, is_cast: bool) 
         left, right = a[start : start + BLOCK], b[start : start + BLOCK]
         part = _compare(native(left), native(right), tolerance)
         if part.differing:
-            is_cast = is_cast and part.max_abs < inf and _is_rounded(left, right)
+            is_cast = is_cast and part.max_abs < inf
+            is_cast = is_cast and any(
+                wide.itemsize >= narrow.itemsize and _is_rounded(wide, narrow)
+                for wide, narrow in ((left, right), (right, left))
+            )
             part = part._replace(rounded=is_cast)
         parts.append(part)
     return combined(parts)
 
 
-def _is_rounded(a: Array, b: Array) -> bool:
-    return any(
-        np.array_equal(native(wide).astype(narrow.dtype), narrow, equal_nan=True)
-        for wide, narrow in ((a, b), (b, a))
-        if wide.itemsize >= narrow.itemsize
-    )
+def _is_rounded(wide: Array, narrow: Array) -> bool:
+    cast, bits = native(wide).astype(narrow.dtype), f"u{min(narrow.itemsize, 8)}"
+    unlike = cast.view(bits) != narrow.view(bits)
+    return not unlike.any() or np.array_equal(native(cast), native(narrow), equal_nan=True)
 
 
 def _compare(a: Array, b: Array, tolerance: Tolerance) -> Difference:
@@ -149,7 +151,7 @@ def _products(x: Array, y: Array) -> tuple[int, int, int]:
     if x.dtype == np.float64:
         xx = dot(x, x)
         yy, xy = (xx, xx) if y is x else (dot(y, y), dot(x, y))
-        if _ORDINARY[0] < xx < _ORDINARY[1] and _ORDINARY[0] < yy < _ORDINARY[1]:
+        if _is_exact_enough(xx, x) and (y is x or _is_exact_enough(yy, y)):
             return fixed(xy, 2 * POINT), fixed(xx, 2 * POINT), fixed(yy, 2 * POINT)
     finite = np.isfinite(x) & np.isfinite(y)
     (x, x_point), (y, y_point) = _scaled(x[finite]), _scaled(y[finite])
@@ -158,6 +160,10 @@ def _products(x: Array, y: Array) -> tuple[int, int, int]:
         fixed(dot(x, x), 2 * x_point),
         fixed(dot(y, y), 2 * y_point),
     )
+
+
+def _is_exact_enough(squares: float, values: Array) -> bool:
+    return _ORDINARY[0] < squares < _ORDINARY[1] or not (values != 0).any()
 
 
 def _scaled(values: Array) -> tuple[Array, int]:

@@ -11,20 +11,23 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ...fs import InvalidArgument
 from ...fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, heartbeat
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Progress = Callable[[float, float], object]
 
-BUDGET_BYTES = 96 << 20
+BUDGET_BYTES = 64 << 20
 """The most values that an operation holds at once, unless one chunk alone is larger."""
 
-_MAX_WORKERS = 256
 _REPORT_SECONDS = 0.05
+_REUSED_BYTES = 4 << 20
 
 
 class _Abandoned(BaseException):
@@ -53,10 +56,11 @@ class Crew:
     def __init__(self, workers: int | None, progress: Progress | None, *, is_local: bool) -> None:
         if workers is not None and workers < 1:
             raise InvalidArgument(f"The number of workers must be at least 1, not {workers}.")
-        self.width = min(workers or (LOCAL_WIDTH if is_local else REMOTE_WIDTH), _MAX_WORKERS)
+        self.width = min(workers or (LOCAL_WIDTH if is_local else REMOTE_WIDTH), REMOTE_WIDTH)
         self.interpreter = threading.Lock()
         """Held for work that is all Python, at which threads only get in each other's way."""
         self._progress = progress
+        self._computers: ThreadPoolExecutor | None = None
         self._caller = threading.get_ident()
         self._next_report = 0.0
         self._lock = threading.Lock()  # Guards the rest, and every job. Never held while working.
@@ -69,6 +73,9 @@ class Crew:
         self._ended = False
 
     def __enter__(self) -> Self:
+        # Once glibc has freed a block this large, it keeps up to twice as much for reuse. Until
+        # then it hands each chunk's memory back to the system, and has to fault it in again.
+        bytes(_REUSED_BYTES)
         self._outer_heartbeat = heartbeat.set(self.pulse)
         return self
 
@@ -81,6 +88,8 @@ class Crew:
         if kind is not KeyboardInterrupt:
             for thread in self._threads:
                 thread.join()
+        if self._computers is not None:
+            self._computers.shutdown()
         if kind is None:
             self.conclude()
 
@@ -120,6 +129,19 @@ class Crew:
             with self._lock:
                 self._held -= nbytes
                 self._has_room.notify_all()
+
+    def compute(self, work: Callable[[Item], Result], item: Item) -> Result:
+        """`work(item)`. Dozens of threads may wait for storage, but few get temporaries."""
+        if self.width <= LOCAL_WIDTH:
+            return work(item)
+        from concurrent.futures import ThreadPoolExecutor
+
+        with self._lock:
+            if self._ended:
+                raise _Abandoned
+            self._computers = self._computers or ThreadPoolExecutor(LOCAL_WIDTH, "ckptlens-compute")
+            future = self._computers.submit(work, item)
+        return future.result()
 
     def map(
         self, work: Callable[[Item], Result], items: Sequence[Item], width: int | None = None

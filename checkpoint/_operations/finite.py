@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from .._variable import Variable
-from .chunks import chunks_of, read_box
 from .runner import Hand
 from .summary import count_non_finite
 
@@ -21,5 +20,5 @@ def can_be_non_finite(variable: Variable) -> bool:
 
 
 def non_finite(hand: Hand, variable: Variable) -> NonFinite:
-    parts = hand.map(lambda box: count_non_finite(read_box(variable, box)), chunks_of(variable))
+    parts = hand.over(variable, count_non_finite)
     return NonFinite(*map(sum, zip(*parts, strict=True)))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from .._checkpoint import Checkpoint
 from .._variable import Variable
-from .chunks import UNREADABLE, chunks_of, is_numeric, read_box
+from .chunks import UNREADABLE, is_numeric
 from .comparison import Difference, Tolerance
 from .pairs import Axes, compare
 from .runner import Hand, Unit, units_of
@@ -135,9 +135,7 @@ def _profile(hand: Hand, variable: Variable) -> _Profile | None:
     if not is_numeric(variable):
         return _Profile((sides, variable.dtype.name), (0.0,))
     try:
-        summary = merged(
-            hand.map(lambda box: summarise(read_box(variable, box)), chunks_of(variable))
-        )
+        summary = merged(hand.over(variable, summarise))
     except UNREADABLE:
         return None
     figures: tuple[float, ...] = (0.0,)

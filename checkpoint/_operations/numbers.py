@@ -43,7 +43,8 @@ def quotient(numerator: int, denominator: int) -> float:
 
 def root(square: int, denominator: int = 1) -> float:
     """The square root of a fixed-point square, divided by `denominator`."""
-    return quotient(isqrt(max(square, 0)), denominator << POINT)
+    spare = max(square.bit_length() // 2 - 80, 0)  # Bits that no float would keep.
+    return quotient(isqrt(max(square, 0) >> 2 * spare) << spare, denominator << POINT)
 
 
 def safe_exponent(largest: Any) -> int:

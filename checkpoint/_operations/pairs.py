@@ -30,18 +30,20 @@ def compare(
     numeric = is_numeric(a) and is_numeric(b)
     is_cast = a.dtype.kind == b.dtype.kind == "float" and a.dtype.numpy != b.dtype.numpy
 
-    def compare_box(box: Region) -> Difference:
-        left, right = read_box(a, box), _read_turned(b, box, axes)
+    def read(box: Region) -> tuple[Array, Array]:
+        return read_box(a, box), _read_turned(b, box, axes)
+
+    def compare_chunks(sides: tuple[Array, Array]) -> Difference:
         if numeric:
-            found = compare_numbers(left, right, tolerance, is_cast=is_cast)
+            found = compare_numbers(*sides, tolerance, is_cast=is_cast)
         else:
-            found = compare_opaque(left, right)
+            found = compare_opaque(*sides)
         if give_up and found.beyond:
             raise _Mismatch
         return found
 
     try:
-        return combined(hand.map(compare_box, _chunks(a, b, axes)))
+        return combined(hand.map(read, compare_chunks, _chunks(a, b, axes)))
     except _Mismatch:
         return None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
@@ -12,16 +13,16 @@ import numpy as np
 
 from .._engine.chunking import split_in_order
 from .._engine.source import Array, Region
-from .chunks import CHUNK_BYTES, box_size, element_bytes, read_box
+from .._errors import parsing
+from .chunks import CHUNK_BYTES, box_size, element_bytes
 from .crew import BUDGET_BYTES, Crew, Job
 from .encoding import as_bytes
 from .runner import batch_length
 from .summary import count_non_finite
 from .writers import Entry
 
-_WINDOW_BYTES = BUDGET_BYTES * 2 // 3
 # In C order, a transposed variable is read in short runs. The larger the chunk, the longer the run.
-_TRANSPOSED_BYTES = 32 << 20
+_TRANSPOSED_BYTES = 24 << 20
 
 
 class _Piece(NamedTuple):
@@ -49,7 +50,9 @@ class ReadAhead:
             while pending and not self._has_room(pending[-1][0], batch, len(pending), held):
                 held -= _nbytes(pending[0][0])
                 yield from self._deliver(*pending.popleft())
-            pending.append((batch, self._crew.start(self._read, [batch])))
+            # Allocated here, since an allocator keeps freed memory for each thread that asked.
+            arrays = [np.empty([*map(len, x.box)], x.entry.source.dtype.numpy) for x in batch]
+            pending.append((batch, self._crew.start(partial(self._read, batch), [arrays])))
             held += _nbytes(batch)
         while pending:
             yield from self._deliver(*pending.popleft())
@@ -57,10 +60,16 @@ class ReadAhead:
     def _has_room(self, last: list[_Piece], batch: list[_Piece], count: int, held: int) -> bool:
         if batch[0].in_turn and batch[0].entry is last[-1].entry:
             return False
-        return count < 2 * self._crew.width and held + _nbytes(batch) <= _WINDOW_BYTES
+        return count < 2 * self._crew.width and held + _nbytes(batch) <= BUDGET_BYTES
 
-    def _read(self, batch: list[_Piece]) -> list[tuple[Array, int]]:
-        return [_cast(read_box(piece.entry.source, piece.box), piece.entry) for piece in batch]
+    def _read(self, batch: list[_Piece], arrays: list[Array]) -> list[tuple[Array, int]]:
+        entries = [piece.entry for piece in batch]
+        for (entry, box, *_), array in zip(batch, arrays, strict=True):
+            source = entry.source._resolve()
+            with parsing(entry.source._origin.url, entry.source.name):
+                if array.size:
+                    source.read_into(box, array)
+        return self._crew.compute(lambda read: list(map(_cast, read, entries)), arrays)
 
     def _deliver(
         self, batch: list[_Piece], job: Job[list[tuple[Array, int]]]

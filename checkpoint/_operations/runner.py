@@ -9,20 +9,22 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from ...fs import InvalidArgument, Location, Registry, default_registry
 from .._checkpoint import Checkpoint, open_checkpoint
-from .._engine.source import Region
+from .._engine.source import Array, Region
 from .._names import near_names
 from .._variable import Variable
-from .chunks import Chunks
+from .chunks import Chunks, chunks_of, read_box
 from .crew import Crew
 
 if TYPE_CHECKING:
     from distributed import Client
 
 Result = TypeVar("Result")
+Values = TypeVar("Values")
 Uri: TypeAlias = str | os.PathLike[str] | Location
 Globs: TypeAlias = str | Iterable[str] | None
 
@@ -47,19 +49,28 @@ class Hand:
         self._amount = amount
         self._reported = 0.0
 
-    def map(
-        self, work: Callable[[Region], Result], chunks: Chunks, share: float = 1.0
+    def over(
+        self, variable: Variable, work: Callable[[Array], Result], share: float = 1.0
     ) -> list[Result]:
-        """`work` on each box. `share` is how much of the unit's progress this pass stands for."""
+        """`work` on each chunk. `share` is how much of the unit's progress this pass stands for."""
+        return self.map(partial(read_box, variable), work, chunks_of(variable), share)
+
+    def map(
+        self,
+        read: Callable[[Region], Values],
+        work: Callable[[Values], Result],
+        chunks: Chunks,
+        share: float = 1.0,
+    ) -> list[Result]:
         crew = self.crew
         if chunks.nbytes <= _SMALL_BYTES:
-            return list(map(work, chunks.boxes))
+            return [work(read(box)) for box in chunks.boxes]
         amount = max(min(self._amount * share, self._amount - self._reported), 0)
         self._reported += amount
 
         def run(box: Region) -> Result:
             with crew.holding(chunks.nbytes):
-                result = work(box)
+                result = crew.compute(work, read(box))
             crew.advance(amount / len(chunks.boxes))
             return result
 

@@ -10,7 +10,7 @@ from ...fs import InvalidArgument, Registry
 from .._checkpoint import Checkpoint
 from .._errors import UnsupportedFeature
 from .._variable import Variable
-from .chunks import Chunks, chunks_of, is_numeric, read_box
+from .chunks import is_numeric
 from .crew import Crew, Progress
 from .results import Histogram, Skipped, StatsResult, VariableStats
 from .runner import Globs, Hand, Uri, as_list, opened, run_units, selected, units_of
@@ -62,8 +62,7 @@ def variable_stats(hand: Hand, variable: Variable, bins: int = 0) -> VariableSta
     if not is_numeric(variable):
         return Skipped(variable.name, f"Its dtype, {variable.dtype}, is not numeric.")
     try:
-        chunks = chunks_of(variable)
-        parts = hand.map(lambda box: summarise(read_box(variable, box)), chunks, 0.3 if bins else 1)
+        parts = hand.over(variable, summarise, 0.3 if bins else 1)
     except UnsupportedFeature as error:
         return Skipped(variable.name, str(error))
     summary = merged(parts)
@@ -78,15 +77,13 @@ def variable_stats(hand: Hand, variable: Variable, bins: int = 0) -> VariableSta
         summary.nan,
         summary.inf,
         summary.zeros,
-        _histogram(hand, variable, chunks, summary, bins) if bins else None,
+        _histogram(hand, variable, summary, bins) if bins else None,
     )
 
 
-def _histogram(
-    hand: Hand, variable: Variable, chunks: Chunks, summary: Summary, bins: int
-) -> Histogram:
+def _histogram(hand: Hand, variable: Variable, summary: Summary, bins: int) -> Histogram:
     if not summary.finite:
         return Histogram((), ())
     edges = bin_edges(summary, bins)
-    parts = hand.map(lambda box: count_in_bins(read_box(variable, box), edges), chunks)
+    parts = hand.over(variable, partial(count_in_bins, edges=edges))
     return Histogram(tuple(edges), tuple(map(sum, zip(*parts, strict=True))))
