@@ -32,6 +32,8 @@ class MountConfig(NamedTuple):
     target: str
     writable: bool
     options: Mapping[str, Any]
+    label: str | None = None
+    """The target as it was written, if it has variables, which may be secrets."""
     problem: str | None = None
     """Set if a variable is missing. Only work that uses this mount fails for it."""
 
@@ -161,11 +163,12 @@ def _mount(path: str, name: str, value: Any) -> MountConfig:
     try:
         table = _expanded(table, where)
     except _UnsetVariable as error:
-        return MountConfig(target, False, {}, f"{name}://: {error}")
+        return MountConfig(target, False, {}, target, str(error))
+    label = None if table["target"] == target else target
     target = table["target"].strip()
     if not split_scheme(target)[0] and "://" not in target:
         target = _beside(path, target)
-    return MountConfig(target, table.get("writable", False), table.get("options", {}))
+    return MountConfig(target, table.get("writable", False), table.get("options", {}), label)
 
 
 def _cache(path: str, value: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._addresses import redact, split_scheme
 from ._block_cache import BlockCache
-from ._config import Config, load_config
+from ._config import Config, MountConfig, load_config
 from ._errors import CkptlensError, InvalidArgument
 from ._limits import Limits, limits
 from ._location import Location
@@ -39,38 +39,29 @@ def configured_registry(
 
     flags = [_split_flag(text) for text in mounts]
     replaced = {name for name, _ in flags}
-    pending = [
-        *[(name, m.target, m) for name, m in config.mounts.items() if name.lower() not in replaced],
-        *[(name, target, None) for name, target in flags],
-    ]
-    while pending:
-        waiting = {name.lower() for name, _, _ in pending}
-        entry = next((e for e in pending if split_scheme(e[1])[0] not in waiting), None)
-        if entry is None:
-            raise InvalidArgument(
-                f"These mounts lead back to themselves: {', '.join(sorted(waiting))}."
-            )
-        pending.remove(entry)
-        name, target, mount = entry
-        if mount is None:
-            registry._declare(name, target, False, {})
-            continue
+    pending = [item for item in config.mounts.items() if item[0].lower() not in replaced] + flags
+    while pending:  # A mount may be of another that is declared after it.
+        waiting = sorted(name.lower() for name, _ in pending)
+        ready = [item for item in pending if split_scheme(item[1].target)[0] not in waiting]
+        name, mount = ready[0] if ready else pending[0]
         try:
-            if mount.problem:
-                registry._declare_unusable(name, target, mount.problem)
-            else:
-                registry._declare(name, target, mount.writable, mount.options)
+            if not ready:
+                registry._free_scheme(name)
+                raise InvalidArgument(f"Mounts lead back to themselves: {', '.join(waiting)}.")
+            registry._declare(name, mount)
         except CkptlensError as error:
-            raise type(error)(f"{config.path}: {error}") from None
+            source = "--mount" if name in replaced else config.path
+            raise type(error)(f"{source}: {error}") from None
+        pending.remove((name, mount))
     return registry
 
 
-def _split_flag(text: str) -> tuple[str, str]:
+def _split_flag(text: str) -> tuple[str, MountConfig]:
     name, equals, target = text.partition("=")
     name = name.removesuffix("://")
     if not equals or "/" in name:
         raise InvalidArgument(f"{redact(text)!r} is not a mount. Write NAME=URL or NAME=FOLDER.")
-    return name.lower(), target
+    return name.lower(), MountConfig(target, False, {})
 
 
 def default_registry() -> Registry:

@@ -35,10 +35,10 @@ class Mount:
 
     def info(self) -> MountInfo:
         origin = self.origin
-        target = redact(origin.target)
-        if self.root and origin.start is not None:
+        target = redact(origin.label or origin.target)
+        if self.root and not origin.label and origin.start is not None:
             target = self.root.address.url(self.root.start)
-        elif origin.below:
+        elif origin.below and not origin.label:
             target = "/".join([target.rstrip("/"), *origin.below])
         backend = split_scheme(origin.target)[0] or "file"
         options = tuple(sorted(origin.options))

@@ -8,6 +8,7 @@ from typing import Any
 from ._addresses import redact, resolve_dots, split_scheme
 from ._blob import Blob
 from ._block_cache import BlockCache
+from ._config import MountConfig
 from ._errors import AccessDenied, InvalidArgument
 from ._location import Location, LocationSpec
 from ._mounts import Mount, MountInfo, Uri, direct_origin, mounted, target_origin
@@ -186,7 +187,7 @@ class Registry:
 
     def _root_of(self, mount: Mount) -> Root:
         if mount.origin.problem:
-            raise InvalidArgument(mount.origin.problem)
+            raise InvalidArgument(f"{mount.origin.mount}://: {mount.origin.problem}")
         if mount.root is None:
             origin = mount.origin
             if origin.is_alias:  # Some schemes parse no URL without a host or bucket.
@@ -230,11 +231,11 @@ class Registry:
         self._root_of(mount)
         self._mounts[name] = mount
 
-    def _declare(
-        self, scheme: str, target: str, writable: bool, options: Mapping[str, Any]
-    ) -> None:
-        """`mount`, leaving it to the first use to load the backend."""
-        self._add(self._new_mount(self._free_scheme(scheme), target, writable, options))
-
-    def _declare_unusable(self, scheme: str, target: str, problem: str) -> None:
-        self._add(Mount(Origin(target, {}, False, self._free_scheme(scheme), problem=problem)))
+    def _declare(self, scheme: str, config: MountConfig) -> None:
+        """`mount`, leaving it to the first use to load the backend or to report a problem."""
+        name = self._free_scheme(scheme)
+        if config.problem:
+            origin = Origin(config.target, {}, False, name, problem=config.problem)
+        else:
+            origin = self._new_mount(name, config.target, config.writable, config.options).origin
+        self._add(Mount(origin._replace(label=config.label or origin.label)))

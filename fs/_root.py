@@ -32,6 +32,8 @@ class Origin(NamedTuple):
     """Whether the mount only renames a scheme, so that nothing of the target is hidden."""
     filesystem: type | None = None
     """What was registered for the target's scheme."""
+    label: str | None = None
+    """What to list in place of the target."""
     problem: str | None = None
     """Why the mount cannot be used, which is raised when it is."""
 

@@ -116,8 +116,9 @@ class Backends:
             key = filesystem._strip_protocol(spelled) or filesystem._strip_protocol(f"{spelled}/")
         except Exception as error:
             raise InvalidArgument(f"{url}: is not a valid URL ({type(error).__name__}).") from None
-        if "#" in rest.partition("/")[2] and "#" not in key:
-            raise unreachable_name(url, "#")
+        for mark in "#\t\r\n":
+            if key.count(mark) < rest.partition("/")[2].count(mark):
+                raise unreachable_name(url, mark)
         names_host = bool(from_url.keys() - {"version_aware"})
         arguments = (self._cache, filesystem, origin.mount is not None, {**from_url, **options})
         return self._shared(origin, kind, *arguments), KeyAddress(

@@ -4,7 +4,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from ._errors import FailedPrecondition, InvalidArgument, IsAFolder, NotAFolder, NotFound
+from ._errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidArgument,
+    IsAFolder,
+    NotAFolder,
+    NotFound,
+)
 from ._location import Location, Progress
 from ._parallel import LOCAL_WIDTH, parallel_each
 from ._writing import is_link, refuse_top, rename_folder, require_writable, shares_backend
@@ -109,34 +116,46 @@ def _refuse_clashes(work: Plan) -> None:
 
 
 def carry_out(work: Plan, *, overwrite: bool = True, progress: Progress | None = None) -> None:
-    """A move takes each file away once its own copy is whole, so no file is ever lost."""
+    """A move takes each file away once its own copy is whole, so no file is ever lost.
+
+    Without `overwrite`, a file whose destination exists is left where it is.
+    """
     holding_files = {step.destination.parent for step in work.files}
-    for step in work.folders:
+    for _, folder, _ in work.folders:
         # On an object store, a folder with a file in it needs no marker.
-        if not (step.destination in holding_files and step.destination._root.auto_mkdir):
-            step.destination.mkdir(parents=True)
+        if not (folder in holding_files and folder._root.auto_mkdir):
+            folder.mkdir(parents=True)
     for source, destination, _ in work.whole_folders:
         if not rename_folder(source, destination):
             piecemeal = Plan([], [], [], move=True)
             _add_tree(piecemeal, source, destination)
             carry_out(piecemeal, overwrite=overwrite, progress=progress)
 
-    def transfer(step: Step) -> None:
-        operation = step.source.rename if work.move else step.source.copy
-        operation(step.destination, overwrite=overwrite, progress=progress)
+    kept: list[Location] = []
 
+    def transfer(step: Step, move: bool) -> None:
+        operation = step.source.rename if move else step.source.copy
+        try:
+            operation(step.destination, overwrite=overwrite, progress=progress)
+        except AlreadyExists:
+            if overwrite:
+                raise
+            kept.append(step.source)
+            if progress:
+                progress(step.size)
+
+    # Links are all copied first, while what they point to is still there.
+    links = {step for step in work.files if work.move and is_link(step.source)}
     is_local = all(step.source.is_local and step.destination.is_local for step in work.files)
-    # Links go first, while what they point to is still there.
-    links = [step for step in work.files if work.move and is_link(step.source)]
-    for step in links:
-        step.source.copy(step.destination, overwrite=overwrite, progress=progress)
-    for step in links:
-        step.source.remove()
-    moved = set(links)
-    rest = [step for step in work.files if step not in moved]
-    parallel_each(transfer, rest, LOCAL_WIDTH if is_local else _REMOTE_FILES)
-    if work.move:
-        for step in reversed(work.folders):
-            if step.source is not step.destination:
-                with suppress(NotFound):  # On an object store, a folder goes with its last file.
-                    step.source.rmdir()
+    width = LOCAL_WIDTH if is_local else _REMOTE_FILES
+    parallel_each(lambda step: transfer(step, False), links, width)
+    for link in {step.source for step in links}.difference(kept):
+        link.remove()
+    files = [step for step in work.files if step not in links]
+    parallel_each(lambda step: transfer(step, work.move), files, width)
+
+    for source, destination, _ in reversed(work.folders if work.move else []):
+        if source is not destination:
+            with suppress(NotFound):  # On an object store, a folder goes with its last file.
+                if not (kept and source.children()):
+                    source.rmdir()

@@ -84,7 +84,7 @@ class ReadContract(_Fixtures):
         assert registry.open(put("empty", b"")).read() == b""
 
     def test_a_file_maps_unless_it_is_empty(self, file: Location, put: _Put) -> None:
-        assert file.map() == b"0123456789"
+        assert bytes(file.map()) == b"0123456789"
         put("top/empty", b"")
         with pytest.raises(InvalidArgument):
             file.parent.child("empty").map()

@@ -49,7 +49,7 @@ def unreachable_name(url: str, mark: str) -> InvalidArgument:
 def _check_literal(fs: Any, path: str, url: str) -> None:
     """Refuse a name that the backend would cut short, as a URL, and so take for another file."""
     for mark in "#?\t\r\n":
-        if mark in path and mark not in fs._strip_protocol(path):
+        if mark in path and fs._strip_protocol(path).count(mark) < path.count(mark):
             raise unreachable_name(url, mark)
 
 
@@ -127,7 +127,7 @@ class GenericBackend(Backend):
             if not isinstance(error, NotFound):
                 raise
             return []
-        if not found:
+        if found == []:
             self._require_folder(path, url)
         return found
 
@@ -347,20 +347,14 @@ class GenericBackend(Backend):
         can_move = self._implements("mv") or self._implements("cp_file")
         draft = posixpath.join(posixpath.dirname(path), draft_name()) if can_move else path
 
-        def send(fs: Any) -> None:
-            spool.seek(0)
-            with fs.open(draft, "wb") as file:
-                try:
-                    shutil.copyfileobj(spool, file, _PART_BYTES)
-                except BaseException:
-                    discard(file)
-                    raise
-
         try:
             if not (overwrite or can_move):
                 self._require_free(path, url)
-            self._change(path, url, send)
+            self._change(path, url, lambda fs: self._send(fs, spool, draft))
             if can_move:
+                size, stored = spool.tell(), file_info(self._info(draft, url)).size
+                if stored != size:
+                    raise StorageError(f"{url}: storage kept {stored:,} of {size:,} bytes.")
                 if not overwrite:
                     self._require_free(path, url)
                 self._change(path, url, lambda fs: self._move(fs, draft, path))
@@ -369,6 +363,15 @@ class GenericBackend(Backend):
                 with suppress(CkptlensError):
                     self.remove_file(draft, url)
             raise
+
+    def _send(self, fs: Any, spool: BinaryIO, path: str) -> None:
+        spool.seek(0)
+        with fs.open(path, "wb") as file:
+            try:
+                shutil.copyfileobj(spool, file, _PART_BYTES)
+            except BaseException:
+                discard(file)
+                raise
 
     def _move(self, fs: Any, path: str, new_path: str) -> None:
         if self._implements("mv"):

@@ -99,7 +99,9 @@ def our_error(
     if status in (408, 429) or (status >= 500 and status != 501):
         return TransientError(f"{url}: storage failed ({reason}).", max_retries=retries)
     if kinds & _CONNECTION_FAULTS:
-        return TransientError(f"{url}: the connection failed ({reason}).", max_retries=retries)
+        timed_out = any("Timeout" in kind for kind in kinds)
+        message = f"{url}: the connection {'timed out' if timed_out else 'failed'} ({reason})."
+        return TransientError(message, max_retries=1 if timed_out else retries, timed_out=timed_out)
     if isinstance(error, FileExistsError):
         return AlreadyExists(f"{url}: already exists.")
     if status in (412, 416):

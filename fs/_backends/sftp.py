@@ -4,12 +4,19 @@ import os
 import posixpath
 import stat
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
 
-from .._errors import AccessDenied, FailedPrecondition, InvalidArgument, NotAFolder, NotFound
+from .._errors import (
+    AccessDenied,
+    FailedPrecondition,
+    InvalidArgument,
+    NotAFolder,
+    NotFound,
+    StorageError,
+)
 from .base import FileInfo
 from .generic import GenericBackend
 
@@ -101,6 +108,18 @@ class SftpBackend(GenericBackend):
     def make_folder(self, path: str, url: str) -> None:
         self._change(path, url, lambda fs: fs.ftp.mkdir(path))
 
+    def make_parents(self, path: str, url: str) -> None:
+        """From the bottom up, as the folders near the top are often closed to us."""
+        try:
+            self._require_folder(path, url)
+        except NotFound:
+            self.make_parents(posixpath.dirname(path), url)
+            try:
+                self.make_folder(path, url)
+            except StorageError:  # All that SFTP says when another thread was first.
+                if not self._call(path, url, lambda fs: fs.isdir(path)):
+                    raise
+
     def remove_file(self, path: str, url: str) -> None:
         self._change(path, url, lambda fs: fs.ftp.remove(path))
 
@@ -115,6 +134,10 @@ class SftpBackend(GenericBackend):
     def _read_range(self, fs: Any, path: str, offset: int, length: int) -> Any:
         with fs.ftp.open(path, "rb") as file:
             return b"".join(file.readv([(offset, length)]))  # Sends its requests without waiting.
+
+    def _send(self, fs: Any, spool: BinaryIO, path: str) -> None:
+        spool.seek(0)
+        fs.ftp.putfo(spool, path)  # Likewise.
 
     def _followed(self, path: str, url: str, link: FileInfo) -> FileInfo:
         try:

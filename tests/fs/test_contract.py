@@ -178,9 +178,9 @@ class TestAzurite(FilesystemContract):
 
     def test_a_name_that_adlfs_would_cut_short_is_refused(self, top, registry, options, base):
         with pytest.raises(InvalidArgument, match="#"):
-            top.child("file#2").open()
+            top.child("file#").open()
         with pytest.raises(InvalidArgument, match="#"):
-            registry.open(f"az://{base}/top/file#2", options)
+            registry.open(f"az://{base}/top/file#", options)
 
 
 @pytest.mark.full
