@@ -94,7 +94,9 @@ def read_contents(target: Target) -> Contents:
 
 def _weights(model: Model, *, is_whole: bool) -> tuple[list[Weight], list[str]]:
     """Constants are part of the program, unless an exporter has put all the weights in them."""
-    if is_whole and model.constants and not model.initializers:
+    if not is_whole:  # A subgraph's tensor could take the name of one that is lost.
+        return [weight for weight in model.initializers if not weight.depth], []
+    if model.constants and not model.initializers:
         return model.constants, ["The model has no initializers, so its Constant nodes are listed."]
     held = sum(_dtype(each.values).stored_bytes(prod(each.dims)) for each in model.constants)
     if held < _NOTABLE_CONSTANT_BYTES:
