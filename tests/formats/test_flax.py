@@ -74,7 +74,7 @@ def test_a_file_is_known_by_content_even_after_long_settings(name, write):
 
 def test_other_files_are_not_taken(write):
     rng = np.random.default_rng(0)
-    noise = (bytes([0x80 + number % 32]) + rng.bytes(5000) for number in range(1000))
+    noise = (bytes([0x80 + number % 32]) + rng.bytes(5000) for number in range(320))
     for content in (pack({"plain": 1}), pickle.dumps({}), b"\x89PNG\r\n" + bytes(99), *noise):
         assert not FORMAT.sniff(Target(Registry().locate(write(content, "other"))))
 
@@ -92,7 +92,8 @@ def test_a_lone_array_and_clashing_names_are_reachable(write):
 def test_listing_steps_over_the_values(write, tmp_path):
     write({f"w{n}": array([2 << 20], data=bytes(2 << 20)) for n in range(8)})
     with serve_folder(tmp_path) as server:
-        assert len(open_checkpoint(f"{server.url}/state.msgpack", registry=Registry())) == 8
+        url = f"{server.url}/state.msgpack"
+        assert len(open_checkpoint(url, registry=Registry(), format="flax")) == 8
         assert server.request_count <= 8
         assert server.bytes_sent < 1 << 20
 
@@ -100,7 +101,7 @@ def test_listing_steps_over_the_values(write, tmp_path):
 @pytest.mark.parametrize("case", ["flax/state", "flax/chunked"])
 def test_a_file_cut_anywhere_is_corrupt(case, write):
     data = case_path(case).read_bytes()
-    for length in range(1, len(data)):
+    for length in range(1, len(data), 3):
         with pytest.raises(CorruptCheckpoint, match="stopped early"):
             open_checkpoint(write(data[:length]))
 

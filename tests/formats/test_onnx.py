@@ -107,7 +107,8 @@ def test_listing_steps_over_the_values(tmp_path):
         tmp_path, *(tensor(f"w{n}", FLOAT, [1 << 19], field(9, bytes(2 << 20))) for n in range(8))
     )
     with serve_folder(tmp_path) as server:
-        assert len(open_checkpoint(f"{server.url}/model.onnx", registry=Registry())) == 8
+        url = f"{server.url}/model.onnx"
+        assert len(open_checkpoint(url, registry=Registry(), format="onnx")) == 8
         assert server.request_count <= 9
         assert server.bytes_sent < 1 << 20
 

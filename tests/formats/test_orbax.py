@@ -176,7 +176,8 @@ class TestChunks:
         with zstandard.open(item / "moments.0/0", "wb") as file:
             for _ in range(400):
                 file.write(bytes(1 << 20))
-        assert "expand" in str(verify(item).problems)
+        with pytest.raises(LimitExceeded, match="expand"):
+            verify(item)
 
     def test_a_large_chunk_streams_in_one_pass(self, copy):
         item = copy("zarr2")
@@ -280,7 +281,7 @@ def random_layout(rng, shape):
     if rng.random() < 0.3:
         return {
             "chunks": (sides(5) + 1).tolist(),
-            "order": str(rng.choice(["C", "F"])),
+            "order": str(rng.choice(["C", "F"])) if len(shape) > 1 else "C",
             "compressor": {"id": compressor} if rng.random() < 0.7 else None,
             "dimension_separator": str(rng.choice([".", "/"])),
         }

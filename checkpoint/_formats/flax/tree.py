@@ -9,7 +9,7 @@ from ..._encodings.cursor import Cursor
 from ..._encodings.msgpack import Unpacker
 
 _ARRAY, _COMPLEX, _SCALAR, _TUPLE = 1, 2, 3, 4
-_MIN_TELLING_KEY = 3
+_MIN_TELLING_BYTES = 4
 
 
 class StoredArray(NamedTuple):
@@ -51,21 +51,25 @@ def starts_a_tree(head: bytes, size: int, *, named: bool) -> bool:
         return value
 
     cursor = Cursor(BytesBlob(head, ""))
-    holder: list[Any] = []
     try:
-        Unpacker(cursor, stop_at_array).fill(holder, 1)
+        Unpacker(cursor, stop_at_array).value()
     except _MetArray:
         return True
     except OutOfRange:
-        if named:
-            return True
         # Settings can fill the head before the first array comes.
-        keys = list(holder[0]) if holder and type(holder[0]) is dict else []
-        wordy = all(type(key) is str and key.isascii() and key.isidentifier() for key in keys)
-        return wordy and sum(map(len, keys)) > _MIN_TELLING_KEY
+        return named or _opens_with_a_word(head)
     except (CkptlensError, RecursionError):
-        return named and cursor.position > _MIN_TELLING_KEY
+        return named and cursor.position >= _MIN_TELLING_BYTES
     return named and cursor.position == size
+
+
+def _opens_with_a_word(head: bytes) -> bool:
+    unpacker = Unpacker(Cursor(BytesBlob(head, "")), _extension)
+    try:
+        key = unpacker.value() if unpacker.token()[0] == msgpack.MAP else None
+    except OutOfRange:
+        return False
+    return type(key) is str and len(key) >= _MIN_TELLING_BYTES and key.isidentifier()
 
 
 def _extension(unpacker: Unpacker, code: int, length: int, depth: int) -> Any:
