@@ -3,7 +3,9 @@
 from ....fs import Blob, limits
 from ....fs._blob import BytesBlob
 from ..._encodings.pickled import Budget
+from ..._encodings.read_ahead import read_in_one_request
 from ..._encodings.zip import MAGIC, ZipArchive
+from ..._encodings.zstd import decompress
 from ..._engine.source import Source, resolve
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from ..._target import Target
@@ -56,16 +58,11 @@ class Saved:
 def _undone(transform: str, blob: Blob) -> Blob:
     if transform != "stream.zstd/1":
         raise UnsupportedFeature(f"{blob.url}: is stored through the extension {transform!r}.")
-    import zstandard
-
     limits.check("decoded_bytes", blob.size, f"{blob.url}: its size")
-    stored, plain = bytearray(blob.size), bytearray()
-    blob.read_into(0, stored)
-    try:
-        for part in zstandard.ZstdDecompressor().read_to_iter(stored):
-            plain += part
-            limits.check_expansion(len(plain), blob.size, blob.url)
-            limits.check("decoded_bytes", len(plain), f"{blob.url}: its decompressed size")
-    except zstandard.ZstdError as error:
-        raise CorruptCheckpoint(f"{blob.url}: cannot be decompressed ({error}).") from None
+    justified = max(limits.expansion_bytes, blob.size * limits.expansion_ratio)
+    plain = decompress(
+        read_in_one_request(blob, 0, blob.size), min(justified, limits.decoded_bytes), blob.url
+    )
+    limits.check_expansion(len(plain), blob.size, blob.url)
+    limits.check("decoded_bytes", len(plain), f"{blob.url}: its decompressed size")
     return BytesBlob(plain, blob.url)

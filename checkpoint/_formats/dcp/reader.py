@@ -106,6 +106,7 @@ def _metadata(
     index: Target, objects: dict[str, Piece | None], named: set[str], width: int
 ) -> dict[str, Any]:
     """Each object is an archive of its own, so only the first few small ones are read."""
+    from ..pytorch.plain import MIN_ROOM
     from .pieces import Saved
 
     cheap = [
@@ -127,10 +128,12 @@ def _metadata(
     opened = dict(zip(cheap, parallel_map(read, cheap, width), strict=True))
     named = named.union(*(saved.store.globals for saved in opened.values() if saved))
     metadata: dict[str, Any] = {"pickle_globals": sorted(named)}
+    room = MIN_ROOM
     for name, piece in objects.items():
         saved = opened.get(name)
+        room -= saved.tree.leaves.size if saved else 0
         leaves = saved.tree.leaves.values if saved else {}
-        if piece and (saved is None or saved.tree.variables):
+        if piece and (saved is None or saved.tree.variables or room < 0):
             leaves = {name: f"<an object of {piece.length:,} bytes>"}
         for key, value in leaves.items():
             metadata[unique_name(key, metadata)] = value

@@ -22,14 +22,14 @@ _FULL_NOTE = "It has more plain values than can be kept as metadata. The later o
 
 
 def read_contents(blob: Blob, head: bytes, archive: ZipArchive | None) -> Contents:
-    store = open_store(blob, head, archive)
-    tree = read_tree(store)
+    store = _open_store(blob, head, archive)
+    tree = _read_tree(store)
     if isinstance(store, PlainStore) and not tree.variables:
         raise UnknownFormat(f"{blob.url}: the file is a pickle, but has no tensor or array in it.")
     notes = store.notes
     if _is_zero_3(tree):
         notes.append(_ZERO_3_NOTE)
-    if tree.leaves.room <= 0:
+    if tree.leaves.is_full:
         notes.append(_FULL_NOTE)
     # These keys are ours, so the file cannot use them to hide what its pickle names.
     metadata = {"pytorch_layout": store.layout, "pickle_globals": sorted(set(store.globals))}
@@ -45,7 +45,7 @@ def read_contents(blob: Blob, head: bytes, archive: ZipArchive | None) -> Conten
     )
 
 
-def open_store(blob: Blob, head: bytes, archive: ZipArchive | None) -> Store:
+def _open_store(blob: Blob, head: bytes, archive: ZipArchive | None) -> Store:
     budget = Budget(blob.url, blob.size)
     if archive is not None:
         return ArchiveStore(archive, budget)
@@ -56,7 +56,7 @@ def open_store(blob: Blob, head: bytes, archive: ZipArchive | None) -> Store:
     return StreamStore(blob, budget) if is_stream(head) else PlainStore(blob, budget)
 
 
-def read_tree(store: Store) -> Tree:
+def _read_tree(store: Store) -> Tree:
     """Takes the unpickled object out of `store`, so that variables do not keep it in memory."""
     root, references = store.root, store.references
     store.root, store.references = None, []

@@ -15,7 +15,7 @@ _MAX_WHOLE_LIST = 256
 _MAX_BYTES = 256
 _MAX_TEXT = 1 << 20
 _MAX_KEY_DEPTH = 4
-_MIN_ROOM, _MAX_ROOM = 4 << 20, 64 << 20
+MIN_ROOM, _MAX_ROOM = 4 << 20, 64 << 20
 _ENTRY_BYTES = 64
 
 
@@ -24,16 +24,21 @@ class Leaves:
 
     def __init__(self, budget: Budget) -> None:
         self.values: dict[str, Any] = {}
-        self.room = min(_MIN_ROOM + 8 * budget.justified_bytes, _MAX_ROOM)
+        self.size = 0
+        self._room = min(MIN_ROOM + 8 * budget.justified_bytes, _MAX_ROOM)
         self._budget = budget
+
+    @property
+    def is_full(self) -> bool:
+        return self.size >= self._room
 
     def keep(self, name: str, value: Any) -> None:
         """`value` is what `plain` gave."""
-        if self.room <= 0:
+        if self.is_full:
             return
         items = value if type(value) is list else [value]
-        self.room -= _ENTRY_BYTES + len(name) + sum(map(_size, items))
-        if self.room > 0:
+        self.size += _ENTRY_BYTES + len(name) + sum(map(_size, items))
+        if not self.is_full:
             if len(items) > _MAX_WHOLE_LIST:
                 value = LazyList(len(items), "values", items.copy, self._budget.url)
             self.values[unique_name(name, self.values)] = value

@@ -80,7 +80,7 @@ class Tree:
     def _is_worth_visiting(self, value: Any) -> bool:
         if id(value) in self._barren:
             self._barren_repeats += 1
-            return self.leaves.room > 0 and self._barren_repeats <= _MAX_BARREN_REPEATS
+            return not self.leaves.is_full and self._barren_repeats <= _MAX_BARREN_REPEATS
         return id(value) not in self._cyclic
 
     def _descend(self, name: str | None, value: Any) -> None:

@@ -1,0 +1,371 @@
+"""PyTorch's quirks, refusals and costs. test_pytorch_judged.py compares with PyTorch itself."""
+
+import argparse
+import collections
+import enum
+import pickle
+import shutil
+import zipfile
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from ckptlens.checkpoint import (
+    CorruptCheckpoint,
+    LimitExceeded,
+    UnknownFormat,
+    UnsupportedFeature,
+    open_checkpoint,
+)
+from ckptlens.fs import Registry
+from support.formats import FIXTURES, assert_reads_as, case_path
+from support.http_server import serve_folder
+from support.pytorch import FOUR_FLOATS, literal, mapping, rezipped, tensor, text, write_archive
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+class Split(enum.Enum):
+    TRAIN = "train"
+
+
+class Slotted:
+    __slots__ = ("weight",)
+
+
+class AttributeDict(dict):
+    def __init__(self, **entries):
+        super().__init__(entries)
+        vars(self).update(entries)
+
+
+def fixture(name):
+    return case_path(f"pytorch/{name}")
+
+
+def saved(folder, value, protocol=2):
+    """An archive whose tensors are NumPy arrays, which needs no PyTorch to write."""
+    with zipfile.ZipFile(folder / "model.pt", "w") as archive:
+        archive.writestr("model/data.pkl", pickle.dumps(value, protocol))
+    return folder / "model.pt"
+
+
+def edited(source, folder, old, new):
+    data = source.read_bytes()
+    assert old in data
+    (folder / "model.pt").write_bytes(data.replace(old, new, 1))
+    return folder / "model.pt"
+
+
+def verified(checkpoint):
+    checks = [check.run() for check in checkpoint._contents.checks]
+    return [variable._verify() for variable in checkpoint.values()] + checks
+
+
+@pytest.mark.parametrize(
+    ("case", "layout"),
+    [
+        ("views", "zip"),
+        ("stream", "legacy stream"),
+        ("tar", "legacy tar"),
+        ("torchscript", "TorchScript"),
+        ("plain-pickle", "plain pickle"),
+    ],
+)
+def test_every_layout_is_one_format_and_says_which_it_is(case, layout):
+    checkpoint = open_checkpoint(fixture(case))
+    assert (checkpoint.format, checkpoint.metadata["pytorch_layout"]) == ("pytorch", layout)
+
+
+def test_plain_leaves_are_flat_metadata():
+    wanted = {
+        "epoch": 3,
+        "best": 0.25,
+        "optimizer_states.0.param_groups.0.betas": [0.9, 0.999],
+        "args.lr": 0.1,
+        "args.out": "runs/a",
+        "device": "cuda:1",
+    }
+    metadata = open_checkpoint(fixture("training")).metadata
+    assert {name: metadata[name] for name in wanted} == wanted
+    assert "argparse.Namespace" in metadata["pickle_globals"]
+    assert not any("_metadata" in name for name in metadata)
+
+
+def test_scales_and_zero_points_are_metadata():
+    metadata = open_checkpoint(fixture("quantized")).metadata
+    assert (metadata["whole.q_scale"], metadata["whole.q_zero_point"]) == (0.125, 3)
+    assert metadata["rows.q_per_channel_scales"] == [0.5, 0.25]
+    assert metadata["rows.q_per_channel_zero_points"] == [1, 2]
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_tensors_are_found_in_any_container(tmp_path, protocol):
+    one = np.ones(1)
+    slotted = Slotted()
+    slotted.weight = one
+    looped = argparse.Namespace(weight=one)
+    looped.owner = {"child": looped}
+    shared = {"weight": one}
+    value = {
+        "pair": Pair(1, one),
+        "queue": collections.deque([one], 5),
+        "default": collections.defaultdict(list, a=[one]),
+        "attributes": AttributeDict(a=one),
+        "slotted": slotted,
+        "looped": looped,
+        "objects": np.array([None, one], object),
+        "tied": [shared, shared],
+        "keys": {1.5: one, None: one, (1, "a"): one, b"raw": one, Split.TRAIN: one},
+        "leaves": [{2}, 1j, b"\xff", Split.TRAIN, np.str_("é"), np.bool_(True), "x" * 5000],
+    }
+    checkpoint = open_checkpoint(saved(tmp_path, value, protocol))
+    assert set(checkpoint) == {
+        *("pair.1", "queue.0", "default.a.0", "attributes.a", "slotted.weight", "looped.weight"),
+        *("objects.1", "tied.0.weight", "tied.1.weight"),
+        *("keys.1.5", "keys.None", "keys.(1, 'a')", "keys.raw", "keys.train"),
+    }
+    leaves = [checkpoint.metadata[f"leaves.{n}"] for n in range(7)]
+    assert leaves == [[2], 1j, b"\xff", "train", "é", True, "x" * 5000]
+
+
+def test_two_leaves_with_one_name_both_stay_reachable(tmp_path):
+    value = {"a.b": np.array(1), "a": {"b": np.array(2)}, 0: np.array(3), "0": np.array(4)}
+    assert open_checkpoint(saved(tmp_path, value)).read_all() == {
+        "a.b": 1,
+        "a.b#2": 2,
+        "0": 3,
+        "0#2": 4,
+    }
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 3, 5])
+def test_numpy_arrays_read_back_in_every_protocol(tmp_path, protocol):
+    large = np.random.default_rng(0).random((30, 20, 10))
+    arrays = {
+        "large": large,
+        "fortran": np.asfortranarray(large),
+        "permuted": large.transpose(1, 2, 0),
+        "big_endian": np.arange(200, 206, dtype=">u2"),
+        "empty": np.ones((0, 2)),
+        "bfloat16": np.arange(4).astype(ml_dtypes.bfloat16),
+        "text": np.array(["a", "é!"]),
+        "dates": np.array(["2020-01-02"], "datetime64[D]"),
+    }
+    checkpoint = open_checkpoint(saved(tmp_path, arrays, protocol))
+    assert set(checkpoint) == set(arrays)
+    for name, array in arrays.items():
+        assert_reads_as(checkpoint[name], array)
+    assert all(verified(checkpoint))
+
+
+def test_an_array_must_fit_its_bytes(tmp_path):
+    opcodes = literal({"a": np.ones(7)}).replace(b"K\x07\x85", b"K\x06\x85")
+    with pytest.raises(CorruptCheckpoint, match="56 bytes"):
+        open_checkpoint(write_archive(tmp_path / "m.pt", opcodes))["a"].read()
+
+
+def test_a_pickle_without_arrays_is_no_checkpoint(tmp_path):
+    (tmp_path / "a.pkl").write_bytes(pickle.dumps({"loss": np.float32(1)}))
+    with pytest.raises(UnknownFormat, match="no tensor"):
+        open_checkpoint(tmp_path / "a.pkl")
+
+
+def test_a_file_with_tensors_never_lists_as_empty(tmp_path):
+    parts = dict.fromkeys(("_parameters", "_buffers", "_modules"), b"}")
+    module = b"cnet\nNet\n)\x81" + mapping(**parts, table=tensor()) + b"b"
+    assert list(open_checkpoint(write_archive(tmp_path / "a.pt", module))) == ["table"]
+    dropped = open_checkpoint(write_archive(tmp_path / "b.pt", tensor() + b"0N"))
+    assert dropped["storages.0"].read().tolist() == [0, 1, 2, 3]
+    assert "No key" in dropped.notes[0]
+
+
+def test_the_spellings_of_early_versions_are_read(tmp_path):
+    def reference(view):
+        fields = text("storage") + b"ctorch\nFloatStorage\n" + text("0") + text("cuda:0")
+        return b"(" + fields + literal(4) + literal(view) + b"tQ"
+
+    state = b"(" + reference(None) + literal(1) + literal([3]) + literal([1]) + b"t"
+    old_tensor = b"ctorch.cuda\nFloatTensor\n)R" + state + b"b"
+    opcodes = mapping(
+        tensor=old_tensor,
+        parameter=b"ctorch.nn.parameter\nParameter\n)\x81(" + old_tensor + b"NN\x88\x89tb",
+        part=reference(("view", 2, 2)),
+        pairs=b"ccollections\nOrderedDict\n((U\x01w" + tensor() + b"ll\x85R",
+    )
+    values = open_checkpoint(write_archive(tmp_path / "m.pt", opcodes)).read_all()
+    assert {name: array.tolist() for name, array in values.items()} == {
+        "tensor": [1, 2, 3],
+        "parameter": [1, 2, 3],
+        "part": [2, 3],
+        "pairs.w": [0, 1, 2, 3],
+    }
+
+
+def test_a_zero_3_model_file_says_where_its_values_are(tmp_path):
+    for size, notes in ((0, 1), (2, 0)):
+        value = {
+            "module": {"w": np.ones(size)},
+            "ds_version": "0.14",
+            "param_shapes": [{"w": (2,)}],
+        }
+        checkpoint = open_checkpoint(saved(tmp_path, value))
+        assert sum("optim_states" in note for note in checkpoint.notes) == notes
+
+
+def test_a_folder_opens_by_the_usual_names(tmp_path):
+    assert list(open_checkpoint(FIXTURES / "pytorch/sharded")) == ["w1", "w2"]
+    shutil.copy(fixture("views"), tmp_path / "pytorch_model.bin")
+    shutil.copy(fixture("training"), tmp_path / "optimizer.pt")
+    assert "base" in open_checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [(tensor("1", count=3), "declares 12 bytes.*holds 16"), (tensor("2"), "lacks the storage")],
+    ids=["wrong size", "missing"],
+)
+def test_a_storage_that_is_not_as_declared_is_refused(tmp_path, bad, words):
+    storages = {"0": FOUR_FLOATS, "1": FOUR_FLOATS}
+    path = write_archive(tmp_path / "m.pt", mapping(good=tensor(), bad=bad), storages)
+    with pytest.raises(CorruptCheckpoint, match=words):
+        open_checkpoint(path)
+    checkpoint = open_checkpoint(path, partial=True)
+    assert checkpoint["good"].read().tolist() == [0, 1, 2, 3]
+    with pytest.raises(CorruptCheckpoint, match=words):
+        checkpoint["bad"].read()
+
+
+@pytest.mark.parametrize(
+    ("bad", "error", "words"),
+    [
+        (tensor(offset=1), CorruptCheckpoint, "byte 20 of a storage that has 16"),
+        (tensor(strides=(1, 1)), CorruptCheckpoint, "strides"),
+        (tensor(storage="FutureStorage"), UnsupportedFeature, "FutureStorage"),
+        (tensor(shape=(1 << 40,), strides=(0,)), LimitExceeded, "expand"),
+    ],
+    ids=["past the end", "strides", "unknown dtype", "terabytes"],
+)
+def test_one_tensor_that_cannot_be_read_hides_no_other(tmp_path, bad, error, words):
+    checkpoint = open_checkpoint(write_archive(tmp_path / "m.pt", mapping(good=tensor(), bad=bad)))
+    assert checkpoint["good"].read().tolist() == [0, 1, 2, 3]
+    with pytest.raises(error, match=words):
+        checkpoint["bad"].read()
+
+
+def test_a_stream_is_held_to_the_count_before_each_storage(tmp_path):
+    count = (24).to_bytes(8, "little")
+    checkpoint = open_checkpoint(edited(fixture("stream"), tmp_path, count, b"\x17" + count[1:]))
+    with pytest.raises(CorruptCheckpoint, match=r"declares 96 bytes.*holds 92"):
+        checkpoint["base"].read()
+
+
+@pytest.mark.parametrize("case", ["views", "stream", "tar", "plain-pickle"])
+def test_a_cut_file_says_so(tmp_path, case):
+    data = fixture(case).read_bytes().rstrip(b"\0")
+    (tmp_path / "model.pt").write_bytes(data[:-30])
+    with pytest.raises(CorruptCheckpoint, match="stopped early"):
+        open_checkpoint(tmp_path / "model.pt")
+
+
+def test_a_flipped_bit_is_caught_wherever_it_is(tmp_path):
+    source = fixture("views")
+    values = open_checkpoint(source)["base"].read().tobytes()
+    checkpoint = open_checkpoint(edited(source, tmp_path, values, values[:-1] + b"\0"))
+    for use in (checkpoint["base"].read, checkpoint["part"]._verify):
+        with pytest.raises(CorruptCheckpoint, match="CRC"):
+            use()
+    with pytest.raises(CorruptCheckpoint, match="CRC"):
+        open_checkpoint(edited(source, tmp_path, b"wide", b"wade"))
+    checkpoint = open_checkpoint(edited(source, tmp_path, b"3\nPK", b"2\nPK"))
+    with pytest.raises(CorruptCheckpoint, match=r"version.*CRC"):
+        verified(checkpoint)
+
+
+def test_verify_covers_storages_that_no_variable_shows():
+    checkpoint = open_checkpoint(fixture("whole-module"))
+    storages = [check for check in checkpoint._contents.checks if "/data/" in check.what]
+    assert len(storages) == 2, "the non-persistent buffer and the plain attribute"
+    assert all(verified(checkpoint))
+
+
+@pytest.mark.parametrize("case", ["no-crcs", "stream", "tar"])
+def test_a_file_without_checksums_is_not_vouched_for(case):
+    assert set(verified(open_checkpoint(fixture(case)))) == {False}
+
+
+def test_an_unknown_byte_order_is_not_guessed(tmp_path):
+    path = tmp_path / "m.pt"
+    rezipped(fixture("views"), path, lambda name, data: b"middle" if name == "byteorder" else data)
+    with pytest.raises(CorruptCheckpoint, match="middle"):
+        open_checkpoint(path)["base"].read()
+
+
+def test_other_archives_of_pytorch_are_named(tmp_path):
+    with zipfile.ZipFile(tmp_path / "m.pt", "w") as archive:
+        archive.writestr("m/version", "1")
+        archive.writestr("m/model.json", "{}")
+    with pytest.raises(UnsupportedFeature, match=r"before PyTorch 1\.2"):
+        open_checkpoint(tmp_path / "m.pt")
+
+
+def sparse(folder, layout, shape, *indices):
+    parts = [
+        tensor(
+            f"i{n}", each.size, each.shape, [step // 8 for step in each.strides], 0, "LongStorage"
+        )
+        for n, each in enumerate(indices)
+    ]
+    named = b"ctorch.serialization\n_get_layout\n" + literal((f"torch.sparse_{layout}",)) + b"R"
+    data = b"(" + b"".join(parts) + tensor() + literal(shape) + b"t"
+    opcodes = b"ctorch._utils\n_rebuild_sparse_tensor\n" + named + data + b"\x86R"
+    storages = {"0": FOUR_FLOATS} | {f"i{n}": each for n, each in enumerate(indices)}
+    return open_checkpoint(write_archive(folder / "m.pt", opcodes, storages))["tensor"]
+
+
+def test_a_huge_sparse_tensor_is_sliced_without_being_made_dense(tmp_path):
+    at = 10**9 - 1
+    variable = sparse(tmp_path, "coo", (10**9, 10**9), np.array([[0, at, 5, at], [0, at, 5, at]]))
+    assert variable[-2:, -2:].tolist() == [[0, 0], [0, 4]]
+    assert variable.nbytes == 80
+    with pytest.raises(LimitExceeded):
+        variable.read()
+
+
+@pytest.mark.parametrize(
+    ("layout", "indices", "words"),
+    [
+        ("coo", [[[0, 1, 1, 2], [0, 0, 1, 1]]], "index 2 on an axis of size 2"),
+        ("coo", [[[0, 1, 1, -1], [0, 0, 1, 1]]], "index -1"),
+        ("coo", [[[0, 1], [0, 0]]], "do not fit"),
+        ("csr", [[0, 5, 4], [0, 1, 0, 1]], "do not rise"),
+        ("csr", [[0, 4], [0, 1, 0, 1]], "do not fit"),
+    ],
+)
+def test_sparse_indices_are_checked(tmp_path, layout, indices, words):
+    for use in ("read", "_verify"):
+        with pytest.raises(CorruptCheckpoint, match=words):
+            getattr(sparse(tmp_path, layout, (2, 2), *map(np.array, indices)), use)()
+
+
+@pytest.mark.parametrize(("tensors", "requests"), [(291, 2), (3000, 4), (36_000, 4)])
+def test_a_state_dict_lists_in_four_requests_at_most(tmp_path, tensors, requests):
+    one = tensor("KEY")
+    opcodes = {f"layers.{n}.w": one.replace(text("KEY"), text(str(n))) for n in range(tensors)}
+    values = np.zeros(max(4, 400_000 // tensors), "f4")
+    opcodes = mapping(**opcodes).replace(b"K\x04tQ", literal(len(values)) + b"tQ")
+    write_archive(tmp_path / "m.pt", opcodes, dict.fromkeys(range(tensors), values))
+    with serve_folder(tmp_path) as server:
+        assert len(open_checkpoint(f"{server.url}/m.pt", registry=Registry())) == tensors
+        assert server.request_count <= requests
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_listing_skips_large_arrays_inside_the_pickle(tmp_path, protocol):
+    arrays = {name: np.full((1000, 1000), n, "f4") for n, name in enumerate("abc")}
+    saved(tmp_path, arrays, protocol)
+    with serve_folder(tmp_path) as server:
+        checkpoint = open_checkpoint(f"{server.url}/model.pt", registry=Registry())
+        assert server.bytes_sent < 300_000
+        assert_reads_as(checkpoint["c"], arrays["c"])
