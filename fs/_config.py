@@ -84,9 +84,22 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         line = data.count(b"\n", 0, error.start) + 1
         raise InvalidArgument(f"{name}: line {line} is not UTF-8. Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InvalidArgument(f"{name}: is not valid TOML: {error}.") from None
+        raise InvalidArgument(
+            f"{name}: is not valid TOML: {error}.{_likely_cause(text, str(error))}"
+        ) from None
     except CkptlensError as error:
         raise InvalidArgument(f"{name}: {error}") from None
+
+
+def _likely_cause(text: str, complaint: str) -> str:
+    """The faults that are hard to see in an editor."""
+    number = re.search(r"at line (\d+)", complaint)
+    line = text.split("\n")[int(number[1]) - 1].removesuffix("\r") if number else ""
+    if "\r" in line:
+        return " Save it with LF or CRLF line endings."
+    if odd := re.search("[\u00a0\u200b\ufeff\u2018\u2019\u201c\u201d]", line):
+        return f" The line holds U+{ord(odd[0]):04X}. Type a plain space or quote in its place."
+    return " Put a Windows path in 'single quotes'." if "\\" in line else ""
 
 
 def _checked(path: str, document: dict[str, Any]) -> Config:

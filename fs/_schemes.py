@@ -99,7 +99,7 @@ class Backends:
         return self._connect_fsspec(origin, options)
 
     def _connect_fsspec(self, origin: Origin, options: dict[str, Any]) -> tuple[Backend, Address]:
-        from ._backends.generic import unreachable_name
+        from ._backends.generic_client import unreachable_name
         from ._plugins import backend_for
 
         target = origin.target

@@ -7,50 +7,31 @@ length that comes back, and look at the version again before any byte is used.
 import posixpath
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO, ClassVar, TypeVar
+from typing import Any, BinaryIO, ClassVar
 
 from .._blob import Blob
 from .._block_cache import BlockCache
 from .._errors import (
     AlreadyExists,
     CkptlensError,
-    FailedPrecondition,
-    InvalidArgument,
     IsAFolder,
     NotAFolder,
     NotFound,
     StorageError,
 )
 from .._expiring_lru import ExpiringLRU
-from .._fork import reset_after_fork
 from .._remote import Remote, RemoteBlob
 from .._retry import RetryPolicy, TransientError
 from .base import Backend, FileInfo, read_only
-from .generic_errors import changed, our_error
+from .generic_client import Client
+from .generic_errors import changed
 from .generic_info import Details, file_info, is_settled, version
 from .local import local_error, translated
 from .local_draft import DraftFile, draft_name
 
-Result = TypeVar("Result")
-
-_MAX_INSTANCES = 8
 _PART_BYTES = 8 << 20
-_inherited: list[object] = []
-"""A parent's instances, kept alive in its child: their finalisers would hang up its sockets."""
-
-
-def unreachable_name(url: str, mark: str) -> InvalidArgument:
-    return InvalidArgument(f"{url}: this backend cannot reach a name that holds {mark!r}.")
-
-
-def _check_literal(fs: Any, path: str, url: str) -> None:
-    """Refuse a name that the backend would cut short, as a URL, and so take for another file."""
-    for mark in "#?\t\r\n":
-        if mark in path and fs._strip_protocol(path).count(mark) < path.count(mark):
-            raise unreachable_name(url, mark)
 
 
 class GenericBlob(RemoteBlob):
@@ -70,8 +51,6 @@ class GenericBlob(RemoteBlob):
 
 
 class GenericBackend(Backend):
-    """`discreet` keeps the backend's own words out of errors, as they name what a mount hides."""
-
     is_writable = True
     makes_parents = True
     remote: Remote
@@ -82,21 +61,14 @@ class GenericBackend(Backend):
         self, cache: BlockCache, filesystem: Any, discreet: bool, options: Mapping[str, Any]
     ) -> None:
         self._class = filesystem
-        self._options = dict(options)
-        self._secrets = None if discreet else options
-        retry = RetryPolicy.take_from(self._options)
-        identity = (filesystem.__module__, filesystem.__qualname__, self._options)
-        self.remote = Remote(cache, identity, retry)
+        options = dict(options)
+        retry = RetryPolicy.take_from(options)
+        self.remote = Remote(
+            cache, (filesystem.__module__, filesystem.__qualname__, options), retry
+        )
         # Only spares the search for a file in the way, so being out of date does no harm.
         self._known_folders = ExpiringLRU[str, bool](5, 1024)
-        self._idle: list[Any] = []
-        self.after_fork()
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        _inherited.extend(self._idle)
-        self._idle = []
-        self._turns = threading.Semaphore(1 if self._class.async_impl else _MAX_INSTANCES)
+        self._client = Client(filesystem, options, self.remote, discreet, self._retries)
 
     def open(self, path: str, url: str) -> Blob:
         details = self._details(path, url)
@@ -120,7 +92,7 @@ class GenericBackend(Backend):
             return [file_info(entry) for entry in below]
 
         try:
-            found = self._call(path, url, listing)
+            found = self._client.call(path, url, listing)
         except (NotFound, StorageError) as error:
             if isinstance(error, NotFound) or not self._class.async_impl:
                 self._require_folder(path, url)
@@ -139,7 +111,7 @@ class GenericBackend(Backend):
                 self._fetch_part(path, url, offset + start, view[start : start + _PART_BYTES])
         except StorageError as error:  # Which may be how the backend reports a file that shrank.
             fault = error
-        with self._client(url) as fs:
+        with self._client.attempt(url) as fs:
             now = fs.info(path)
         if (now.get("size"), version(now)) != (opened["size"], version(opened)):
             raise changed(url)
@@ -189,76 +161,6 @@ class GenericBackend(Backend):
     def remove_folder(self, path: str, url: str) -> None:
         self._change(path, url, lambda fs: fs.rmdir(path))
 
-    def _connect(self) -> Any:
-        return self._class(
-            **{**self._options, "skip_instance_cache": True, "use_listings_cache": False}
-        )
-
-    def _disconnect(self, fs: Any) -> None:
-        """Give up an instance whose connection may be broken."""
-
-    @contextmanager
-    def _instance(self, url: str) -> Iterator[Any]:
-        """Threads share an asynchronous filesystem. Any other serves one thread at a time."""
-        with self._turns:
-            try:
-                fs = self._idle.pop()
-            except IndexError:
-                fs = None
-            if fs is None:
-                fs = self._new_instance(url)
-            if self._class.async_impl:
-                self._idle.append(fs)
-            else:
-                try:
-                    yield fs
-                except TransientError:
-                    self._disconnect(fs)
-                    fs = None
-                    raise
-                finally:
-                    if fs is not None:
-                        self._idle.append(fs)
-                return
-        yield fs
-
-    def _new_instance(self, url: str) -> Any:
-        try:
-            return self._connect()
-        except CkptlensError as error:
-            raise type(error)(f"{url}: {error}") from None
-        except Exception as error:
-            ours = our_error(error, url, self._secrets, retries=2)
-            if isinstance(ours, NotFound | FailedPrecondition):  # Of a key file, not of `url`.
-                ours = StorageError(f"{url}: a file that the options name cannot be read.")
-            elif isinstance(error, TypeError | ValueError):
-                ours = InvalidArgument(f"{ours} Check the options: {', '.join(self._options)}.")
-            raise ours from None
-
-    @contextmanager
-    def _client(self, url: str) -> Iterator[Any]:
-        """A filesystem for one request, whose errors come out as ours."""
-        with self._instance(url) as fs, self._translated(url):
-            self.remote.traffic.count(requests=1)
-            yield fs
-
-    @contextmanager
-    def _translated(self, url: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if isinstance(error, CkptlensError) and str(error).startswith(url):
-                raise
-            raise our_error(error, url, self._secrets, self._retries) from None
-
-    def _call(self, path: str, url: str, request: Callable[[Any], Result]) -> Result:
-        def attempt() -> Result:
-            with self._client(url) as fs:
-                _check_literal(fs, path, url)
-                return request(fs)
-
-        return self.remote.call(attempt)
-
     def _change(self, path: str, url: str, request: Callable[[Any], object]) -> None:
         def attempt(fs: Any) -> None:
             try:
@@ -267,7 +169,7 @@ class GenericBackend(Backend):
                 raise read_only(url) from None
 
         try:
-            self._call(path, url, attempt)
+            self._client.call(path, url, attempt)
         finally:
             self.remote.forget(path)
             self._known_folders.clear()
@@ -278,7 +180,7 @@ class GenericBackend(Backend):
             file_info(details)  # A malformed answer fails here, where errors are translated.
             return details
 
-        return self._call(path, url, info)
+        return self._client.call(path, url, info)
 
     def _details(self, path: str, url: str) -> Details:
         try:
@@ -318,7 +220,7 @@ class GenericBackend(Backend):
             raise AlreadyExists(f"{url}: already exists.")
 
     def _fetch_part(self, path: str, url: str, offset: int, view: memoryview) -> None:
-        with self._client(url) as fs:
+        with self._client.attempt(url) as fs:
             data = self._read_range(fs, path, offset, len(view))
             self.remote.traffic.count(nbytes=len(data))
             if len(data) != len(view):

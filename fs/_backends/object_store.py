@@ -5,14 +5,16 @@ A folder exists while a key lies below it. An empty one is an empty object named
 
 import io
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
+from .._block_cache import BlockCache
 from .._errors import AlreadyExists, FileChanged, InvalidArgument, NotFound, StorageError
+from .._parallel import REMOTE_WIDTH
 from .._retry import TransientError
 from .generic import GenericBackend, discard
-from .generic_errors import changed, our_error
+from .generic_errors import changed
 from .generic_info import Details
 
 _WRITE_BYTES = 4 << 20
@@ -85,11 +87,11 @@ class ObjectStoreBackend(GenericBackend):
     def _stream(
         self, path: str, url: str, *, overwrite: bool, seekable: bool
     ) -> Iterator[BinaryIO]:
-        upload = self._call(path, url, lambda fs: fs.open(path, "wb" if overwrite else "xb"))
+        upload = self._client.call(path, url, lambda fs: fs.open(path, "wb" if overwrite else "xb"))
 
         def once(step: Callable[..., object], *arguments: object) -> None:
             try:  # The client has retried already, and what it had buffered is gone.
-                with self._translated(url):
+                with self._client.translated(url):
                     step(*arguments)
             except TransientError as error:
                 raise StorageError(str(error)) from None
@@ -128,17 +130,19 @@ class AzureBackend(ObjectStoreBackend):
 class S3Backend(ObjectStoreBackend):
     """Pins each read with If-Match, which s3fs's `cat_file` cannot, and so needs no second look."""
 
-    def _connect(self) -> Any:
-        config = {"max_pool_connections": 64, **(self._options.get("config_kwargs") or {})}
-        self._options["config_kwargs"] = config
-        return super()._connect()
+    def __init__(
+        self, cache: BlockCache, filesystem: Any, discreet: bool, options: Mapping[str, Any]
+    ) -> None:
+        # botocore's ten connections would hold back parallel reads.
+        config = {"max_pool_connections": 2 * REMOTE_WIDTH, **(options.get("config_kwargs") or {})}
+        super().__init__(cache, filesystem, discreet, {**options, "config_kwargs": config})
 
     def fetch(self, path: str, url: str, opened: Details, offset: int, view: memoryview) -> None:
         if not opened.get("ETag"):
             return super().fetch(path, url, opened, offset, view)
         from fsspec.asyn import sync
 
-        with self._client(url) as fs:
+        with self._client.attempt(url) as fs:
             sync(fs.loop, self._get, fs, path, url, opened, offset, view)
         return None
 
@@ -176,7 +180,7 @@ class S3Backend(ObjectStoreBackend):
                     await body.read(1)  # Seeing the end lets the connection be used again.
                     return
             except Exception as error:
-                if not isinstance(ours := our_error(error, url, self._secrets), TransientError):
+                if not isinstance(ours := self._client.our_error(error, url, None), TransientError):
                     raise ours from None
                 fault = type(error).__name__
             raise TransientError(

@@ -117,7 +117,7 @@ class SftpBackend(GenericBackend):
             try:
                 self.make_folder(path, url)
             except StorageError:  # All that SFTP says when another thread was first.
-                if not self._call(path, url, lambda fs: fs.isdir(path)):
+                if not self._client.call(path, url, lambda fs: fs.isdir(path)):
                     raise
 
     def remove_file(self, path: str, url: str) -> None:
@@ -127,9 +127,6 @@ class SftpBackend(GenericBackend):
         self._change(new_path, url, lambda fs: self._move(fs, path, new_path))
         self.remote.forget(path)
         return True
-
-    def _disconnect(self, fs: Any) -> None:
-        fs.client.close()
 
     def _read_range(self, fs: Any, path: str, offset: int, length: int) -> Any:
         with fs.ftp.open(path, "rb") as file:
@@ -150,5 +147,5 @@ class SftpBackend(GenericBackend):
             return fs.ftp.readlink(path) if stat.S_ISLNK(fs.ftp.lstat(path).st_mode) else None
 
         with suppress(NotFound):
-            return self._call(path, url, read)
+            return self._client.call(path, url, read)
         return None

@@ -68,6 +68,8 @@ def test_a_file_saved_on_windows_opens(config, encoding):
         ("[limits]\nvariabels = 1", "Did you mean variables"),
         ("[limits]\nrank = true", "limits.rank"),
         ('[service]\ntoken = "${NOT_SET_ANYWHERE}"', "NOT_SET_ANYWHERE"),
+        ("[cache]\nmax_bytes =\u00a01", "line 2.*U.00A0"),
+        ('mounts.a.target = "C:\\Users"', "single quotes"),
         ("secret = hunter2", "not valid TOML.*line 1"),
     ],
 )
