@@ -35,9 +35,8 @@ class Cursor:
         kept = self.buffer[self.at :] if self.at + length > len(self.buffer) else None
         if kept is not None:
             wanted = max(length, min(self._ahead, self.remaining))
-            fetched = self.blob.read(self.position + len(kept), wanted - len(kept))
+            fetched = self._fetch(self.position + len(kept), wanted - len(kept))
             self._start, self.at, self.buffer = self.position, 0, kept + fetched
-            self._ahead = min(4 * self._ahead, _MAX_READ_AHEAD)
 
     def read(self, length: int) -> bytes:
         if length < 0:
@@ -57,3 +56,7 @@ class Cursor:
             if self.at - len(self.buffer) > _FIRST_READ:
                 self._ahead = _FIRST_READ
             self._start, self.at, self.buffer = self.position, 0, b""
+
+    def _fetch(self, offset: int, length: int) -> bytes:
+        self._ahead = min(4 * self._ahead, _MAX_READ_AHEAD)
+        return self.blob.read(offset, length)

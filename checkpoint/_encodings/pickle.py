@@ -15,10 +15,10 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ...fs import CkptlensError
+from ...fs import Blob, CkptlensError
 from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from .pickled import STEP_BYTES, Dict, Global, Instance, Persistent, Record, Span
-from .read_ahead import BudgetedCursor
+from .pickle_cursor import PickleCursor
+from .pickled import STEP_BYTES, Budget, Dict, Global, Instance, Persistent, Record, Span
 
 _U32 = struct.Struct("<I").unpack_from
 _I32 = struct.Struct("<i").unpack_from
@@ -33,14 +33,14 @@ _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
 class Unpickler:
-    """Reads the pickles that follow one another at a cursor."""
+    """Reads the pickles that follow one another in a blob."""
 
-    def __init__(self, cursor: BudgetedCursor) -> None:
+    def __init__(self, blob: Blob, budget: Budget, expected_bytes: int = 0) -> None:
         self.globals: dict[str, Global] = {}
         """Every class and function that the pickles have named."""
         self.references: list[Persistent] = []
-        self.cursor = cursor
-        self._spend = cursor.budget.spend
+        self.cursor = PickleCursor(blob, budget, expected_bytes)
+        self._spend = budget.spend
 
     def load(self) -> Any:
         try:

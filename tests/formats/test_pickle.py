@@ -20,21 +20,26 @@ from ckptlens.checkpoint import (
 from ckptlens.checkpoint._encodings.latin1 import Latin1Blob
 from ckptlens.checkpoint._encodings.pickle import Unpickler
 from ckptlens.checkpoint._encodings.pickled import Budget, Dict, Instance
-from ckptlens.checkpoint._encodings.read_ahead import BudgetedCursor
 from ckptlens.fs._blob import BytesBlob
 from support.pytorch import literal, mapping, tensor, text, write_archive
 
 PROTOCOLS = range(6)
-scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False)
+    | st.text("a\\\n\0é\u20ac\U0001f600")
+)
 trees = st.recursive(
-    scalars | st.text(min_size=250, max_size=300),
+    scalars | st.integers(250, 300).map("x".__mul__),
     lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(scalars, inner),
     max_leaves=20,
 )
 
 
 def load(data):
-    return Unpickler(BudgetedCursor(BytesBlob(data, "p"), Budget("p", len(data)))).load()
+    return Unpickler(BytesBlob(data, "p"), Budget("p", len(data))).load()
 
 
 def native(value):

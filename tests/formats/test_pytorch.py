@@ -160,6 +160,24 @@ def test_numpy_arrays_read_back_in_every_protocol(tmp_path, protocol):
     assert all(verified(checkpoint))
 
 
+def test_a_flipped_bit_in_a_large_array_inside_the_pickle_is_caught(tmp_path):
+    values = np.arange(300_000.0)
+    path = saved(tmp_path, {"a": values}, 4)
+    checkpoint = open_checkpoint(edited(path, tmp_path, values[200_000].tobytes(), bytes(8)))
+    with pytest.raises(CorruptCheckpoint, match="CRC"):
+        checkpoint["a"].read()
+
+
+def test_hydra_settings_are_shown_without_their_machinery(tmp_path):
+    node = (
+        b"comegaconf.nodes\nFloatNode\n)\x81" + mapping(_parent=b"h\x00", _val=literal(0.5)) + b"b"
+    )
+    state = mapping(_metadata=literal("typing"), _content=mapping(lr=node))
+    settings = b"comegaconf.dictconfig\nDictConfig\n)\x81q\x00" + state + b"b"
+    metadata = open_checkpoint(write_archive(tmp_path / "m.pt", mapping(cfg=settings))).metadata
+    assert {name: metadata[name] for name in metadata if "cfg" in name} == {"cfg.lr": 0.5}
+
+
 def test_an_array_must_fit_its_bytes(tmp_path):
     opcodes = literal({"a": np.ones(7)}).replace(b"K\x07\x85", b"K\x06\x85")
     with pytest.raises(CorruptCheckpoint, match="56 bytes"):
@@ -349,7 +367,9 @@ def test_sparse_indices_are_checked(tmp_path, layout, indices, words):
             getattr(sparse(tmp_path, layout, (2, 2), *map(np.array, indices)), use)()
 
 
-@pytest.mark.parametrize(("tensors", "requests"), [(291, 2), (3000, 4), (36_000, 4)])
+@pytest.mark.parametrize(
+    ("tensors", "requests"), [(291, 2), (3000, 4), pytest.param(100_000, 4, marks=pytest.mark.full)]
+)
 def test_a_state_dict_lists_in_four_requests_at_most(tmp_path, tensors, requests):
     one = tensor("KEY")
     opcodes = {f"layers.{n}.w": one.replace(text("KEY"), text(str(n))) for n in range(tensors)}

@@ -15,12 +15,12 @@ from support.pytorch import as_numpy, flattened, in_ranks, rezipped, save_as_tar
 
 pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
 
-CLASSIC = "float16 float32 float64 int8 int16 int32 int64 uint8".split()
+CLASSIC = ["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"]
 TYPED = [*CLASSIC, "bfloat16", "bool", "complex64", "complex128"]
-UNTYPED = (
-    "uint16 uint32 uint64 complex32 bits8 bits16 float4_e2m1fn_x2 float8_e4m3fn float8_e4m3fnuz "
-    "float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
-).split()
+UNTYPED = [
+    *("uint16", "uint32", "uint64", "complex32", "bits8", "bits16", "float4_e2m1fn_x2"),
+    *(f"float8_{kind}" for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")),
+]
 
 
 @pytest.fixture

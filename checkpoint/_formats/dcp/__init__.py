@@ -21,7 +21,8 @@ class Dcp(Format):
     suffixes = (".distcp",)
 
     def sniff(self, file: Target) -> bool:
-        return is_dcp_index(file.head)
+        is_data = file.name.endswith(".distcp") and file.head.startswith(b"PK")
+        return is_data or is_dcp_index(file.head)
 
     def find(self, folder: Target) -> Target | None:
         for name in (".metadata", "__0.metadata"):

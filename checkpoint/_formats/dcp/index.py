@@ -11,7 +11,6 @@ from ....fs import Blob, limits
 from ..._dtypes import DType
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget, Record, attributes_of, fields_of, pairs_of
-from ..._encodings.read_ahead import BudgetedCursor
 from ..._errors import CorruptCheckpoint
 from ..pytorch.dtypes import dtype_of
 from ..pytorch.store import natural, naturals
@@ -49,7 +48,7 @@ class Index:
         """Take in the index of the whole checkpoint, or of one rank."""
         self._url = blob.url
         self._budget = Budget(blob.url, blob.size)
-        unpickler = Unpickler(BudgetedCursor(blob, self._budget, min(blob.size, 64 << 20)))
+        unpickler = Unpickler(blob, self._budget, blob.size)
         root = self._fields(unpickler.load())
         self.globals.update(unpickler.globals)
         pieces = dict(map(self._piece, pairs_of(root["storage_data"], self._budget)))

@@ -3,7 +3,6 @@
 from ....fs import Blob, limits
 from ....fs._blob import BytesBlob
 from ..._encodings.pickled import Budget
-from ..._encodings.read_ahead import read_in_one_request
 from ..._encodings.zip import MAGIC, ZipArchive
 from ..._encodings.zstd import decompress
 from ..._engine.source import Source, resolve
@@ -60,9 +59,7 @@ def _undone(transform: str, blob: Blob) -> Blob:
         raise UnsupportedFeature(f"{blob.url}: is stored through the extension {transform!r}.")
     limits.check("decoded_bytes", blob.size, f"{blob.url}: its size")
     justified = max(limits.expansion_bytes, blob.size * limits.expansion_ratio)
-    plain = decompress(
-        read_in_one_request(blob, 0, blob.size), min(justified, limits.decoded_bytes), blob.url
-    )
+    plain = decompress(blob.read(), min(justified, limits.decoded_bytes), blob.url)
     limits.check_expansion(len(plain), blob.size, blob.url)
     limits.check("decoded_bytes", len(plain), f"{blob.url}: its decompressed size")
     return BytesBlob(plain, blob.url)

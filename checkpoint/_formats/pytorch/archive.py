@@ -16,7 +16,6 @@ from ....fs import Blob
 from ..._encodings.checksum import verify_blob
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget, Persistent
-from ..._encodings.read_ahead import BudgetedCursor
 from ..._encodings.zip import ZipArchive
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from ..._format import Check
@@ -41,13 +40,14 @@ class ArchiveStore(Store):
         self.is_script = f"{self.folder}constants.pkl" in archive.members
         self.layout = "TorchScript" if self.is_script else "zip"
         self._big_endian: bool | None = None
+        self.pickle = self.member(main)
         self.root = self.load("data")
 
     def load(self, stem: str) -> Any:
         """Read the pickle STEM.pkl, whose storages are in the folder STEM."""
         blob = self.member(f"{self.folder}{stem}.pkl")
         expected = max(_MIN_EXPECTED, _EXPECTED_PER_MEMBER * len(self.archive.members))
-        unpickler = Unpickler(BudgetedCursor(blob, self.budget, expected))
+        unpickler = Unpickler(blob, self.budget, expected)
         root = unpickler.load()
         if blob.size <= _ALWAYS_CHECKED:  # A larger one was too, unless it has large arrays in it.
             verify_blob(blob)
@@ -78,9 +78,6 @@ class ArchiveStore(Store):
                 raise CorruptCheckpoint(f"{self.blob.url}: its byte order is given as {order!r}.")
             self._big_endian = order == b"big"
         return self._big_endian
-
-    def verify_pickle(self) -> bool:
-        return self._verify(f"{self.folder}data.pkl")
 
     def checks(self, covered: set[str]) -> Sequence[Check]:
         others = (name for name in self.archive.members if name not in covered)

@@ -15,6 +15,7 @@ from typing import Any
 from ....fs import Blob
 from ....fs._blob import BytesBlob
 from ..._dtypes import DType
+from ..._encodings.checksum import verify_blob
 from ..._encodings.pickled import Global, Record, Span, is_record
 from ..._engine.source import Source, unreadable
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
@@ -29,6 +30,7 @@ ARRAY_MAKERS = (*_RECONSTRUCT, *_FROM_BUFFER, *_WRAPPING)
 SCALAR_MAKERS = tuple(f"{core}.multiarray.scalar" for core in _CORES)
 BYTES_MAKERS = ("_codecs.encode", "builtins.bytes", "builtins.bytearray")
 
+_CHEAP_TO_CHECK = 16 << 20
 _NUMBERS = "b1:? f2:e f4:f f8:d c8:ff c16:dd i1:b i2:h i4:i i8:q u1:B u2:H u4:I u8:Q"
 _STRUCT_CODES = dict(pair.split(":") for pair in _NUMBERS.split())
 
@@ -110,7 +112,12 @@ def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
         stored = layout.source(blob, 0, shape, fortran_order=bool(is_fortran))
         if element is not layout.dtype:
             stored = Converted(stored, element, partial(_viewed, element))
-        return Vouched(Transposed(stored, axes) if axes else stored, store.verify_pickle)
+        stored = Transposed(stored, axes) if axes else stored
+        if store.pickle is None:
+            return stored
+        # The one checksum is over the whole pickle, which may be far more than was asked for.
+        is_cheap = store.pickle.size <= max(_CHEAP_TO_CHECK, 8 * nbytes)
+        return Vouched(stored, partial(verify_blob, store.pickle), on_whole_read=is_cheap)
 
     if axes and sorted(axes) != list(range(len(shape))):
         raise ValueError("an array's axes are not a permutation")

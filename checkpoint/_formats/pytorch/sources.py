@@ -70,16 +70,21 @@ _DEFERRED: dict[str, Callable[[Array], Array]] = {
 class Vouched(Source):
     """Another source's values, with checksums around them that it does not know of."""
 
-    def __init__(self, stored: Source, verify: Callable[[], bool]) -> None:
+    def __init__(
+        self, stored: Source, verify: Callable[[], bool], *, on_whole_read: bool = False
+    ) -> None:
         super().__init__(stored.shape, stored.dtype)
         self._stored = stored
         self._verify = verify
+        self._on_whole_read = on_whole_read
 
     @property
     def axis_order(self) -> tuple[int, ...]:
         return self._stored.axis_order
 
     def read_into(self, region: Region, out: Array) -> None:
+        if self._on_whole_read and out.shape == self.shape:
+            self._verify()
         self._stored.read_into(region, out)
 
     def verify(self) -> bool:

@@ -38,6 +38,8 @@ class Store(ABC):
 
     layout: str
     root: Any
+    pickle: Blob | None = None
+    """The pickle, with any arrays inside it, if there may be a checksum over it."""
 
     def __init__(self, blob: Blob, budget: Budget) -> None:
         self.blob = blob
@@ -69,10 +71,6 @@ class Store(ABC):
 
     def is_big_endian(self) -> bool:
         return False  # Only archives are written in the machine's order.
-
-    def verify_pickle(self) -> bool:
-        """Check the checksum over the pickle and the arrays inside it, if there is one."""
-        return False
 
     def checks(self, covered: set[str]) -> Sequence[Check]:
         """What `verify` should test besides the storages with the keys in `covered`."""

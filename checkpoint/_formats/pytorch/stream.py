@@ -13,7 +13,6 @@ from typing import NamedTuple
 from ....fs import Blob
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget
-from ..._encodings.read_ahead import BudgetedCursor
 from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from . import STREAM_MAGIC
 from .store import Storage, Store
@@ -65,7 +64,7 @@ class StreamStore(CountedStore):
 
     def __init__(self, blob: Blob, budget: Budget) -> None:
         super().__init__(blob, budget)
-        unpickler = Unpickler(BudgetedCursor(blob, budget))
+        unpickler = Unpickler(blob, budget)
         if unpickler.load() != STREAM_MAGIC:
             raise CorruptCheckpoint(f"{blob.url}: does not start with PyTorch's magic number.")
         if unpickler.load() != _VERSION:
@@ -110,6 +109,6 @@ class PlainStore(CountedStore):
 
     def __init__(self, blob: Blob, budget: Budget) -> None:
         super().__init__(blob, budget)
-        unpickler = Unpickler(BudgetedCursor(blob, budget))
+        unpickler = Unpickler(blob, budget)
         self.root = unpickler.load()
         self._take_names(unpickler)

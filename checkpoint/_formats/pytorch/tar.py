@@ -14,7 +14,6 @@ from typing import Any
 from ....fs import Blob, limits
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget, Global, Record
-from ..._encodings.read_ahead import BudgetedCursor
 from ..._errors import CUT_SHORT, CorruptCheckpoint
 from .dtypes import dtype_of
 from .store import Storage, natural
@@ -35,7 +34,7 @@ class TarStore(CountedStore):
         self._objects: dict[str, Storage | Record] = {}
         spans = _members(blob)
         storages, tensors, main = readers = [
-            Unpickler(BudgetedCursor(blob.window(*spans[name]), budget)) for name in _MEMBERS
+            Unpickler(blob.window(*spans[name]), budget) for name in _MEMBERS
         ]
         self._read_storages(storages, spans[b"storages"][0])
         self._read_tensors(tensors)

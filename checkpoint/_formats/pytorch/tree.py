@@ -125,6 +125,9 @@ class Tree:
         if attributes and kind in self._script_classes and not self._every_attribute:
             yield from self._script_state(attributes, self._script_classes[kind])
             return
+        if attributes and kind.startswith("omegaconf."):  # Hydra's settings, without their typing.
+            yield None, attributes.get("_content", attributes.get("_val"))
+            return
 
         yield from _arguments(record)
         yield from _numbered(record.items or ())
