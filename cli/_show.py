@@ -59,10 +59,10 @@ def _save(
     checkpoint: Checkpoint, variable: Variable, index: Index, out: Location, overwrite: bool
 ) -> None:
     from ..checkpoint._operations.encoding import encode_tensor
-    from ..checkpoint._operations.output import _refuse_to_replace
+    from ..checkpoint._operations.output import refuse_to_replace
 
     size, pieces = encode_tensor(variable, index, "npy")
-    _refuse_to_replace([out] if out.exists() else [], checkpoint, overwrite)
+    refuse_to_replace([out] if out.exists() else [], checkpoint, overwrite)
     with out.create(overwrite=overwrite) as file, progress_bar(variable.name) as report:
         for piece in pieces:
             file.write(piece)

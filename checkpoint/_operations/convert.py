@@ -187,7 +187,7 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
     """Transformers wants to be told the framework, and other tools keep settings there."""
     if checkpoint.format == "safetensors":
         return {key: text for key, text in checkpoint.metadata.items() if isinstance(text, str)}
-    return {"format": "pt"} if checkpoint.format in ("pytorch", "dcp") else {}
+    return {"format": "pt"} if checkpoint.format in ("pytorch", "pytorch-dcp") else {}
 
 
 def _notes(written: Sequence[ConvertedVariable], writer: Writer, floats: DType | None) -> list[str]:

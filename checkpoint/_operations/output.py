@@ -58,7 +58,7 @@ class Output:
         other_form += map(self._folder.child, sorted(old_shards))
         self._outdated = [location for location in other_form if location.exists()]
         taken = [location for location in reversed(self.files) if location.exists()]
-        _refuse_to_replace([*taken, *self._outdated], source, force)
+        refuse_to_replace([*taken, *self._outdated], source, force)
 
     @contextmanager
     def publishing(self) -> Iterator[Callable[[Callable[[BinaryIO, Sequence[Entry]], None]], None]]:
@@ -133,7 +133,7 @@ def _remove_if_empty(folder: Location) -> None:
         folder.rmdir()
 
 
-def _refuse_to_replace(existing: list[Location], source: Checkpoint, force: bool) -> None:
+def refuse_to_replace(existing: list[Location], source: Checkpoint, force: bool) -> None:
     if not existing:
         return
     own = {
