@@ -138,6 +138,26 @@ def test_a_storage_error_at_any_read_passes_through_and_leaves_no_mark(path):
     assert 4 < allowed < 99
 
 
+def test_names_too_many_for_the_cache_of_hdf5_are_not_read_again_for_each_member(tmp_path):
+    with h5py.File(tmp_path / "long.h5", "w") as file:
+        cache = file.id.get_mdc_config()  # Or writing would be as slow as reading must not be.
+        cache.max_size = cache.min_size = cache.initial_size = 128 << 20
+        cache.set_initial_size = True
+        file.id.set_mdc_config(cache)
+        for number in range(90):
+            file[f"{number:0400000}"] = number
+    lengths = []
+
+    class CountedBlob(BytesBlob):
+        def _read_into(self, offset, view):
+            lengths.append(len(view))
+            super()._read_into(offset, view)
+
+    blob = CountedBlob((tmp_path / "long.h5").read_bytes(), "long.h5")
+    assert len(open_file(blob, 0).variables) == 90
+    assert 32 << 20 < sum(lengths) < 2 * blob.size
+
+
 def test_a_replaced_file_is_noticed(path):
     variable = open_checkpoint(path)["w"]
     path.write_bytes(path.read_bytes() + b"\0")

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
 
 if sys.platform != "win32":
@@ -11,7 +12,7 @@ if sys.platform != "win32":
 
 _LIFELINE = 2
 _BYTES_PER_REFILL = 1 << 20
-"""Reading this much that is new earns the whole time limit back."""
+"""Reading this much that is new earns the time limit again, to be spent a limit at a time."""
 _MEMORY_PER_BYTE_READ = 16
 _MAX_IDLE_GROWTH = 128 << 20
 
@@ -29,7 +30,7 @@ class Confinement:
         """End the process after that much CPU time, and refuse it more than that much memory."""
 
     def credit(self, new_bytes: int) -> None:
-        """Allow for the work that comes with more of the file."""
+        """Note that HDF5 is still reading, and allow for the work that comes with new bytes."""
 
     def is_bloated(self) -> bool:
         return False
@@ -50,7 +51,7 @@ class PosixConfinement(Confinement):
         self._statm: int | None = None
         with suppress(OSError):
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)
-        self._seconds = 0.0
+        self._seconds = self._deadline = 0.0
         self._memory = self._size_at_start = 0
 
     def forbid_opening_files(self) -> None:
@@ -63,15 +64,22 @@ class PosixConfinement(Confinement):
 
     def begin(self, seconds: float, memory_bytes: int) -> None:
         signal.setitimer(signal.ITIMER_REAL, 0)
-        self._seconds = min(max(seconds, 1e-3), 1e8)  # Zero would turn the timer off.
-        signal.setitimer(signal.ITIMER_PROF, self._seconds)
-        self._limit_memory(self._size() + memory_bytes)
+        self._seconds = min(seconds, 1e8)
+        self._deadline = time.process_time() + self._seconds
+        self._memory = self._size() + memory_bytes
+        self.credit(0)
 
     def credit(self, new_bytes: int) -> None:
-        left, _ = signal.getitimer(signal.ITIMER_PROF)
-        earned = self._seconds * new_bytes / _BYTES_PER_REFILL
-        signal.setitimer(signal.ITIMER_PROF, min(left + earned, self._seconds))
-        self._limit_memory(self._memory + _MEMORY_PER_BYTE_READ * new_bytes)
+        self._deadline += self._seconds * new_bytes / _BYTES_PER_REFILL
+        left = min(self._deadline - time.process_time(), self._seconds)
+        if left <= 0:
+            signal.raise_signal(signal.SIGPROF)
+        signal.setitimer(signal.ITIMER_PROF, left)
+        self._memory += _MEMORY_PER_BYTE_READ * new_bytes
+        if self._statm is not None:
+            _, hard = resource.getrlimit(resource.RLIMIT_AS)
+            ceiling = sys.maxsize if hard == resource.RLIM_INFINITY else hard
+            resource.setrlimit(resource.RLIMIT_AS, (min(self._memory, ceiling), hard))
 
     def is_bloated(self) -> bool:
         return self._size() - self._size_at_start > _MAX_IDLE_GROWTH
@@ -80,13 +88,6 @@ class PosixConfinement(Confinement):
         if self._statm is None:
             return 0
         return int(os.pread(self._statm, 64, 0).split()[0]) * resource.getpagesize()
-
-    def _limit_memory(self, size: int) -> None:
-        self._memory = size
-        if self._statm is not None:
-            _, hard = resource.getrlimit(resource.RLIMIT_AS)
-            ceiling = sys.maxsize if hard == resource.RLIM_INFINITY else hard
-            resource.setrlimit(resource.RLIMIT_AS, (min(size, ceiling), hard))
 
 
 def confine() -> Confinement:

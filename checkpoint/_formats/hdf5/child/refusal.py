@@ -15,6 +15,8 @@ def explain(error: Exception) -> tuple[str, str]:
     """The kind and the detail of whatever h5py raised."""
     if isinstance(error, Refusal):
         return error.kind, str(error)
+    if isinstance(error, RecursionError):
+        return "nesting", "it is nested too deeply"
     detail = str(error.args[0] if isinstance(error, KeyError) and error.args else error)[:300]
     if isinstance(error, MemoryError) or any(s in detail.lower() for s in _SIGNS_OF_NO_MEMORY):
         return "hdf5_memory_bytes", "h5py ran out of memory"

@@ -7,6 +7,7 @@ from .wire import DATA, MAX_READ, PAGE, READ, Wire
 
 _MAX_KEPT_PAGES = 2048
 _MAX_KEPT_READ = 16 * PAGE
+_READS_PER_REPORT = 256
 
 
 class Stream:
@@ -21,7 +22,7 @@ class Stream:
         self._size = size
         self._claimed_size = claimed_size
         self._credit = credit
-        self._position = 0
+        self._position = self._reads = 0
         self._pages: dict[int, bytearray] = {}  # Oldest first.
         self._credited: set[int] = set()
 
@@ -48,6 +49,9 @@ class Stream:
         elif view:
             view[:] = self._from_pages(start, end)
         self._position = end
+        self._reads += 1
+        if not self._reads % _READS_PER_REPORT:
+            self._credit(0)
         return len(view)
 
     def _from_pages(self, start: int, end: int) -> bytes | bytearray:

@@ -1,113 +1,66 @@
-"""Walks the groups, for the datasets and for the attributes."""
+"""The two jobs that cover a whole file: listing its datasets, and reading its attributes."""
 
-from collections.abc import Callable, Iterator
 from math import prod
 from typing import Any
 
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5s, h5t
+from h5py import h5a, h5d, h5s, h5t
 
 from .elements import buffer_for, describe
 from .refusal import Refusal, explain
+from .walk import Walk, text
 
 _MAX_PROBLEMS = 100
 
 
 def list_datasets(root: Any, max_depth: int, max_count: int) -> tuple[object, bytes]:
-    """A row for each dataset: its name, shape, number in `elements`, and where its values are."""
-    rows: list[object] = []
-    elements: list[dict[str, Any]] = []
-    numbers: dict[tuple[bytes, str | None], int] = {}
-    problems: list[tuple[str, str]] = []
-    external_links: list[str] = []
-
-    def note_damage(name: str, error: Exception) -> None:
-        kind, detail = explain(error)
-        if kind != "damaged":
-            raise error
-        if len(problems) < _MAX_PROBLEMS:
-            problems.append((name, detail))
-
-    for name, dataset in _walk(root, max_depth, note_damage, external_links.append):
-        if not isinstance(dataset, h5d.DatasetID):
-            continue
-        if len(rows) >= max_count:
-            raise Refusal("variables", f"there are more than {max_count:,} datasets")
-        try:
-            datatype = dataset.get_type()
-            key = datatype.encode(), _label(dataset, datatype)
-            if key not in numbers:
-                elements.append(describe(datatype) | {"label": key[1]})
-                numbers[key] = len(elements) - 1
-            shape = dataset.shape
-            storage = _storage(dataset, shape, elements[numbers[key]])
-            rows.append((name, shape or (), numbers[key], storage))
-        except Exception as error:
-            note_damage(name, error)
-    return (rows, elements, problems, external_links), b""
+    listing = _Listing(max_depth, max_count)
+    listing.run(root)
+    return (listing.rows, listing.elements, listing.problems, listing.external_links), b""
 
 
 def read_attributes(root: Any, max_depth: int) -> tuple[object, bytes]:
     """The root's attributes by name, then those of each other object under its full path."""
-
-    def refuse(name: str, error: Exception) -> None:
-        raise error
-
     found = _attributes(root)
-    for name, node in _walk(root, max_depth, refuse, lambda name: None):
-        if attributes := _attributes(node):
-            found.setdefault(f"/{name}", attributes)
+
+    class Collector(Walk):
+        def visit(self, name: str, node: Any) -> None:
+            if attributes := _attributes(node):
+                found.setdefault(f"/{name}", attributes)
+
+    Collector(max_depth).run(root)
     return found, b""
 
 
-def address_of(node: Any) -> int:
-    """Where an object's header is. `h5o.get_info` would walk its whole index to size it."""
-    low, high = h5g.get_objinfo(node).objno
-    return int(low | high << 32)
+class _Listing(Walk):
+    def __init__(self, max_depth: int, max_count: int) -> None:
+        super().__init__(max_depth)
+        self.rows: list[object] = []
+        """For each dataset: its name, shape, number in `elements`, and where its values are."""
+        self.elements: list[dict[str, Any]] = []
+        self.problems: list[tuple[str, str]] = []
+        self._max_count = max_count
+        self._numbers: dict[tuple[bytes, str | None], int] = {}
 
+    def visit(self, name: str, node: Any) -> None:
+        if not isinstance(node, h5d.DatasetID):
+            return
+        if len(self.rows) >= self._max_count:
+            raise Refusal("variables", f"there are more than {self._max_count:,} datasets")
+        datatype = node.get_type()
+        key = datatype.encode(), _label(node, datatype)
+        if key not in self._numbers:
+            self.elements.append(describe(datatype) | {"label": key[1]})
+            self._numbers[key] = len(self.elements) - 1
+        number, shape = self._numbers[key], node.shape
+        self.rows.append((name, shape or (), number, _storage(node, shape, self.elements[number])))
 
-def _walk(
-    root: Any,
-    max_depth: int,
-    on_damage: Callable[[str, Exception], None],
-    on_external_link: Callable[[str], None],
-) -> Iterator[tuple[str, Any]]:
-    """Each object once, under the name that `visititems` gives it, carrying on past damage."""
-    seen = {address_of(root)}
-
-    def links_of(group: Any, name: str) -> Iterator[tuple[bytes, int, int]]:
-        links: list[tuple[bytes, int, int]] = []
-        try:
-            group.links.iterate(lambda key, info: links.append((key, info.type, info.u)), info=True)
-        except Exception as error:
-            on_damage(name or "/", error)
-        return iter(sorted(links))
-
-    stack = [(root, "", links_of(root, ""))]
-    while stack:
-        group, prefix, links = stack[-1]
-        for key, kind, address in links:
-            name = prefix + _text(key)
-            if kind == h5l.TYPE_EXTERNAL:
-                on_external_link(name)
-            if kind != h5l.TYPE_HARD or address in seen:
-                continue
-            seen.add(address)
-            try:
-                if b"/" in key or key == b".":  # It would be followed as a path.
-                    raise Refusal("damaged", "no link can have that name")
-                node = h5o.open(group, key)
-            except Exception as error:
-                on_damage(name, error)
-                continue
-            yield name, node
-            if isinstance(node, h5g.GroupID):
-                if len(stack) > max_depth:
-                    raise Refusal("nesting", f"groups are nested more than {max_depth:,} deep")
-                stack.append((node, f"{name}/", links_of(node, name)))
-                break
-        else:
-            stack.pop()
+    def on_error(self, name: str, error: Exception) -> None:
+        kind, detail = explain(error)
+        if kind != "damaged":
+            raise error
+        if len(self.problems) < _MAX_PROBLEMS:
+            self.problems.append((name, detail))
 
 
 def _storage(dataset: Any, shape: tuple[int, ...] | None, element: dict[str, Any]) -> int | str:
@@ -142,7 +95,7 @@ def _label(dataset: Any, datatype: Any) -> str | None:
 def _attributes(node: Any) -> dict[str, Any]:
     names: list[bytes] = []
     h5a.iterate(node, names.append)
-    return {_text(name): _value(h5a.open(node, name)) for name in names}
+    return {text(name): _value(h5a.open(node, name)) for name in names}
 
 
 def _value(attribute: Any) -> Any:
@@ -165,13 +118,9 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, bytes):
-        return _text(value)
+        return text(value)
     if isinstance(value, complex | np.complexfloating):
         return [float(value.real), float(value.imag)]
     if isinstance(value, np.floating):
         return float(value)
     return value if value is None or isinstance(value, int | float | str) else str(value)
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")

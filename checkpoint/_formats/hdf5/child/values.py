@@ -8,7 +8,7 @@ from h5py import h5d, h5o, h5s, h5z
 
 from .elements import buffer_for
 from .refusal import Refusal
-from .tree import address_of
+from .walk import address_of
 
 _MAX_VIRTUAL_DEPTH = 16
 
