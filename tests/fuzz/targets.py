@@ -16,14 +16,15 @@ TARGETS = {
     "numpy": r"^numpy/",
     "tensorflow": r"^tensorflow/(?!v1).*\.(index|data-.*)$",
     "tensorflow-v1": r"^tensorflow/v1.*(?<!/checkpoint)$",
-    "pytorch-zip": r"^pytorch/(?!legacy|tar)",
-    "pytorch-legacy": r"^pytorch/(legacy|tar)",
-    "dcp": r"^dcp/",
+    "pytorch-zip": r"^pytorch/(?!stream|tar|plain)",
+    "pickle": r"^pytorch/(stream|tar|plain)",
+    "pytorch-dcp": r"^pytorch-dcp/",
     "gguf": r"^gguf/",
     "onnx": r"^onnx/.*\.onnx$",
     "flax": r"^flax/",
     "orbax": r"^orbax/",
     "hdf5": r"^hdf5/.*\.(h5|hdf5|keras)$",
+    "hdf5-structures": r"^hdf5/.*\.(h5|hdf5)$",
 }
 
 

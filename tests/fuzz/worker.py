@@ -4,6 +4,7 @@ import pkgutil
 import shutil
 import sys
 import tempfile
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -17,10 +18,15 @@ with atheris.instrument_imports(include=["ckptlens"]):
 
     for package in _encodings, _engine, _formats:
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            if not module.name.endswith("__main__"):
+            if ".hdf5.child." not in module.name:
                 import_module(module.name)
 
 from ckptlens.checkpoint._encodings import checksum
+from ckptlens.checkpoint._errors import parsing
+from ckptlens.checkpoint._formats.hdf5.prefetch import prefetch
+from ckptlens.checkpoint._formats.hdf5.superblock import read_superblock
+from ckptlens.fs import CkptlensError
+from ckptlens.fs._blob import BytesBlob
 from support.damage import exercise
 from support.formats import FIXTURES, expected
 
@@ -30,10 +36,20 @@ def ignore_checksums():
     checksum.ChecksummedBlob._refuse_mismatch = lambda self: None
 
 
+def prefetch_hdf5(data):
+    """The HDF5 parsing that is ours runs only for remote files, and is quicker without h5py."""
+    with suppress(CkptlensError), parsing("input"):
+        blob = BytesBlob(data[2:], "input")
+        superblock = read_superblock(blob)
+        prefetch(blob, superblock, superblock.root, chunks=True)
+
+
 def main():
-    files = files_of(sys.argv.pop(1))
+    target = sys.argv.pop(1)
+    files = files_of(target)
     ignore_checksums()
     limits.expansion_bytes = "32MiB"  # Work within the limits is no finding, only slow.
+    limits.hdf5_seconds = 1
     with tempfile.TemporaryDirectory(prefix="ckptlens-fuzz-") as scratch:
         entries = {}
         for case in {case for case, _ in files}:
@@ -47,7 +63,7 @@ def main():
             exercise(entries[case])
             shutil.copyfile(original, copy)
 
-        atheris.Setup(sys.argv, try_input)
+        atheris.Setup(sys.argv, prefetch_hdf5 if target == "hdf5-structures" else try_input)
         atheris.Fuzz()
 
 

@@ -103,7 +103,9 @@ def test_the_readme_links_every_page():
 
 
 def test_every_limit_is_documented_with_its_default():
-    rows = re.findall(r"^\| `(\w+)` \| ([\d,]+ ?\w*) \|", (ROOT / "docs/limits.md").read_text(), re.M)
+    rows = re.findall(
+        r"^\| `(\w+)` \| ([\d,]+ ?\w*) \|", (ROOT / "docs/limits.md").read_text(), re.M
+    )
     defaults = {k: limit.default for k, limit in vars(Limits).items() if isinstance(limit, Limit)}
     assert {name: parse_size(value.replace(",", "")) for name, value in rows} == defaults
 
