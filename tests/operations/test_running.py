@@ -1,0 +1,153 @@
+"""What all the operations promise: progress, cancellation, bounded memory, parallel requests."""
+
+import subprocess
+import sys
+import threading
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from ckptlens.checkpoint import FileChanged, convert, diff, open_checkpoint, scan, stats, verify
+from ckptlens.checkpoint._operations.crew import BUDGET_BYTES, Crew
+from support.http_server import serve_folder
+
+OPERATIONS = {
+    "stats": lambda source, out, **options: stats(source, **options),
+    "diff": lambda source, out, **options: diff(source, source, **options),
+    "verify": lambda source, out, **options: verify(source, finite=True, **options),
+    "scan": lambda source, out, **options: scan(source, finite=True, **options),
+    "convert": lambda source, out, **options: convert(source, out / "out.npz", **options),
+}
+each_operation = pytest.mark.parametrize("operation", OPERATIONS.values(), ids=OPERATIONS)
+
+
+class Cancelled(Exception):
+    pass
+
+
+@each_operation
+def test_progress_rises_to_its_total_on_the_calling_thread(saved, tmp_path, operation):
+    reports = []
+
+    def progress(done, total):
+        reports.append((done, total, threading.current_thread()))
+
+    operation(saved({"w": (2000, 2000), "b": (3,)}), tmp_path, progress=progress)
+    done, totals, threads = zip(*reports, strict=True)
+    assert list(done) == sorted(done)
+    assert done[-1] == totals[-1] > 0
+    assert set(threads) == {threading.current_thread()}
+
+
+@each_operation
+def test_raising_from_progress_stops_the_reading(saved, tmp_path, operation):
+    source = saved({"w": (20_000, 20_000)})
+    with serve_folder(tmp_path, latency=0.02) as server:
+
+        def progress(done, total):
+            if done:
+                raise Cancelled
+
+        with pytest.raises(Cancelled):
+            operation(f"{server.url}/{source.name}", tmp_path, progress=progress, workers=2)
+        assert server.bytes_sent < 100_000_000
+    assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_long_checksum_can_be_cancelled_too(tmp_path):
+    np.savez(tmp_path / "w.npz", w=np.zeros(8_000_000))
+    with serve_folder(tmp_path, latency=0.1) as server:
+
+        def progress(done, total):
+            if server.bytes_sent > 2_000_000:
+                raise Cancelled
+
+        with pytest.raises(Cancelled):
+            verify(f"{server.url}/w.npz", progress=progress)
+        assert server.bytes_sent < 50_000_000
+
+
+@each_operation
+def test_memory_does_not_grow_with_the_tensor_or_the_workers(saved, tmp_path, operation):
+    source = saved({"w": (6000, 8000)})
+    tracemalloc.start()
+    try:
+        operation(source, tmp_path, workers=1000)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.6 * BUDGET_BYTES
+
+
+@each_operation
+def test_remote_storage_gets_many_requests_at_once(saved, tmp_path, operation):
+    source, together = saved({"w": (3000, 3000)}), threading.Barrier(12, timeout=60)
+    passed = threading.Event()
+
+    def wait_for_the_others(request, reply):
+        if reply.length > 500_000 and not passed.is_set():
+            together.wait()
+            passed.set()
+
+    with serve_folder(tmp_path) as server:
+        server.fault = wait_for_the_others
+        operation(f"{server.url}/{source.name}", tmp_path)
+    assert passed.is_set()
+
+
+@pytest.mark.parametrize("name", ["stats", "verify", "convert"])
+def test_a_deflate_stream_is_fetched_once(tmp_path, name):
+    values = np.random.default_rng(0).integers(0, 2**62, 1_500_000).view("f8")
+    np.savez_compressed(tmp_path / "w.npz", w=values)
+    with serve_folder(tmp_path) as server:
+        OPERATIONS[name](f"{server.url}/w.npz", tmp_path)
+        assert server.bytes_sent < 1.2 * values.nbytes
+
+
+@pytest.mark.parametrize("name", ["stats", "diff", "verify", "convert"])
+def test_a_file_replaced_while_open_is_noticed(saved, tmp_path, name):
+    checkpoint = open_checkpoint(saved({"w": np.ones(3)}))
+    saved({"w": np.ones(4)})
+    with pytest.raises(FileChanged):
+        OPERATIONS[name](checkpoint, tmp_path)
+
+
+def test_nested_work_keeps_its_order_and_raises_the_earliest_error():
+    def row(number):
+        return crew.map(lambda column: 100 // (number * column + 1), range(number))
+
+    with Crew(5, None, is_local=True) as crew:
+        assert crew.map(row, range(30)) == [
+            [100 // (n * c + 1) for c in range(n)] for n in range(30)
+        ]
+        with pytest.raises(ValueError, match="'x'"):
+            crew.map(int, [*"123", "x", *"yz" * 20])
+
+
+def test_a_chunk_over_the_budget_runs_alone():
+    inside = []
+
+    def work(nbytes):
+        with crew.holding(nbytes):
+            inside.append(nbytes)
+            threading.Event().wait(0.002)
+            company = list(inside)
+            inside.remove(nbytes)
+        return company
+
+    with Crew(8, None, is_local=True) as crew:
+        seen = crew.map(work, [2 * BUDGET_BYTES, BUDGET_BYTES // 3, BUDGET_BYTES // 3] * 10)
+    assert all(len(company) == 1 or sum(company) <= BUDGET_BYTES for company in seen)
+
+
+def test_the_operations_are_imported_only_when_used():
+    script = (
+        "import sys, ckptlens.checkpoint as c; before = 'numpy' in sys.modules; "
+        "print(before, all(getattr(c, name) for name in c.__all__), hasattr(c, 'nothing'))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == [
+        b"False",
+        b"True",
+        b"False",
+    ]
