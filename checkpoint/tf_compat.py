@@ -251,7 +251,7 @@ def _latest(directory: _Path, state_name: str) -> tuple[str, Location] | None:
         if state.names_nothing(file):
             raise InvalidArgument(f"Invalid checkpoint state loaded from {folder.url}")
         for recorded in state.latest_paths(file):
-            if "://" in recorded or not recorded.isprintable():
+            if "://" in recorded or not paths.can_be_stored(recorded):
                 continue
             if "://" in given:
                 spelled, prefix = _joined_url(given, recorded), folder.child(recorded)

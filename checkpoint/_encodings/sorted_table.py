@@ -141,7 +141,7 @@ class SortedTable:
 def entries(block: bytes, url: str) -> Iterator[tuple[bytes, int, int]]:
     """Each key of a block, and where in the block its value starts and stops."""
     end = _end_of_entries(block[-4:], len(block))
-    key, stop = b"", 0
+    key, stop, is_first = b"", 0, True
     # Keys borrow from the one before, so n short entries could spell out n * n bytes. The budget
     # is in proportion to the block; TensorFlow starts afresh every 16 keys, and stays far inside.
     budget = len(block) * limits.expansion_ratio // 16
@@ -157,7 +157,10 @@ def entries(block: bytes, url: str) -> Iterator[tuple[bytes, int, int]]:
         stop = start + length
         if stop > end or shared > len(key):
             raise ValueError("a table entry does not fit its block")
-        key = key[:shared] + block[at:start]
+        previous, key = key, key[:shared] + block[at:start]
+        if key <= previous and not is_first:
+            raise ValueError("the keys of a table are out of order")
+        is_first = False
         yield key, start, stop
 
 

@@ -60,7 +60,8 @@ def with_prefix(prefix: Target) -> Target | None:
     if folder is prefix or "\\" in prefix.name:
         return None
     index = folder.child(f"{prefix.name}.index")
-    if index.is_file and (not index.blob.size or FORMAT.sniff(index) or not prefix.is_file):
+    # An index that is something else, such as a Git LFS pointer, still explains a missing prefix.
+    if index.is_file and (FORMAT.sniff(index) or not (prefix.is_file or prefix.entries)):
         return index
     if sharded := re.fullmatch(r"(?s)(.*)-\?{5}-of-([0-9]{5})", prefix.name):
         first = folder.child(f"{sharded[1]}-00000-of-{sharded[2]}")
@@ -70,6 +71,13 @@ def with_prefix(prefix: Target) -> Target | None:
     if prefix.is_file:
         return prefix if is_v1(prefix) else None
     return None if prefix.entries else _first_shard(folder, prefix.name, "")
+
+
+def can_be_stored(prefix: str) -> bool:
+    """Whether it is text, with no part too long for a file's name once `.index` is added."""
+    encoded = prefix.encode(errors="replace")
+    longest = max(map(len, encoded.split(b"/")))
+    return encoded.decode() == prefix and "\0" not in prefix and longest <= 255 - len(".index")
 
 
 def groups(folder: Target) -> Iterator[Group]:
@@ -154,8 +162,8 @@ def _only_beside(state: Target) -> Target:
 
 def _quietly(folder: Target, prefix: str) -> Target | None:
     """`with_prefix`, for a name that may be one that storage cannot or will not look up."""
-    if not prefix.isprintable() or max(map(len, prefix.encode().split(b"/"))) > 249:
-        return None  # With `.index` it would be longer than a file's name can be.
+    if not can_be_stored(prefix):
+        return None
     try:
         return with_prefix(folder.child(prefix))
     except (AccessDenied, InvalidArgument):
