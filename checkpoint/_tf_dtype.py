@@ -55,7 +55,9 @@ class DType:
             return self.name == "float32"
         import numpy as np
 
-        if self._stored.kind == "other" or other is int or not isinstance(other, type | np.dtype):
+        if not isinstance(other, type | np.dtype) or self._stored.kind == "other":
+            return False
+        if other is int or other is bytes or other is str:
             return False
         dtype: np.dtype[Any] = np.dtype(other)
         if self.name == "string":

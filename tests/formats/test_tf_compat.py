@@ -160,7 +160,7 @@ def test_inspect_fails_with_status_two_and_no_total(words, message, monkeypatch)
 def test_inspect_takes_a_folder_on_a_mount_and_joins_v1_slices():
     done = call("inspect", f"--mount=tf={CASES}", "--file_name=tf://v1-sharded", "--all_tensors")
     assert done.returncode == 0
-    assert f"tensor: part (float32) [4, 2]\n[[" in done.stdout
+    assert "tensor: part (float32) [4, 2]\n[[" in done.stdout
 
 
 @pytest.mark.parametrize("flags", [[], ["--all_tensors"], ["--tensor_name=\x1b[2J"]])

@@ -138,7 +138,7 @@ def reader_answers(train, scratch):
         ask("list_variables bytes", train.list_variables, path.encode())
         ask("list_variables no-shard", train.list_variables, "no-shard/model")
         for path in "flipped/model", "no-shard/model":
-            ask(f"load_variable {path}", train.load_variable, path, "bfloat16")
+            ask(f"load_variable {path}", train.load_variable, path, "bool")
         refused = "saved-model/export", "dtypes", "dtypes/nope", "dtypes/expected.json", "foo://a/b"
         for path in *refused, "stale", "empty":
             ask(f"load_checkpoint {path}", train.load_checkpoint, path)
