@@ -421,6 +421,7 @@ def test_a_keras_archive_reads_after_being_deflated_or_unpacked(tmp_path):
 
 def test_the_checks_of_a_keras_archive_cover_its_weights(tmp_path):
     path = repacked(tmp_path / "model.keras")
+    assert all(variable._verify() for variable in open_checkpoint(path).values())
     data = bytearray(path.read_bytes())
     data[data.index(open_checkpoint(path)["layers/dense/vars/0"].read().tobytes())] ^= 1
     path.write_bytes(data)

@@ -3,16 +3,37 @@
 The configuration can carry code, so it is kept as text to show, as Keras's own `.h5` keeps it.
 """
 
+import threading
 from functools import partial
 from typing import Any
 
-from ..._encodings.checksum import verify_blob
+from ..._encodings.checksum import ChecksummedBlob, verify_blob
 from ..._encodings.json_text import parse_json
 from ..._encodings.zip import ZipArchive
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from ..._format import Check, Contents
 from . import KERAS_WEIGHTS, SIGNATURE
 from .contents import open_file
+
+
+class _Weights(ChecksummedBlob):
+    """No read of values covers the whole member, so only `verify` spends time on its CRC."""
+
+    def __init__(self, archive: ZipArchive) -> None:
+        self._member = archive.open(KERAS_WEIGHTS, checked=False)
+        what = f"{archive.blob.url}: the member {KERAS_WEIGHTS!r}"
+        super().__init__(self._member, "CRC-32", archive.members[KERAS_WEIGHTS].crc, what)
+        self._verifying = threading.Lock()  # Every variable asks, and one pass answers them all.
+
+    def verify(self) -> None:
+        with self._verifying:
+            super().verify()
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return self._member.read(offset, length)
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        self._member.read_into(offset, view)
 
 
 def open_archive(archive: ZipArchive) -> Contents:
@@ -22,8 +43,7 @@ def open_archive(archive: ZipArchive) -> Contents:
             f"{url}: the archive has no {KERAS_WEIGHTS}. Keras weights in npz form are pickled "
             "dictionaries, which are not read. Save the model again with Keras's defaults."
         )
-    # No read of values covers the whole member, so its CRC is left to `verify`.
-    weights = archive.open(KERAS_WEIGHTS, checked=False)
+    weights = _Weights(archive)
     if weights.read(0, min(len(SIGNATURE), weights.size)) != SIGNATURE:
         raise CorruptCheckpoint(f"{url}: the member {KERAS_WEIGHTS!r} is not an HDF5 file.")
     contents = open_file(weights, 0)
@@ -39,7 +59,7 @@ def open_archive(archive: ZipArchive) -> Contents:
         return found | dict(contents.metadata())
 
     def check_member(name: str) -> bool:
-        return verify_blob(archive.open(name))
+        return verify_blob(weights if name == KERAS_WEIGHTS else archive.open(name))
 
     crcs = [Check(f"{url} ({name})", partial(check_member, name)) for name in archive.members]
     return contents._replace(
