@@ -35,7 +35,8 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return [cls._strip_protocol(item) for item in path]
-        return os.fspath(path).removeprefix(f"{cls.protocol}://").rstrip("/")
+        path = os.fspath(path).removeprefix(f"{cls.protocol}://")
+        return path.rstrip("/") or path[:1]
 
     def _locate(self, path: str) -> Location:
         uri = f"{self.protocol}://{self._strip_protocol(path)}"
@@ -51,7 +52,7 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         path = self._strip_protocol(path)
         try:
             entries = self._locate(path)._entries()
-            prefix = f"{path}/" if path else ""
+            prefix = f"{path}/" if path.strip("/") else path
             found = [_details(prefix + entry.name, entry) for _, entry in entries]
         except NotAFolder:
             found = [self.info(path)]
@@ -133,6 +134,19 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
             for found in [item] if self.exists(item) else reversed(self.expand_path(item)):
                 location = self._locate(found)
                 location.remove_tree() if recursive else location.remove()
+
+    def get(self, rpath: Any, lpath: Any, *args: Any, **kwargs: Any) -> None:
+        super().get(self._with_parent(rpath), lpath, *args, **kwargs)
+
+    def copy(self, path1: Any, path2: Any, *args: Any, **kwargs: Any) -> None:
+        super().copy(self._with_parent(path1), path2, *args, **kwargs)
+
+    def _with_parent(self, source: Any) -> Any:
+        """fsspec drops the name of a folder that it copies if there is no slash before it."""
+        mount = self._registry._mounts.get(self.protocol)
+        if isinstance(source, str) and mount and not mount.origin.is_alias:
+            return "/" + source.removeprefix(f"{self.protocol}://").lstrip("/")
+        return source
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
         if self.isdir(path1):

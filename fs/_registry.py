@@ -61,8 +61,9 @@ class Registry:
         self._add(mount)
 
     def unmount(self, scheme: str) -> None:
-        """Forget a mount. What is already open stays readable."""
-        self._mounts.pop(str(self._mount_named(scheme).origin.mount), None)
+        """Forget a mount or a registered class. What is already open stays readable."""
+        if self._registered.pop(scheme_name(scheme), None) is None:
+            self._mounts.pop(str(self._mount_named(scheme).origin.mount), None)
 
     def mounts(self) -> list[MountInfo]:
         return [mount.info() for _, mount in sorted(self._mounts.copy().items())]

@@ -118,7 +118,7 @@ class Client:
             ours = self.our_error(error, url, retries=2)
             if isinstance(ours, NotFound | FailedPrecondition):  # Of a key file, not of `url`.
                 ours = StorageError(f"{url}: a file that the options name cannot be read.")
-            elif isinstance(error, TypeError | ValueError):
+            elif isinstance(error, TypeError | ValueError) and isinstance(ours, StorageError):
                 names = ", ".join(self._options) or "none"
                 ours = InvalidArgument(f"{ours} Check the options. Those given: {names}.")
             raise ours from None

@@ -5,7 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
-from .._errors import AccessDenied, AlreadyExists, CkptlensError, FileChanged, StorageError
+from .._errors import (
+    AccessDenied,
+    AlreadyExists,
+    CkptlensError,
+    FileChanged,
+    InvalidArgument,
+    StorageError,
+)
 from .._retry import TransientError
 from .._text import printable
 from .local import local_error
@@ -31,6 +38,9 @@ _CONNECTION_FAULTS = {
     "SSHException",
 }
 _PLAIN_ERRNOS = (errno.ENOTEMPTY, errno.EROFS, errno.ELOOP, errno.ENAMETOOLONG)
+_UNKNOWN_OPTION = (
+    r"(?:__init__|create_client|connect)\(\) got an unexpected keyword argument ('\w+')"
+)
 _MAX_DETAIL = 300
 
 
@@ -94,10 +104,18 @@ def our_error(
         with suppress(Exception):  # Even __str__ is the plugin's code.
             reason = f"{reason}: {_scrubbed(error, options)}".rstrip(": ")
 
+    if isinstance(error, TypeError) and (option := re.search(_UNKNOWN_OPTION, str(error))):
+        return InvalidArgument(f"{url}: the backend has no option {option[1]}.")
+    if "ParamValidationError" in kinds:
+        return InvalidArgument(f"{url}: is not a valid bucket and key.")
     if status in (401, 403) or kinds & _NO_CREDENTIALS or isinstance(error, PermissionError):
         return AccessDenied(f"{url}: access denied ({reason}). Check the credentials.")
     if status in (408, 429) or (status >= 500 and status != 501):
         return TransientError(f"{url}: storage failed ({reason}).", max_retries=retries)
+    if "EndpointConnectionError" in kinds:  # botocore has been trying for many seconds.
+        return StorageError(
+            f"{url}: cannot connect ({reason}). Check the endpoint and the network."
+        )
     if kinds & _CONNECTION_FAULTS:
         timed_out = any("Timeout" in kind for kind in kinds)
         message = f"{url}: the connection {'timed out' if timed_out else 'failed'} ({reason})."

@@ -18,6 +18,7 @@ from .generic_errors import changed
 from .generic_info import Details
 
 _WRITE_BYTES = 4 << 20
+_FIRST_PART_BYTES = 16 << 20
 
 
 class _Upload(io.RawIOBase):
@@ -78,6 +79,9 @@ class ObjectStoreBackend(GenericBackend):
     def _could_be_file(self, path: str) -> bool:
         return "/" in path.strip("/")
 
+    def _write(self, upload: Any, data: memoryview) -> None:
+        upload.write(data)
+
     def _upload(self, spool: BinaryIO, path: str, url: str, overwrite: bool) -> None:
         spool.seek(0)
         with self._stream(path, url, overwrite=overwrite, seekable=False) as file:
@@ -98,7 +102,7 @@ class ObjectStoreBackend(GenericBackend):
             except FileChanged:  # The only condition that an upload sets is that the name be free.
                 raise AlreadyExists(f"{url}: already exists.") from None
 
-        raw = _Upload(lambda part: once(upload.write, part))
+        raw = _Upload(lambda part: once(self._write, upload, part))
         try:
             file = io.BufferedWriter(raw, 1 << 16)
             yield file
@@ -136,6 +140,13 @@ class S3Backend(ObjectStoreBackend):
         # botocore's ten connections would hold back parallel reads.
         config = {"max_pool_connections": 2 * REMOTE_WIDTH, **(options.get("config_kwargs") or {})}
         super().__init__(cache, filesystem, discreet, {**options, "config_kwargs": config})
+
+    def _write(self, upload: Any, data: memoryview) -> None:
+        # A part is held in memory several times over, and an upload may have only 10,000.
+        # So parts start small and grow with the file.
+        if not upload.fs.storage_options.keys() & {"default_block_size", "fixed_upload_size"}:
+            upload.blocksize = max(_FIRST_PART_BYTES, upload.tell() // 1000)
+        upload.write(data)
 
     def fetch(self, path: str, url: str, opened: Details, offset: int, view: memoryview) -> None:
         if not opened.get("ETag"):

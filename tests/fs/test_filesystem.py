@@ -4,6 +4,7 @@ import pickle
 
 import fsspec
 import pytest
+from fsspec.implementations.memory import MemoryFileSystem
 
 import ckptlens.fs
 from ckptlens.fs import AccessDenied, InvalidArgument, Registry
@@ -113,6 +114,32 @@ def test_moves_and_removals_take_folders_and_patterns(fs):
     fs.rm("c/b/x[1]")
     fs.rm("c/y*")
     assert fs.find("") == ["c/b/x1"]
+
+
+@pytest.mark.parametrize("source", ["run", "run/", "", "r*", "*/a"])
+def test_the_top_of_a_mount_downloads_as_a_local_folder_would(
+    fs, tmp_path, tmp_path_factory, source
+):
+    fs.mkdir("run")
+    fs.pipe("run/a", b"1")
+    ours, theirs = tmp_path_factory.mktemp("ours"), tmp_path_factory.mktemp("theirs")
+    fs.get(source, str(ours), recursive=True)
+    fsspec.filesystem("file", auto_mkdir=True).get(
+        f"{tmp_path}/{source}", str(theirs), recursive=True
+    )
+    (got,), (wanted,) = ours.rglob("a"), theirs.rglob("a")
+    assert got.relative_to(ours) == wanted.relative_to(theirs)
+    assert (fs.glob("*"), fs.glob("/*")) == (["run"], ["/run"])
+
+
+def test_a_registered_class_is_known_to_fsspec_until_it_is_unmounted():
+    ckptlens.fs.register("ram", MemoryFileSystem)
+    with fsspec.open("ram://registered", "wb") as file:
+        file.write(b"1")
+    assert ckptlens.fs.default_registry().open("ram://registered").read() == b"1"
+    fsspec.filesystem("ram").rm("registered")
+    ckptlens.fs.unmount("ram")
+    assert "ram" not in fsspec.registry
 
 
 def test_a_filesystem_and_its_open_files_can_be_pickled(tmp_path):

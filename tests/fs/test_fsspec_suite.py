@@ -15,7 +15,7 @@ class MountFixtures(abstract.AbstractFixtures):
 
     @pytest.fixture
     def fs_path(self):
-        return "base"
+        return ""
 
 
 class TestCopy(abstract.AbstractCopyTests, MountFixtures): ...

@@ -11,6 +11,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from ckptlens.fs import (
     AccessDenied,
+    BlockCache,
     FileChanged,
     InvalidArgument,
     Registry,
@@ -61,6 +62,14 @@ def test_a_second_open_fetches_nothing_and_no_read_passes_the_end(vault):
         assert registry.open("models://a").read(102_000) == DATA[102_000:]
     assert vault.reads == [(98_304, len(DATA))]
     assert registry.traffic()["models"].bytes_fetched == len(DATA) - 98_304
+
+
+def test_a_new_registry_finds_the_blocks_on_disk(vault, tmp_path):
+    for _ in range(2):
+        registry = Registry(BlockCache(disk_path=tmp_path / "cache"))
+        registry.register("store", vault)
+        assert registry.open("store://a", {"token": "t"}).read(5, 5) == DATA[5:10]
+    assert len(vault.reads) == 1
 
 
 def test_mounts_with_different_credentials_share_nothing(vault):
@@ -185,6 +194,13 @@ def test_a_key_that_climbs_is_left_out_of_listings(s3):
         s3.put(bucket, key, b"x")
     found = Registry().locate(f"s3://{bucket}/run", s3.options).walk()
     assert [entry.name for _, entry in found] == ["file"]
+
+
+def test_a_misspelt_option_is_named(s3):
+    registry = Registry()
+    registry.mount("models", "s3://bucket", **s3.options, regoin="x")
+    with pytest.raises(InvalidArgument, match="no option 'regoin'"):
+        registry.open("models://a")
 
 
 class TestS3Replies:

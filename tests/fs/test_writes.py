@@ -165,9 +165,8 @@ def test_a_copy_takes_little_memory(tmp_path):
 
 
 def test_a_large_upload_streams_in_parts_and_a_failed_one_is_aborted(s3):
-    bucket, data = s3.new_bucket(), os.urandom(11 << 20)
-    options = {**s3.options, "default_block_size": 5 << 20}
-    location = Registry().locate(f"s3://{bucket}/big", options)
+    bucket, data = s3.new_bucket(), os.urandom(17 << 20)
+    location = Registry().locate(f"s3://{bucket}/big", s3.options)
 
     def uploads():
         return s3.client.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
