@@ -178,7 +178,7 @@ def print_tensors_in_checkpoint_file(
         for variable in reader._sorted():
             _print_heading(variable)
             if all_tensors:
-                opaque = variable.dtype.kind == "other"
+                opaque = _is_opaque(variable)
                 print("<not convertible to a numpy dtype>" if opaque else _values(variable))
     elif not tensor_name:
         print(*map(printable, reader._debug_lines()), "", sep="\n")
@@ -208,8 +208,13 @@ def _print_heading(variable: Variable) -> None:
     print(printable(f"tensor: {variable.name} ({dtype.name}) {list(variable.shape)}"))
 
 
+def _is_opaque(variable: Variable) -> bool:
+    """Variants and their like. Records and dates are of no TensorFlow type either, but are read."""
+    return variable.dtype.kind == "other" and variable.dtype.numpy.kind == "O"
+
+
 def _values(variable: Variable) -> Any:
-    if variable.dtype.kind == "other":
+    if _is_opaque(variable):
         number = DType(variable.dtype).as_datatype_enum or variable.dtype.name
         raise InternalError(f"Tensorflow type {number} not convertible to numpy dtype.")
     try:

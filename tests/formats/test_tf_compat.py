@@ -74,6 +74,13 @@ def test_every_other_format_is_accepted(case):
         assert dtypes[name] == values.dtype or dtypes[name].is_quantized
 
 
+def test_values_of_a_type_that_tensorflow_lacks_are_still_read(tmp_path):
+    records = np.array([(1, 2.5)], [("step", "i8"), ("loss", "f4")])
+    np.save(tmp_path / "log.npy", records)
+    assert tf_compat.load_variable(tmp_path / "log.npy", "tensor") == records
+    assert "[(1, 2.5)]" in call("inspect", "--file", tmp_path / "log.npy", "--all_tensors").stdout
+
+
 def test_tensorflows_bugs_are_not_copied():
     reader = tf_compat.load_checkpoint(CASES / "partitioned/model.ckpt-7.index")
     assert not reader.has_tensor("")
