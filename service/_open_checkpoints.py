@@ -8,6 +8,7 @@ on the mount's threads even for a local file, which may be on a network disk tha
 import asyncio
 import threading
 import weakref
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from functools import lru_cache, partial
 from time import monotonic
@@ -24,6 +25,7 @@ from ._work import Lane
 _BYTES_PER_CHECKPOINT = 16 << 10
 _BYTES_PER_FILE = 8 << 10
 _BYTES_PER_VARIABLE = 800
+_BYTES_PER_DECODER = 1 << 20
 
 
 class Opened:
@@ -37,7 +39,11 @@ class Opened:
         self.trusted_until = 0.0
         self.select = lru_cache(maxsize=2)(partial(_select, checkpoint))
         """Remembered, or every page of a million variables would sort them again."""
-        self.metadata_bytes: dict[str | None, int] = {}
+        self.is_compressed = checkpoint._origin.stored_bytes < sum(
+            variable.nbytes for variable in checkpoint._variables.values()
+        )
+        self.charged: dict[Hashable, int] = {}
+        """Memory that it has taken on since it was opened, by cause."""
         self._listing_bytes = (
             _BYTES_PER_CHECKPOINT
             + _BYTES_PER_FILE * len(checkpoint.files)
@@ -48,7 +54,7 @@ class Opened:
     @property
     def nbytes(self) -> int:
         """An estimate of the memory that it holds."""
-        return self._listing_bytes + sum(self.metadata_bytes.copy().values())
+        return self._listing_bytes + sum(self.charged.copy().values())
 
 
 def _select(
@@ -69,6 +75,7 @@ class _Looks:
 class OpenCheckpoints:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self._revalidate_seconds = settings.revalidate_seconds
+        self._max_bytes = settings.open_checkpoint_bytes
         self._cache: ExpiringLRU[tuple[Location, str], Opened] = ExpiringLRU(
             None,
             settings.open_checkpoints,
@@ -108,10 +115,24 @@ class OpenCheckpoints:
     def forget(self, location: Location) -> None:
         self._cache.delete(_key(location))
 
-    def reweigh(self, opened: Opened) -> None:
+    def charge(self, opened: Opened, cause: Hashable, nbytes: int) -> None:
+        """Count memory that stays with a checkpoint. One that has outgrown the cache leaves it."""
+        opened.charged[cause] = nbytes
         key = _key(opened.location)
-        if self._cache.get(key) is opened:
+        if self._cache.get(key) is not opened:
+            return
+        if sum(opened.charged.copy().values()) > self._max_bytes:
+            self._cache.delete(key)
+        else:
             self._cache.put(key, opened)
+
+    def will_read(self, opened: Opened, variables: Iterable[Variable] | None = None) -> None:
+        """A compressed variable keeps decoders, to resume from. None stands for any number."""
+        if opened.is_compressed and variables is None:
+            self.forget(opened.location)
+        elif opened.is_compressed:
+            for variable in variables or ():
+                self.charge(opened, variable, min(variable.nbytes, _BYTES_PER_DECODER))
 
     def _look(self, location: Location, looks: _Looks) -> None:
         with looks.turn:

@@ -103,7 +103,6 @@ async def files(
 
 def _charged(service: Service, opened: Opened, key: str | None, document: Document) -> Document:
     """Metadata is read when first asked for, and stays with the open checkpoint from then on."""
-    if key not in opened.metadata_bytes:
-        opened.metadata_bytes[key] = _MEMORY_PER_JSON_BYTE * len(encode_json(document))
-        service.checkpoints.reweigh(opened)
+    if key not in opened.charged:
+        service.checkpoints.charge(opened, key, _MEMORY_PER_JSON_BYTE * len(encode_json(document)))
     return document

@@ -63,7 +63,8 @@ async def stats(
             )
             return encode(encode_json(result.to_json()))
 
-        named = filter(None, map(opened.checkpoint.get, name))
+        named = list(filter(None, map(opened.checkpoint.get, name)))
+        service.checkpoints.will_read(opened, named or None)
         if name and sum(variable.size for variable in named) <= _LIGHT_ELEMENTS:
             return await service.lane(opened.location).run(work)
         return await watch.over(service.jobs.run(mount_of(opened.location), work))
@@ -103,6 +104,8 @@ async def diff(
 
     async def prepare() -> Callable[[Watch], _Result]:
         first, second = [await service.open(location) for location in locations]
+        for opened in () if structure_only else (first, second):
+            service.checkpoints.will_read(opened)
         return lambda watch: checkpoint.diff(
             first.checkpoint,
             second.checkpoint,

@@ -68,6 +68,7 @@ async def tensor(
         variable = checkpoint.get(name) or await service.lane(opened.location).run(
             lambda: checkpoint[name]
         )
+        service.checkpoints.will_read(opened, [variable])
         if chosen == "json":
             return await _as_json(service, opened, variable, index, tag)
         return await _as_binary(service, opened, variable, index, tag, chosen)

@@ -118,3 +118,13 @@ def test_open_checkpoints_and_replies_are_bounded_in_memory(root, monkeypatch):
     assert 0 < metric(client, "cache_bytes", cache="replies") <= 300_000
     wait_until(lambda: {f"m://{number}" for number in range(6)} <= set(closed))
     assert "m://7" not in closed
+
+
+def test_the_decoders_that_reading_leaves_behind_count_too(root):
+    np.savez_compressed(root / "packed.npz", **{name: np.zeros(1 << 16) for name in "abc"})
+    client = TestClient(app_for({"m": root}, open_checkpoint_bytes=1_200_000))
+    held = []
+    for name in "abc":
+        assert get(client, "tensor", uri="m://packed.npz", name=name, slice="-2").is_success
+        held.append(metric(client, "cache_bytes", cache="checkpoints"))
+    assert held == [held[0], held[0] + (1 << 19), 0]
