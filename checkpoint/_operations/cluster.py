@@ -5,6 +5,7 @@ A worker opens the checkpoint for itself, once, and refuses a version other than
 
 from __future__ import annotations
 
+import os
 import pickle
 import threading
 import time
@@ -71,6 +72,7 @@ def run_on_cluster(
     scale: float,
 ) -> list[Result]:
     recipes = tuple(map(Recipe.of, checkpoints))
+    job = os.urandom(16)
     tasks = list(_tasks(units))
     results: list[list[Result]] = []
     futures: dict[int, Future] = {}
@@ -81,7 +83,7 @@ def run_on_cluster(
                 if len(futures) == _MAX_PENDING:
                     break
                 # Dask would search a bare list for keys of other tasks, which a name can resemble.
-                order = _Order(work, recipes, tasks[number])
+                order = _Order(job, work, recipes, tasks[number])
                 futures[number] = client.submit(_fulfil, order, pure=False)
             number = len(results)
             result: list[Result] | None = _result_if_ready(futures[number], checkpoints[0].uri)
@@ -106,8 +108,6 @@ def _tasks(units: Sequence[Unit]) -> Iterator[Sequence[Unit]]:
 
 
 def _result_if_ready(future: Future, uri: str) -> list[Result] | None:
-    from concurrent.futures import CancelledError
-
     from distributed import KilledWorker
 
     if future.status in ("pending", "lost"):  # What a dead worker held is computed again.
@@ -117,8 +117,11 @@ def _result_if_ready(future: Future, uri: str) -> list[Result] | None:
         outcome: list[Result] | CkptlensError = future.result()
     except KilledWorker:
         raise StorageError(f"{uri}: every worker that took a part of it died.") from None
-    except (CancelledError, OSError) as error:
-        raise StorageError(f"{uri}: the cluster gave up the work ({error}).") from error
+    except Exception as error:
+        raise StorageError(
+            f"{uri}: the cluster failed ({error!r}). Its scheduler and workers must stay up, "
+            "and have this version of ckptlens."
+        ) from error
     if isinstance(outcome, CkptlensError):
         raise outcome
     return outcome
@@ -126,8 +129,13 @@ def _result_if_ready(future: Future, uri: str) -> list[Result] | None:
 
 class _Order:
     def __init__(
-        self, work: Callable[..., object], recipes: Sequence[Recipe], units: Sequence[Unit]
+        self,
+        job: bytes,
+        work: Callable[..., object],
+        recipes: Sequence[Recipe],
+        units: Sequence[Unit],
     ) -> None:
+        self.job = job
         self.work = work
         self.recipes = recipes
         self.units = units
@@ -137,7 +145,7 @@ def _fulfil(order: _Order) -> list[object] | CkptlensError:
     """Our errors are returned, since Dask would log a raised one as a fault of the worker."""
     try:
         with _opening:
-            checkpoints = [_reopened(recipe) for recipe in order.recipes]
+            checkpoints = [_reopened(recipe, order.job) for recipe in order.recipes]
         is_local = all(checkpoint._location.is_local for checkpoint in checkpoints)
         with Crew(_LOCAL_THREADS if is_local else _REMOTE_THREADS, None, is_local=is_local) as crew:
             return run_units(crew, None, order.work, checkpoints, order.units)
@@ -146,7 +154,8 @@ def _fulfil(order: _Order) -> list[object] | CkptlensError:
 
 
 @lru_cache(maxsize=8)
-def _reopened(recipe: Recipe) -> Checkpoint:
+def _reopened(recipe: Recipe, job: bytes) -> Checkpoint:
+    """Each job opens it anew, since an open checkpoint remembers the checksums that passed."""
     location = default_registry().locate(pickle.loads(recipe.location))
     try:
         checkpoint = open_checkpoint(location, format=recipe.format, partial=recipe.partial)

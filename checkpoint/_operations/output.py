@@ -21,6 +21,7 @@ from ...fs._writing import require_writable
 from .._checkpoint import Checkpoint
 from .._encodings.json_text import read_json
 from .._errors import CorruptCheckpoint
+from .runner import identity_of
 from .writers import Entry
 
 INDEX_SUFFIX = ".index.json"
@@ -137,13 +138,13 @@ def refuse_to_replace(existing: list[Location], source: Checkpoint, force: bool)
     if not existing:
         return
     own = {
-        file.location._root.backend.identity(file.location._path, file.url)
+        identity_of(file.location)
         for consulted in source._consulted[:1]
         for file in list(consulted._family.values())
         if file._blob is not None or file.url in source.files
     }
     for location in existing:
-        if location._root.backend.identity(location._path, location.url) in own:
+        if identity_of(location) in own:
             raise InvalidArgument(
                 f"{location.url}: is a file of the source, {source.uri}, which is never replaced."
             )

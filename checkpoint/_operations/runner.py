@@ -7,7 +7,7 @@ variable, since a checksum or a compressed stream can only be finished where all
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
@@ -153,6 +153,11 @@ def opened(
 
 def located(uri: Uri, registry: Registry | None) -> Location:
     return uri if isinstance(uri, Location) else (registry or default_registry()).locate(uri)
+
+
+def identity_of(location: Location) -> Hashable:
+    """What `Location.is_same_file` compares, for when there are many to compare."""
+    return location._root.backend.identity(location._path, location.url)
 
 
 def as_list(texts: Globs) -> list[str]:

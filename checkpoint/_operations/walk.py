@@ -11,6 +11,7 @@ from .._discovery import checkpoints_in
 from .._names import natural_sorted
 from .._target import Target
 from .crew import Crew
+from .runner import identity_of
 
 _NUMBER = r"(\d{1,18})(?!\d)"
 _STEP_WORDS = (
@@ -20,9 +21,12 @@ _STEP_WORDS = (
     re.compile(rf"(?:^|/){_NUMBER}(?:/|$)"),
 )
 _NOT_STEPS = re.compile(
-    r"\d+-of-\d+|(?:rank|shard|rng_state|(?<![a-z])(?:[bf]p?|bf|v|q|tp|pp))_?\d+|\.(?:h5|hdf5)$",
+    r"\d+-of-\d+|\d{4}-\d\d-\d\d[-_T\d]*|q\d_\d|(?:rank|shard|rng_state|version|run|seed)[-_]?\d+",
     re.IGNORECASE,
 )
+# A number that is joined to another word, as in `gpt2` or `7b`, is part of a name.
+_BARE_STEP = re.compile(rf"(?:(?<![a-z\d])|model|weights|save){_NUMBER}(?![a-z])", re.IGNORECASE)
+_NO_STEP = re.compile("best|final|last|latest", re.IGNORECASE)
 _FOLDERS_AT_ONCE = 16
 
 
@@ -78,8 +82,10 @@ def step_of(path: str) -> int | None:
         if numbers := pattern.findall(path):
             return int(numbers[-1])
     for name in reversed(path.split("/")):
-        if number := re.search(rf"(?<!\d){_NUMBER}", _NOT_STEPS.sub("", name)):
+        if number := _BARE_STEP.search(_NOT_STEPS.sub("", name)):
             return int(number[1])
+        if _NO_STEP.search(name):  # A number further up is the run's.
+            break
     return None
 
 
@@ -91,10 +97,7 @@ def _step_order(path: str) -> tuple[bool, int]:
 def _unseen(stops: list[Stop], seen: set[object]) -> list[Stop]:
     fresh = []
     for stop in stops:
-        location = stop.location
-        identity: object = location
-        if location.is_local:
-            identity = location._root.backend.identity(location._path, location.url)
+        identity = identity_of(stop.location) if stop.location.is_local else stop.location
         if identity not in seen:
             seen.add(identity)
             fresh.append(stop)

@@ -1,6 +1,7 @@
 """A real Dask scheduler and two worker processes, all on loopback."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
@@ -117,6 +118,15 @@ def test_workers_check_the_checksum_of_a_variable_of_many_chunks(client, tmp_pat
     path.write_bytes(path.read_bytes().replace(np.float64(0.1).tobytes(), bytes(8), 1))
     with pytest.raises(CorruptCheckpoint, match="checksum"):
         stats(path, client=client)
+
+
+def test_workers_remember_no_verdict_from_an_earlier_job(client, tmp_path):
+    np.savez(path := tmp_path / "w.npz", w=np.full(9, 0.1))
+    assert all(verify(path, client=client).ok for _ in range(4))
+    before = path.stat()
+    path.write_bytes(path.read_bytes().replace(np.float64(0.1).tobytes(), bytes(8), 1))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not verify(path, client=client).ok
 
 
 def test_killing_a_worker_midway_changes_nothing(saved, tmp_path):

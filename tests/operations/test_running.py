@@ -113,6 +113,14 @@ def test_a_file_replaced_while_open_is_noticed(saved, tmp_path, name):
         OPERATIONS[name](checkpoint, tmp_path)
 
 
+@each_operation
+def test_many_tiny_variables_share_their_requests(saved, tmp_path, operation):
+    source = saved({f"w{n}": (8,) for n in range(500)})
+    with serve_folder(tmp_path) as server:
+        operation(f"{server.url}/{source.name}", tmp_path)
+        assert server.request_count < 10
+
+
 def test_nested_work_keeps_its_order_and_raises_the_earliest_error():
     def row(number):
         return crew.map(lambda column: 100 // (number * column + 1), range(number))

@@ -40,6 +40,10 @@ def run(saved, tmp_path):
         ("save_40/model-00001-of-00002.gguf", 40),
         ("model.fp16.safetensors", None),
         ("final/model.h5", None),
+        ("model100.pt", 100),
+        ("version_0/checkpoints/last.ckpt", None),
+        ("trial-7/final/model.pt", None),
+        ("2024-05-01_10-30/gpt2-7b-q4_0.gguf", None),
     ],
 )
 def test_the_step_is_read_from_the_path(path, step):
