@@ -16,8 +16,10 @@ from ckptlens.checkpoint import (
     UnsupportedFeature,
     open_checkpoint,
 )
+from ckptlens.checkpoint._encodings.varints import VarintBlob
 from ckptlens.checkpoint._formats.tensorflow.messages import slice_key
 from ckptlens.fs import Registry
+from ckptlens.fs._blob import BytesBlob
 from support import tensorflow as build
 from support.formats import FIXTURES, assert_reads_as
 from support.http_server import serve_folder, without_headers
@@ -246,6 +248,12 @@ def test_v1_varints_read_in_slices_across_spans(snappy, tmp_path):
     for name, array in arrays.items():
         assert_reads_as(checkpoint[name], array, slices=8)
         assert checkpoint[name]._verify()
+
+
+@pytest.mark.parametrize("packed", [b"\x01\x80", b"\x80" * 10 + b"\x01", b"\x80" * 70_000], ids=len)
+def test_a_varint_that_does_not_end_is_refused(packed):
+    with pytest.raises(CorruptCheckpoint, match="'w' has a number that does not end"):
+        VarintBlob(BytesBlob(packed, "model"), 4, "model: 'w'")
 
 
 def test_a_large_v1_variable_streams_in_bounded_memory(tmp_path):

@@ -10,7 +10,6 @@ The only checksums are those of the table's blocks, which also cover what lies a
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from math import prod
 
 from ....fs import Blob, limits
@@ -19,7 +18,9 @@ from ..._dtypes import DType
 from ..._encodings.checksum import ChecksummedBlob
 from ..._encodings.protobuf import DELIMITED, VARINT, read_varint
 from ..._encodings.sorted_table import Block, Handle, SortedTable, entries
+from ..._encodings.varints import VarintBlob
 from ..._engine.source import Array, Decoded, Region, Source
+from ..._engine.strided import Strided
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from .messages import repeated
 
@@ -32,7 +33,6 @@ _NARROW_INTEGERS = 7
 _STRINGS = 8
 _MAX_MARGIN = 1 << 20
 """How much of the rest of its block is fetched to check a variable that is read whole."""
-_VARINT_SPAN = 64 << 10
 
 
 class ValueTable:
@@ -57,11 +57,9 @@ class ValueTable:
         tensor = _field(content, _field(content, spans[key], 2), 3)
         if dtype.kind == "string":
             return _InBlock(_strings(_Part(content, *tensor), shape, dtype, what), checksummed)
-        from ..._engine.strided import Strided
-
         values: Blob = _Part(content, *_field(content, tensor, _field_number(dtype, what)))
         if dtype.name not in _AS_IN_MEMORY:
-            values = _Varints(values, dtype.block_bytes)
+            values = VarintBlob(values, dtype.block_bytes, what)
         if values.size != dtype.stored_bytes(prod(shape)):
             raise CorruptCheckpoint(
                 f"{what} has {values.size // dtype.block_bytes:,} values, "
@@ -166,58 +164,3 @@ class _Part(Blob):
         self._block.read_into(self._start + offset, view)
         if self._with_margins and offset + len(view) == self.size:
             self._block.read(self._start + self.size)
-
-
-class _Varints(Blob):
-    """Packed varints as the little-endian integers that they stand for, `width` bytes each.
-
-    Making one passes over them all to note where spans start. A read decodes only its spans.
-    """
-
-    def __init__(self, packed: Blob, width: int) -> None:
-        import numpy as np
-
-        self._packed = packed
-        self._integer = f"<u{width}"
-        self._stored_at, self._decoded_at = [0], [0]
-        buffer = np.empty(min(64 * _VARINT_SPAN, packed.size), np.uint8)
-        for offset in range(0, packed.size, max(len(buffer), 1)):
-            run = buffer[: packed.size - offset]
-            packed.read_into(offset, run.data)
-            for start in range(0, len(run), _VARINT_SPAN):
-                ends = np.flatnonzero(run[start : start + _VARINT_SPAN] < 0x80)
-                if not ends.size:
-                    raise ValueError("a varint has no end")
-                self._stored_at.append(offset + start + int(ends[-1]) + 1)
-                self._decoded_at.append(self._decoded_at[-1] + width * len(ends))
-        super().__init__(packed.url, self._decoded_at[-1], "varints", is_local=packed.is_local)
-
-    def _read_into(self, offset: int, view: memoryview) -> None:
-        first = bisect_right(self._decoded_at, offset) - 1
-        last = bisect_right(self._decoded_at, offset + len(view) - 1) - 1
-        base = self._stored_at[first]
-        stored = memoryview(bytearray(self._stored_at[last + 1] - base))
-        self._packed.read_into(base, stored)
-        for span in range(first, last + 1):
-            numbers = _decoded(
-                stored[self._stored_at[span] - base : self._stored_at[span + 1] - base]
-            )
-            skipped = max(offset - self._decoded_at[span], 0)
-            wanted = numbers.astype(self._integer).tobytes()[skipped : skipped + len(view)]
-            view[: len(wanted)] = wanted
-            view = view[len(wanted) :]
-
-
-def _decoded(packed: memoryview) -> Array:
-    import numpy as np
-
-    data = np.frombuffer(packed, np.uint8)
-    ends = np.flatnonzero(data < 0x80)
-    lengths = np.diff(ends, prepend=-1)
-    if lengths.max() > 10:
-        raise ValueError("a varint is longer than ten bytes")
-    numbers = data[ends].astype(np.uint64)
-    for back in range(1, lengths.max()):
-        longer = np.flatnonzero(lengths > back)
-        numbers[longer] = numbers[longer] << 7 | data[ends[longer] - back] & 0x7F
-    return numbers
