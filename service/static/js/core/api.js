@@ -1,0 +1,89 @@
+// Requests to the service. Paths are relative, so the page works under any prefix.
+
+import { parseJson } from "./json.js";
+import { queryOf } from "./route.js";
+import { currentToken, replaceToken } from "./token.js";
+
+const PAGE_SIZE = 100_000;
+const BUSY_RETRIES = 5;
+
+/** A problem document, thrown. */
+export class Problem extends Error {
+  constructor({ title, detail, code, request_id }) {
+    super(detail);
+    Object.assign(this, { title, code, requestId: request_id });
+  }
+}
+
+export const apiUrl = (route, values) => `api/v1/${route}?${queryOf(values)}`;
+
+/** The reply, whatever its status, after asking for the token and waiting out a busy service. */
+export async function send(url, options) {
+  for (let waits = 0; ;) {
+    const token = currentToken();
+    const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...options.headers };
+    const reply = await fetch(url, { ...options, headers }).catch(unreachable);
+    if (reply.status === 503 && waits++ < BUSY_RETRIES) {
+      const seconds = Number(reply.headers.get("Retry-After")) || 1;
+      await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
+    } else if (reply.status !== 401 || !(await replaceToken(token))) {
+      return reply;
+    }
+  }
+}
+
+/** A successful reply, or a thrown `Problem`. */
+export async function request(url, signal) {
+  const reply = await send(url, { signal });
+  if (reply.ok) return reply;
+  if (reply.headers.get("Content-Type")?.includes("problem+json")) {
+    throw new Problem(await reply.json());
+  }
+  throw new Problem({ detail: `The service, or a proxy before it, answered ${reply.status}.` });
+}
+
+export async function get(route, values, signal) {
+  const reply = await request(apiUrl(route, values), signal);
+  return parseJson(await reply.text());
+}
+
+/** A paged document, with every page's entries under `key`. */
+export async function getAll(route, values, key, signal, onProgress) {
+  let entries = [];
+  for (;;) {
+    const page = await get(route, { ...values, offset: entries.length, limit: PAGE_SIZE }, signal);
+    entries = entries.concat(page[key]);
+    if (!page.next) return { ...page, [key]: entries };
+    onProgress(entries.length / page.total);
+  }
+}
+
+/** The result of long work. Aborting `signal` closes the connection, which stops the work. */
+export async function work(route, values, signal, onProgress) {
+  const reply = await request(apiUrl(route, { ...values, stream: true }), signal);
+  let last;
+  for await (const line of lines(reply)) {
+    last = parseJson(line);
+    if (last.type === "progress" && last.total) onProgress(Number(last.done) / Number(last.total));
+  }
+  if (last?.type === "result") return last.result;
+  throw new Problem(last?.error ?? { detail: "The connection closed before the work was done." });
+}
+
+async function* lines(reply) {
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  let pending = "";
+  for (;;) {
+    const { done, value } = await reader.read().catch(unreachable);
+    if (done) return;
+    const parts = value.split("\n");
+    parts[0] = pending + parts[0];
+    pending = parts.pop();
+    yield* parts;
+  }
+}
+
+function unreachable(error) {
+  if (error.name === "AbortError") throw error;
+  throw new Problem({ title: "No connection", detail: "The service did not answer." });
+}

@@ -1,0 +1,82 @@
+// Shows the view that the address names. Leaving a view aborts all that it has under way.
+
+import { fill, h } from "./core/dom.js";
+import { addMastheadTools } from "./core/masthead.js";
+import { ancestry, currentRoute, link, nameOf } from "./core/route.js";
+import { checkpointView } from "./views/checkpoint.js";
+import { diffView } from "./views/diff.js";
+import { filesView } from "./views/files.js";
+import { mountsView } from "./views/mounts.js";
+import { scanView } from "./views/scan.js";
+import { verifyView } from "./views/verify.js";
+import { linkButton } from "./widgets/parts.js";
+import { empty, successive } from "./widgets/status.js";
+
+// A view takes (params, signal) and gives {title, content}. With `update` too, it is kept for as
+// long as only parameters other than `uri` change.
+const VIEWS = new Map([
+  ["", mountsView],
+  ["files", filesView],
+  ["checkpoint", checkpointView],
+  ["verify", verifyView],
+  ["scan", scanView],
+  ["diff", diffView],
+]);
+const WITHOUT_URI = ["", "diff"];
+
+const main = document.querySelector("main");
+const nextSignal = successive(new AbortController().signal);
+let shown = null;
+
+function showRoute() {
+  const { view, params } = currentRoute();
+  const uri = params.get("uri");
+  const focused = document.activeElement.closest("[id]");
+  const staysInView = shown?.view === view && shown.uri === uri;
+  if (staysInView && shown.update) {
+    shown.update(params);
+  } else {
+    const render = ((uri || WITHOUT_URI.includes(view)) && VIEWS.get(view)) || unknownView;
+    shown = { view, uri, ...render(params, nextSignal()) };
+    document.title = [shown.title, uri && nameOf(uri), "ckptlens"].filter(Boolean).join(" · ");
+    fill(document.getElementById("crumbs"), uri && crumbs(uri, view));
+    fill(main, h("div.page", { class: `${view || "mounts"}-view` }, shown.content));
+    scrollTo(0, 0);
+  }
+  // Whoever uses the keyboard carries on from the same control, if it was drawn again.
+  if (document.activeElement === document.body || !staysInView) {
+    const successor = staysInView && focused && document.getElementById(focused.id);
+    (successor || main).focus({ preventScroll: true });
+  }
+}
+
+function unknownView() {
+  return { title: "Not found", content: empty("There is no such page.", linkButton("Start", "")) };
+}
+
+function crumbs(uri, view) {
+  const steps = ancestry(uri);
+  const crumb = (step) => {
+    const isLast = step === steps.at(-1);
+    const target = isLast && view !== "files" && view !== "scan" ? "checkpoint" : "files";
+    const current = isLast ? "location" : null;
+    return h(
+      "li",
+      h("a", { href: link(target, { uri: step.uri }), "aria-current": current }, step.name),
+    );
+  };
+  return h("ol", steps.map(crumb));
+}
+
+function focusSearch(event) {
+  const search = main.querySelector("[type=search]");
+  if (event.key !== "/" || !search || event.target.matches("input:not([type=checkbox])")) return;
+  event.preventDefault();
+  search.select();
+  search.focus();
+}
+
+addMastheadTools();
+addEventListener("hashchange", showRoute);
+addEventListener("keydown", focusSearch);
+showRoute();

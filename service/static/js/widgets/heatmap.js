@@ -1,0 +1,90 @@
+// A picture of a plane. A large one is sampled by a strided slice, so little of it is fetched.
+
+import { fill, h } from "../core/dom.js";
+import { formatCount, formatNumber, formatValue } from "../core/format.js";
+import { amend } from "../core/route.js";
+import { NON_FINITE_COLORS, colorScale, cssColor } from "../data/color-scale.js";
+import { positionsOf } from "../data/plane.js";
+import { narrowed } from "../data/slices.js";
+import { CellPicture } from "./cell-picture.js";
+
+const MOST_SAMPLES = { 1: [16_384], 2: [160, 384] };
+
+/** `onPick` gets the position, along each of the plane's axes, of a value that was chosen. */
+export async function heatmap(plane, signal, onPick) {
+  const limits = MOST_SAMPLES[plane.axes.length];
+  const strides = plane.axes.map((axis, at) => Math.ceil(axis.count / limits[at]));
+  const parts = plane.axes.map((axis, at) => narrowed(axis, 0, axis.count, strides[at]));
+  const values = await plane.read(parts, signal);
+  const numbers = Float64Array.from(values, magnitude);
+  const scale = colorScale(numbers);
+  const columns = parts[1]?.count ?? foldedWidth(values.length);
+  const positions = (cell) => positionsOf(parts, cell).map((place, at) => place * strides[at]);
+  const readout = h(
+    "p.readout",
+    { "aria-live": "polite" },
+    "Drag to zoom. Click to see the values.",
+  );
+
+  const picture = new CellPicture(numbers, columns, scale, {
+    point(cell) {
+      const value = formatValue(values[cell], plane.variable.dtype, true);
+      fill(readout, `${plane.indexOf(parts, cell)} = ${value}`);
+    },
+    pick: (cell) => onPick(positions(cell)),
+    zoom(from, to) {
+      const [a, b] = [positions(from), positions(to)];
+      const between = (axis, at) =>
+        narrowed(axis, Math.min(a[at], b[at]), Math.abs(a[at] - b[at]) + strides[at]);
+      amend({ slice: plane.sliceWith(plane.axes.map(between)) });
+    },
+  });
+  return [
+    picture.element,
+    h("div.row.spread", legend(scale, numbers), h("small.muted", caption(plane, strides, columns))),
+    readout,
+  ];
+}
+
+function magnitude(value) {
+  return Array.isArray(value) ? Math.hypot(...value.map(Number)) : Number(value);
+}
+
+/** A vector is wrapped into rows, whose length is a power of two. */
+function foldedWidth(count) {
+  return Math.min(count, Math.max(32, 2 ** Math.ceil(Math.log2(count * 4) / 2)));
+}
+
+function legend({ low, high, color, clipsLow, clipsHigh }, numbers) {
+  const stops = [low, low / 2 + high / 2, high].map((value) => cssColor(color(value)));
+  const ramp = h(
+    "li",
+    `${clipsLow ? "≤ " : ""}${formatNumber(low, 3)}`,
+    h("i.ramp", { style: { backgroundImage: `linear-gradient(to right, ${stops})` } }),
+    `${clipsHigh ? "≥ " : ""}${formatNumber(high, 3)}`,
+  );
+  const key = ([special, rgb]) => {
+    const count = numbers.filter((number) => Object.is(number, special)).length;
+    const swatch = h("i", { style: { background: cssColor(rgb) } });
+    return count > 0 && h("li", swatch, String(special), h("small", formatCount(count)));
+  };
+  const hasFinite = numbers.some(Number.isFinite);
+  return h(
+    "ul.legend",
+    { "aria-label": "Colours" },
+    hasFinite && ramp,
+    [...NON_FINITE_COLORS].map(key),
+  );
+}
+
+function caption({ shown, variable }, strides, columns) {
+  const [first, second] = shown.map((axis, at) => {
+    const sample = strides[at] > 1 ? `, 1 in ${formatCount(strides[at])}` : "";
+    return `axis ${axis}${sample}`;
+  });
+  return [
+    second ? `Down: ${first}. Across: ${second}.` : `Along ${first}, in rows of ${columns}.`,
+    variable.dtype.startsWith("complex") && " Magnitudes.",
+    strides.some((stride) => stride > 1) && " Zoom in to see what lies between.",
+  ];
+}

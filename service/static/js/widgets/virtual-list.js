@@ -1,0 +1,59 @@
+// A scrolling list that holds elements only for the rows in sight.
+
+import { fill, h, onResize } from "../core/dom.js";
+
+const ROW_HEIGHT = 28;
+const SPARE_ROWS = 6;
+// Browsers cap the height of an element. Beyond this, a pixel of scrolling covers more.
+const MAX_HEIGHT = 8_000_000;
+
+export class VirtualList {
+  #content = h("div.rows", { role: "presentation" });
+  #count = 0;
+  #element;
+  #drawRow;
+
+  constructor(element, signal, drawRow) {
+    this.#element = fill(element, this.#content);
+    this.#drawRow = drawRow;
+    element.addEventListener("scroll", () => this.draw());
+    onResize(element, signal, () => this.draw());
+  }
+
+  get rowsInSight() {
+    return Math.floor(this.#element.clientHeight / ROW_HEIGHT);
+  }
+
+  resize(count) {
+    this.#count = count;
+    this.#content.style.height = `${Math.min(count * ROW_HEIGHT, MAX_HEIGHT)}px`;
+  }
+
+  reveal(index) {
+    const top = index * ROW_HEIGHT;
+    const least = top + ROW_HEIGHT - this.#element.clientHeight;
+    const offset = Math.min(top, Math.max(least, this.#element.scrollTop * this.#speed));
+    this.#element.scrollTop = offset / this.#speed;
+    this.draw();
+  }
+
+  draw() {
+    const { scrollTop } = this.#element;
+    const offset = scrollTop * this.#speed;
+    const first = Math.floor(offset / ROW_HEIGHT);
+    const end = Math.min(this.#count, first + this.rowsInSight + SPARE_ROWS);
+    const rows = [];
+    for (let index = Math.max(0, first - SPARE_ROWS); index < end; index++) {
+      const row = this.#drawRow(index);
+      row.style.top = `${index * ROW_HEIGHT - offset + scrollTop}px`;
+      row.style.height = `${ROW_HEIGHT}px`;
+      rows.push(row);
+    }
+    fill(this.#content, rows);
+  }
+
+  get #speed() {
+    const sight = this.#element.clientHeight;
+    return Math.max(1, (this.#count * ROW_HEIGHT - sight) / (MAX_HEIGHT - sight));
+  }
+}
