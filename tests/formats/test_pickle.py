@@ -6,6 +6,7 @@ import struct
 import tracemalloc
 import zipfile
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -155,6 +156,7 @@ BOMBS = {
         text("k" * 4000) + b"q\x000" + b"}h\x00" * 50 + doubled(tensor(), 30) + b"s" * 50
     ),
     "a wide shared key": lambda: b"}" + b"(" * 3 + b"N" + (b"2" * 999 + b"t") * 3 + tensor() + b"s",
+    "shared arrays": lambda: doubled(literal(np.ones(2)), 60),
     "a shared list": lambda: b"((N" + b"2" * 9000 + tensor() + b"l" + b"2" * 9000 + b"l",
 }
 

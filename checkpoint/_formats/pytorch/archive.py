@@ -91,7 +91,7 @@ class ArchiveStore(Store):
         found = super().resolve(reference.id)
         if type(found) is Storage:
             key = folder + found.key
-            self.budget.spend(len(key) // 64)
+            self.budget.spend(4 + len(key) // 64)
             reference.id = Storage(self, key, *found[2:])
             whole = found.start is None and found.dtype.block_bytes
             if not self.problems and (

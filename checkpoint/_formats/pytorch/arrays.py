@@ -20,7 +20,7 @@ from ..._encodings.pickled import Global, Record, Span, is_record
 from ..._engine.source import Source, unreadable
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from ..._variable import Variable
-from .store import Store, naturals
+from .store import Store, natural, naturals
 
 _CORES = ("numpy.core", "numpy._core")
 _RECONSTRUCT = tuple(f"{core}.multiarray._reconstruct" for core in _CORES)
@@ -76,9 +76,10 @@ def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
     """The array as a variable, or its items if they are Python objects."""
     from ..._encodings.array_descr import ArrayDescr
 
+    store.budget.spend(40)
     url, axes = store.blob.url, None
     if record.kind in _FROM_BUFFER:
-        data, dtype, shape, order, *rest = record.args
+        data, dtype, shape, order, *rest = record.args[:5]
         is_fortran = order == "F"
         if order == "K" and rest and rest[0] is not None:
             axes = naturals(rest[0], url)
@@ -140,5 +141,5 @@ def _descr(dtype: Any) -> str:
     if code in ("M8", "m8") and len(state) > 8:
         unit, multiple = state[8][1][:2]
         if isinstance(unit := inline_bytes(unit), bytes) and unit != b"generic":
-            code += f"[{int(multiple)}{unit[:2].decode()}]"
+            code += f"[{natural(multiple)}{unit[:2].decode()}]"
     return (">" if state[1:2] == (">",) else "<") + code

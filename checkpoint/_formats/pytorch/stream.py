@@ -75,6 +75,7 @@ class StreamStore(CountedStore):
         self._take_names(unpickler)
 
         declared: dict[str, Storage] = {}
+        budget.spend(4 * len(unpickler.references))
         for reference in unpickler.references:
             whole = self.resolve(reference.id[:5]) if type(reference.id) is tuple else None
             if type(whole) is Storage:

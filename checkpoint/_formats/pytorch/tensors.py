@@ -42,6 +42,7 @@ class Tensors:
         """A variable called `name` if `value` is a tensor. If not, `value` out of its wrappers."""
         for _ in range(self._max_hops):
             if type(value) is Persistent:
+                self._spend(1)
                 value = self._store.resolve(value.id)
             elif isinstance(value, Record) and (rebuild := _REBUILDERS.get(value.kind)):
                 self._spend(4)
@@ -100,7 +101,7 @@ class Tensors:
         return self._view(name, args, dtype_of(args[6]), args[7] if len(args) > 7 else None)
 
     def _quantized(self, name: str, record: Record) -> Any:
-        _, scale, zero_point, *axis = record.args[4]
+        _, scale, zero_point, *axis = record.args[4][:4]
         fields = {"q_scale": scale, "q_zero_point": zero_point}
         if axis:
             fields = {
