@@ -61,12 +61,12 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 def _matches(
     registry: Registry, uris: Iterable[str], may_be_missing: bool = False
 ) -> list[Location]:
-    from ..fs._glob import has_wildcards
+    from ..fs._glob import may_be_pattern
 
     found: list[Location] = []
     for uri in uris:
         location = registry.locate(uri)
-        if not any(map(has_wildcards, location._parts[location._root.floor :])):
+        if not may_be_pattern(location):
             found.append(location)
         elif matches := registry.glob(uri):
             found += matches

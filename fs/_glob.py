@@ -12,7 +12,7 @@ from ._parallel import REMOTE_WIDTH, parallel_map
 _TOKEN = re.compile(r"(?s)\\(.)|\[([\^!]?)(\]?(?:\\.|[^\]])*)\]|(.)")
 
 
-def has_wildcards(text: str) -> bool:
+def _has_wildcards(text: str) -> bool:
     return re.search(r"[*?\[\\]", text) is not None
 
 
@@ -37,6 +37,28 @@ def _entries(folder: Location) -> list[tuple[Location, FileInfo]]:
     return []
 
 
+def may_be_pattern(location: Location) -> bool:
+    return any(map(_has_wildcards, location._parts[location._root.floor :]))
+
+
+def expand(pattern: Location) -> list[Location]:
+    """The matches of a location's own path, as much of which as exists is taken literally."""
+    folder, steps = pattern, list[str]()
+    while may_be_pattern(folder) and not _exists_literally(folder):
+        folder, steps = folder.parent, [folder.name, *steps]
+    return glob(folder, "/".join(steps))
+
+
+def _exists_literally(location: Location) -> bool:
+    try:
+        return location.exists()
+    except AccessDenied:  # Some storage says this of what is not there. Its listing tells.
+        parent = location.parent
+        if may_be_pattern(parent) and not _exists_literally(parent):
+            return False
+        return any(entry.name == location.name for _, entry in _entries(parent))
+
+
 def glob(folder: Location, pattern: str) -> list[Location]:
     steps = [step for step in pattern.split("/") if step not in ("", ".")]
     if ".." in steps:
@@ -45,7 +67,7 @@ def glob(folder: Location, pattern: str) -> list[Location]:
     found, is_seen = [folder], False
     for position, step in enumerate(steps, 1):
         is_last = position == len(steps)
-        is_seen = has_wildcards(step)
+        is_seen = _has_wildcards(step)
         if not is_seen:
             found = [location.child(step) for location in found]
         elif step == "**":

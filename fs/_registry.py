@@ -101,13 +101,9 @@ class Registry:
 
     def glob(self, pattern: Uri) -> list[Location]:
         """What matches, as in `Location.glob`. A path that exists is never a pattern."""
-        from ._glob import has_wildcards
+        from ._glob import expand
 
-        whole = self.locate(pattern)
-        folder, steps = whole, list[str]()
-        while any(map(has_wildcards, folder._parts[folder._root.floor :])) and not folder.exists():
-            folder, steps = folder.parent, [folder.name, *steps]
-        return folder.glob("/".join(steps))
+        return expand(self.locate(pattern))
 
     def exists(self, uris: Iterable[Uri]) -> list[bool]:
         """`Location.exists` for each, asked side by side."""

@@ -120,6 +120,22 @@ def test_a_refusal_is_not_taken_for_absence(vault):
         registry.filesystem("models").isfile("a")
 
 
+def test_patterns_work_where_storage_refuses_what_is_missing(vault):
+    names = ["hidden/w1", "hidden/w2", "hidden/w[2]"]
+
+    def info(self, path):
+        if path not in names[:2]:
+            raise PermissionError
+        return {"name": path, "type": "file", "size": 1}
+
+    vault.info = info
+    vault.ls = lambda self, path, detail: [{"name": name, "type": "file"} for name in names]
+    registry = mounted(vault)
+    assert [found.name for found in registry.glob("models://w?")] == ["w1", "w2"]
+    with pytest.raises(AccessDenied):  # It exists, so it is not a pattern for w2.
+        registry.glob("models://w[2]")
+
+
 def test_a_backend_s_words_are_scrubbed_and_on_a_mount_dropped(vault):
     def fail(self, path):
         raise RuntimeError("quota over\nat https://me:hunter2@host/x?sig=hunter3 with hunter4")
