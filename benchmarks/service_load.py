@@ -2,8 +2,8 @@
 
     python benchmarks/service_load.py [--clients 64] [--seconds 60] [--stream-bytes 2GiB]
 
-One model is served twice, from disk and through a range server. Clients ask for listings, slices,
-downloads and stats, and compare them with NumPy's. A fresh service then streams one large tensor.
+One model is served twice, from disk and through a slow range server. Clients ask for listings,
+slices, downloads and stats, and compare them with NumPy's. A new service then streams one tensor.
 Memory is the kernel's high-water mark of the resident set, so this runs on Linux.
 It exits with 1 if an answer is wrong or a bound is passed.
 """
@@ -13,6 +13,7 @@ import gzip
 import http.client
 import io
 import json
+import os
 import random
 import re
 import sys
@@ -25,13 +26,13 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
+from harness import remote
 
 from ckptlens.fs._units import format_size, parse_size
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from support.builders import transformer_shapes, write_safetensors
-from support.http_server import serve_folder
 from support.service import API, serve_command
 
 CACHE_BYTES = 64 << 20
@@ -112,6 +113,11 @@ def memory(process, field):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) * 1024
 
 
+def cpu_seconds(process):
+    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def keep_asking(client, until):
     """(kind, outcome, seconds) for each request."""
     log = []
@@ -138,22 +144,22 @@ def mixed_load(folder, clients, seconds, layers):
     config = folder / "config.toml"
     config.write_text(f"[cache]\nmax_bytes = {CACHE_BYTES}\n")
     with (
-        serve_folder(folder) as storage,
+        remote(folder) as storage,
         serve_command(
-            *("--config", config, "--mount", f"disk={folder}", "--mount", f"web={storage.url}")
+            *("--config", config, "--mount", f"disk={folder}", "--mount", f"web={storage}")
         ) as server,
         ThreadPoolExecutor(clients) as pool,
     ):
         until = time.monotonic() + seconds
         logs = pool.map(lambda n: keep_asking(Client(server.url, model, n), until), range(clients))
         log = [entry for each in logs for entry in each]
-        peak = memory(server.process, "VmHWM")
+        peak, busy_for = memory(server.process, "VmHWM"), cpu_seconds(server.process)
 
     outcomes, times = Counter(entry[:2] for entry in log), defaultdict(list)
     for kind, outcome, taken in log:
         if outcome == "right":
             times[kind].append(taken * 1000)
-    print(f"{clients} clients for {seconds:g} s: {len(log):,} requests")
+    print(f"{clients} clients for {seconds:g} s: {len(log):,} requests, {busy_for:.1f} s of its CPU")
     print(f"{'':10}{'right':>8}{'busy':>8}{'wrong':>8}{'failed':>8}{'p50 ms':>9}{'p99 ms':>9}")
     for kind in MIX:
         counts = "".join(f"{outcomes[kind, x]:8,}" for x in ("right", "busy", "wrong", "failed"))

@@ -5,6 +5,7 @@ import logging
 import sys
 import time
 import traceback
+from asyncio import CancelledError
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -47,7 +48,8 @@ class JsonLines(logging.Formatter):
 
 
 def is_news(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], Aborted))
+    """A request that was broken off, or cancelled by a shutdown, has its own line."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Aborted | CancelledError))
 
 
 def configuration() -> dict[str, Any]:

@@ -97,7 +97,16 @@ def too_large(error: fs.LimitExceeded, advice: str = "") -> Problem:
     return Problem(413, error.code, f"{error} {advice}".strip())
 
 
+def drop_tracebacks(error: BaseException) -> None:
+    """An error that came through a future is in a cycle with its frames, which hold arrays."""
+    link: BaseException | None = error
+    while link is not None and link.__traceback__ is not None:
+        link.__traceback__, link = None, link.__cause__ or link.__context__
+
+
 def as_problem(error: BaseException, scope: Scope) -> Problem:
+    if isinstance(error, Problem | fs.CkptlensError):
+        drop_tracebacks(error)
     if isinstance(error, Problem):
         return error
     if isinstance(error, fs.CkptlensError):

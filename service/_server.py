@@ -1,6 +1,9 @@
 """Runs the application under uvicorn, in this process or in several workers."""
 
+import ctypes
+import gc
 import os
+import platform
 import signal
 import socket
 import tempfile
@@ -20,6 +23,7 @@ from ._service import Service
 from ._settings import Settings, is_loopback
 
 _BACKLOG = 2048
+_M_ARENA_MAX = -8
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -67,7 +71,16 @@ def serve(
 
 
 def _app(registry: Callable[[], Registry], settings: Settings, journal: str | None) -> FastAPI:
+    _tune_process()
     return build_app(Service(registry(), settings, journal), _logs.StderrLog(settings.log_level))
+
+
+def _tune_process() -> None:
+    """For a long life, with many threads that each hold large arrays for a moment."""
+    gc.set_threshold(10_000, 10, 10)  # The command line's setting suits only a short one.
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        # Threads get heaps of their own, and each keeps what was freed: 100 MB more under load.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def _configuration(factory: Callable[[], FastAPI], settings: Settings) -> uvicorn.Config:

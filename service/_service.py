@@ -13,6 +13,7 @@ from ..fs._expiring_lru import ExpiringLRU
 from ._metrics import Metrics
 from ._mount_changes import MountChanges
 from ._open_checkpoints import OpenCheckpoints, Opened
+from ._problems import drop_tracebacks
 from ._replies import Reply, client_has, encode_json, entity_tag, header
 from ._settings import Settings
 from ._work import Admission, Lane
@@ -92,7 +93,8 @@ class Service:
         """Make a second attempt if a file was replaced during the first."""
         try:
             return await attempt()
-        except FileChanged:
+        except FileChanged as error:
+            drop_tracebacks(error)
             for location in used:
                 self.checkpoints.forget(location)
         return await attempt()

@@ -1,4 +1,6 @@
+import gc
 import io
+import logging
 import json
 
 import httpx
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import open_checkpoint
+from ckptlens.service._streams import Download
 from support.builders import write_safetensors
 from support.http_server import serve_folder, status
 from support.service import API, get, metric, problem, wait_until
@@ -111,7 +114,17 @@ def test_a_failure_before_the_first_byte_is_a_problem_reply(live, root):
     assert metric(client, "running") == 0
 
 
-def test_a_failure_midway_cannot_pass_for_success(live, root):
+@pytest.fixture
+def no_collector(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("uvicorn.error"), "disabled", True)  # Or pytest keeps it.
+    gc.collect()
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.usefixtures("no_collector")
+def test_a_failure_midway_cannot_pass_for_success_and_frees_its_chunks(live, root):
     path = write_safetensors(root / "large.safetensors", {"w": (64 << 20,)})
     client = live({"m": root})
     with client.stream("GET", f"{API}/tensor", params=LARGE | {"format": "raw"}) as reply:
@@ -121,6 +134,7 @@ def test_a_failure_midway_cannot_pass_for_success(live, root):
             reply.read()
     assert metric(client, "requests_total", route=f"{API}/tensor", status="502") == 1
     assert metric(client, "running") == 0
+    assert not any(type(each) is Download for each in gc.get_objects())
 
 
 def test_downloads_are_limited_and_end_with_their_client(live, root):
