@@ -47,7 +47,11 @@ class Unpacker:
 
     def token(self) -> tuple[int, Any]:
         """The kind of what comes next, and its value, its length or its number of items."""
-        [first] = self.cursor.read(1)
+        cursor = self.cursor
+        if cursor.at == len(cursor.buffer):
+            cursor.fill(1)
+        first = cursor.buffer[cursor.at]
+        cursor.at += 1
         if first < 0x80 or first >= 0xE0:
             return VALUE, first if first < 0x80 else first - 0x100
         if first < 0xA0:
@@ -56,7 +60,7 @@ class Unpacker:
             return TEXT, first & 0x1F
         if first in _FOLLOWED_BY_NUMBER:
             kind, layout = _FOLLOWED_BY_NUMBER[first]
-            return kind, self.cursor.unpack(layout)[0]
+            return kind, cursor.unpack(layout)[0]
         if first in _CONSTANTS:
             return VALUE, _CONSTANTS[first]
         if 0xD4 <= first <= 0xD8:

@@ -112,8 +112,12 @@ class TestMetadata:
 
         assert open_checkpoint(write_gguf(path, WEIGHT, describe)).metadata == {
             "general.architecture": "llama",
-            **{"small": -3, "large": 2**63, "ratio": 0.1, "flag": True},
-            **{"nested": [[1, 2], [3]], "scores": [0.5] * 100},
+            "small": -3,
+            "large": 2**63,
+            "ratio": 0.1,
+            "flag": True,
+            "nested": [[1, 2], [3]],
+            "scores": [0.5] * 100,
         }
 
     @pytest.mark.parametrize("fetch", [8, 100, 1 << 20])

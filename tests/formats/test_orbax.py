@@ -107,6 +107,11 @@ class TestManager:
             shutil.copytree(item, tmp_path / f"checkpoint_{step}/default")
         assert open_checkpoint(tmp_path)["w"][0] == 10
 
+    def test_an_item_within_an_item_is_listed(self, copy):
+        run = copy("manager")
+        shutil.copytree(run / "9/state", run / "10/random/key")
+        assert list(open_checkpoint(run)) == ["random.key.w", "state.w"]
+
     def test_a_missing_item_is_named(self, copy):
         run = copy("manager")
         shutil.rmtree(run / "10/state")
@@ -268,6 +273,16 @@ def test_random_trees_read_back_as_orbax_reads_them(seed, tmp_path):
     saver.save(tmp_path / "item", args=ocp.args.PyTreeSave(tree, save_args=cut_up))
     assert_holds(open_checkpoint(tmp_path / "item"), flatten(saver.restore(tmp_path / "item"), "."))
     assert verify(tmp_path / "item").ok
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("use_ocdbt", [False, True])
+def test_an_array_saved_by_itself_is_called_tensor(use_ocdbt, tmp_path):
+    import orbax.checkpoint as ocp
+
+    saver = ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_ocdbt=use_ocdbt))
+    saver.save(tmp_path / "item", np.arange(3))
+    assert_holds(open_checkpoint(tmp_path / "item"), {"tensor": np.arange(3)})
 
 
 def random_layout(rng, shape):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ....fs import CkptlensError, NotFound, StorageError
+from ....fs import CkptlensError, NotFound, StorageError, limits
 from ....fs._parallel import REMOTE_WIDTH, parallel_map
 from ..._encodings.json_text import read_json
 from ..._encodings.zstd import Decoders
@@ -32,7 +32,7 @@ def read_contents(folder: Target) -> Contents:
     problems = [problem for item in items.values() for problem in item.problems]
 
     variables: dict[str, Variable] = {}
-    prefixes = {name: f"{name}." for name in items}
+    prefixes = {name: name.replace("/", ".") + "." for name in items}
     if list(items) in ([""], [layout.DEFAULT_ITEM]):
         prefixes = dict.fromkeys(items, "")
     for name, item in items.items():
@@ -73,23 +73,28 @@ def _read_items(
         return {"": _checked_item(folder, decoders)}, []
     handlers = handlers if isinstance(handlers, dict) else {}
 
-    def read(name: str) -> Contents | None:
+    def array_items(name: str) -> list[str]:
         item = folder.child(name)
-        if not (layout.is_item(item) or str(handlers.get(name)).endswith(_ARRAY_HANDLERS)):
-            return None
+        if layout.is_item(item) or str(handlers.get(name)).endswith(_ARRAY_HANDLERS):
+            return [name]
+        # An item can be made of items, as a random key is.
+        return [f"{name}/{x}" for x in layout.subfolders(item) if layout.is_item(item.child(x))]
+
+    def read(path: str) -> Contents:
         try:
-            return _checked_item(item, decoders)
+            return _checked_item(folder.child(path), decoders)
         except StorageError:
             raise  # It says nothing about the checkpoint.
         except CkptlensError as error:
             return Contents([], {}, problems=[error])
 
     names = list(dict.fromkeys([*handlers, *layout.subfolders(folder)]))
-    width = 1 if folder.location.is_local else REMOTE_WIDTH
-    found = dict(zip(names, parallel_map(read, names, width), strict=True))
     if not names:
         raise NotFound(f"{folder.url}: the Orbax step has no items. {CUT_SHORT}")
-    items = {name: item for name, item in found.items() if item is not None}
+    limits.check("shards", len(names), f"{folder.url}: the number of its items")
+    width = 1 if folder.location.is_local else REMOTE_WIDTH
+    paths = [path for found in parallel_map(array_items, names, width) for path in found]
+    items = dict(zip(paths, parallel_map(read, paths, width), strict=True))
     return items, [name for name in names if name not in items]
 
 

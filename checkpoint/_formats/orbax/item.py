@@ -62,7 +62,7 @@ def read_item(folder: Target, decoders: Decoders) -> Contents:
                 CorruptCheckpoint(f"{folder.url}: {path!r} lacks its chunk {key!r}. {CUT_SHORT}")
             )
         unset += bool(key) and not all_stored
-        name = unique_name(path, variables)
+        name = unique_name(path or "tensor", variables)
         source = partial(_source, store, path, array, all_stored, decoders, stored_bytes)
         variables[name] = Variable(name, array.shape, array.dtype, source)
     note = (
@@ -137,7 +137,7 @@ def _read_arrays(
     store: Store, promised: list[str]
 ) -> tuple[dict[str, ZarrArray], list[CkptlensError]]:
     endings = tuple(f"/{name}" for name in DOCUMENTS)
-    keys = [key for key in store.values if key.endswith(endings)]
+    keys = [key for key in store.values if key.endswith(endings) or key in DOCUMENTS]
     url = store.folder.url
     if not store.is_listed:
         found = parallel_map(partial(_find_document, store), promised, store.width)
@@ -168,17 +168,21 @@ def _read_arrays(
     return arrays, [error for error in parsed.values() if isinstance(error, CkptlensError)]
 
 
+def _key(path: str, name: str) -> str:
+    return f"{path}/{name}" if path else name  # An array saved by itself has no path.
+
+
 def _find_document(store: Store, path: str) -> str | None:
-    return next((key for name in DOCUMENTS if store.get(key := f"{path}/{name}")), None)
+    return next((key for name in DOCUMENTS if store.get(key := _key(path, name))), None)
 
 
 def _first_absent_chunk(store: Store, path: str, array: ZarrArray) -> str | None:
     keys = array.chunk_keys()
     if store.is_listed:
-        return next((key for key in keys if f"{path}/{key}" not in store.values), None)
+        return next((key for key in keys if _key(path, key) not in store.values), None)
     # Each would take a request, and reading finds them. One shows how much the array may expand.
     first = next(keys, None)
-    return None if first is None or store.get(f"{path}/{first}") else first
+    return None if first is None or store.get(_key(path, first)) else first
 
 
 def _source(
@@ -193,4 +197,4 @@ def _source(
 
     what = f"{store.folder.url}: {path!r}"
     context = Context(what, all_stored, decoders, store.folder.location.is_local, stored_bytes)
-    return array_source(array, lambda key: store.get(f"{path}/{key}"), context)
+    return array_source(array, lambda key: store.get(_key(path, key)), context)

@@ -44,23 +44,21 @@ class Store:
 
 
 def read_folder(folder: Target) -> Store:
-    """Every file in the subfolders, which are listed a level at a time."""
+    """Every file below `folder`, listed a level at a time."""
     store = Store(folder)
-    store.is_listed = folder.entries is not None
-    entries = (folder.entries or {}).items()
-    level = [name for name, entry in entries if entry.is_folder and name not in _NOT_ARRAYS]
+    level = [""]
     while level:
         listings = parallel_map(lambda path: folder.child(path).entries, level, store.width)
         below = []
         for path, listing in zip(level, listings, strict=True):
             store.is_listed &= listing is not None
             for name, entry in (listing or {}).items():
-                key = f"{path}/{name}"
+                key = path + name
                 if not entry.is_folder:
                     store.values[key] = Extent(key, 0, entry.size)
                     store.files[folder.location.child(key).url] = entry.size
-                elif not entry.is_link:  # Links can make a loop.
-                    below.append(key)
+                elif key not in _NOT_ARRAYS and not (path and entry.is_link):  # Links can loop.
+                    below.append(f"{key}/")
         limits.check("chunks", len(store.values), f"{folder.url}: the number of its files")
         level = below
     return store
