@@ -69,6 +69,14 @@ def test_a_checkpoint_reads_where_folders_cannot_be_listed(case):
         assert_matches(open_checkpoint(url, registry=Registry()), case)
 
 
+def test_listing_a_database_reads_its_index_and_no_more():
+    with serve_folder(FIXTURES) as server:
+        open_checkpoint(f"{server.url}/orbax/ocdbt/item/_METADATA", registry=Registry())
+        found = [request.path for request in server.requests if request.status < 300]
+    # The two descriptions, the receipt, the manifest, the root node, and the data file's size.
+    assert len(found) <= 6, found
+
+
 def test_strings_and_json_items_are_metadata():
     assert open_checkpoint(case_path("orbax/ocdbt")).metadata["note"] == "text"
     assert open_checkpoint(case_path("orbax/manager")).metadata["config"] == {"lr": 10}
@@ -174,6 +182,13 @@ class TestChunks:
         assert checkpoint["step"].read() == 7
         with pytest.raises(error, match=words):
             checkpoint["moments.0"].read()
+
+    def test_a_small_file_cannot_claim_millions_of_absent_chunks(self, copy):
+        item = copy("zarr2")
+        edit(item / "_METADATA", store_array_data_equal_to_fill_value=False)
+        edit(item / "moments.0/.zarray", shape=[9_000_000], chunks=[1], fill_value=0)
+        with pytest.raises(LimitExceeded, match="its chunks"):
+            open_checkpoint(item)["moments.0"].read()
 
     def test_verify_refuses_a_bomb(self, copy):
         item = copy("zarr2")

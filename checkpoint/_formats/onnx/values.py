@@ -1,6 +1,5 @@
 """A tensor's values. Each way of storing them is first made to look like `raw_data`."""
 
-from bisect import bisect_left, bisect_right
 from functools import partial
 from math import prod
 
@@ -12,6 +11,7 @@ from ..._dtypes import DType
 from ..._encodings.cursor import Cursor
 from ..._encodings.joined import JoinedBlob
 from ..._encodings.protobuf import VARINT
+from ..._encodings.varints import VarintBlob
 from ..._engine.packed import Packed, low_bits_first
 from ..._engine.source import Array, Converted, Decoded, Source
 from ..._engine.strided import Strided
@@ -30,8 +30,6 @@ _TYPED_FIELDS = {
     "uint64": model.UINT64_DATA,
 }
 _BYTE = DType.named("uint8")
-_MAX_VARINT = 10
-_VARINT_PAGE = 256 << 10
 
 
 def tensor_source(
@@ -104,47 +102,4 @@ def _typed_field(blob: Blob, tensor: Tensor, dtype: DType, what: str) -> Blob:
         data = BytesBlob(b"".join(_occurrences(blob, tensor, field)), blob.url)
     if field in (model.FLOAT_DATA, model.DOUBLE_DATA):
         return data
-    return _Varints(data, dtype.block_bytes, what)
-
-
-class _Varints(Blob):
-    """A run of varints as little-endian integers of `itemsize` bytes, decoded a page at a time."""
-
-    def __init__(self, stored: Blob, itemsize: int, what: str) -> None:
-        self._stored = stored
-        self._itemsize = itemsize
-        self._what = what
-        self._offsets, self._counts = [0], [0]  # Of each page's start, in bytes and in numbers.
-        while (offset := self._offsets[-1]) < stored.size:
-            _, ends = self._page(offset)
-            self._offsets.append(offset + int(ends[-1]) + 1)
-            self._counts.append(self._counts[-1] + len(ends))
-        size = self._counts[-1] * itemsize
-        super().__init__(stored.url, size, stored.signature, is_local=stored.is_local)
-
-    def _read_into(self, offset: int, view: memoryview) -> None:
-        itemsize, end = self._itemsize, offset + len(view)
-        first = bisect_right(self._counts, offset // itemsize) - 1
-        for page in range(first, bisect_left(self._counts, -(-end // itemsize))):
-            start = self._counts[page] * itemsize
-            piece = self._numbers(page).view(np.uint8)[max(offset - start, 0) : end - start]
-            at = max(start - offset, 0)
-            view[at : at + len(piece)] = piece.data
-
-    def _page(self, offset: int) -> tuple[Array, Array]:
-        """The bytes from `offset`, and the position of each one that ends a varint."""
-        data = np.empty(min(_VARINT_PAGE, self._stored.size - offset), np.uint8)
-        self._stored.read_into(offset, data.data)
-        ends = np.flatnonzero(data < 0x80)
-        if not len(ends) or np.diff(ends, prepend=-1).max() > _MAX_VARINT:
-            raise CorruptCheckpoint(f"{self._what} has a number that does not end.")
-        return data, ends
-
-    def _numbers(self, page: int) -> Array:
-        data, ends = self._page(self._offsets[page])
-        lengths = np.diff(ends, prepend=-1)
-        numbers = data[ends].astype(np.uint64)
-        for back in range(1, int(lengths.max())):
-            longer = np.flatnonzero(lengths > back)
-            numbers[longer] = numbers[longer] << 7 | data[ends[longer] - back] & 0x7F
-        return numbers.astype(f"<u{self._itemsize}")
+    return VarintBlob(data, dtype.block_bytes, what)

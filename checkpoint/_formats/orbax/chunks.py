@@ -29,6 +29,7 @@ _Position = tuple[int, ...]
 _INDEX_ENTRY = DType.named("uint64")
 _ABSENT = 2**64 - 1
 _REMEMBERED_CHUNKS = 1024
+_MIN_CHUNK_COST = 4096  # In bytes, against the limit on expansion.
 
 
 class Context(NamedTuple):
@@ -98,10 +99,10 @@ def array_source(array: ZarrArray, find: Callable[[str], Blob | None], context: 
         raise UnsupportedFeature(f"{context.what} has the dtype {array.dtype}, which is not read.")
     encoding = _Encoding(array.codecs, array.chunk_shape, array.dtype, context.what)
     innermost = encoding.innermost
-    # Chunks at the edge are stored full size, so they can be far larger than the array.
-    padded = prod(grid_of(array.shape, innermost.shape)) * innermost.nbytes
-    if padded > 4 * array.dtype.stored_bytes(prod(array.shape)):
-        limits.check_expansion(padded, context.stored_bytes, f"{context.what}: its chunks")
+    # Chunks at the edge are stored full size, and a tiny or absent one still takes time.
+    work = prod(grid_of(array.shape, innermost.shape)) * max(innermost.nbytes, _MIN_CHUNK_COST)
+    if work > 4 * array.dtype.stored_bytes(prod(array.shape)):
+        limits.check_expansion(work, context.stored_bytes, f"{context.what}: its chunks")
     fill = _fill_value(array.fill, array.dtype)
     return _Chunks(array.shape, encoding, lambda position: find(array.key(position)), fill, context)
 
