@@ -131,7 +131,7 @@ class Checkpoint(Mapping[str, Variable]):
     def _is_current(self) -> bool:
         """Whether opening the same path again would give the same checkpoint."""
         width = 1 if self._location.is_local else REMOTE_WIDTH
-        now = self._location.pinned()  # A branch of the Hub may have moved since.
+        now = self._location._pinned()  # A branch of the Hub may have moved since.
         return all(parallel_map(lambda each: each._is_current(now), self._consulted, width))
 
 
@@ -150,7 +150,7 @@ def open_checkpoint(
     """
     if not isinstance(uri, Location):
         uri = (registry or default_registry()).locate(uri, storage_options)
-    target = Target(uri.pinned())
+    target = Target(uri._pinned())
     with parsing(target.url):
         reader, entry = detect(target, format)
     with parsing(entry.url):

@@ -14,17 +14,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from ..checkpoint import open_checkpoint
-from ..fs import (
-    CkptlensError,
-    Config,
-    InvalidArgument,
-    Location,
-    LocationSpec,
-    NotFound,
-    Registry,
-    configured_registry,
-    load_config,
-)
+from ..fs import CkptlensError, InvalidArgument, Location, NotFound, Registry
+from ..fs._config import Config, load_config
+from ..fs._default import registry_from
+from ..fs._location import LocationSpec
 from ._arguments import positive_int
 from ._terminal import complain, say
 
@@ -85,7 +78,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         root, uri = None, None
         if arguments.uri is not None:
             location, uri = _what_to_mount(registry.locate(arguments.uri))
-            root = location.spec()
+            root = location._spec()
         elif not (registry.mounts() or settings.admin_token):
             raise InvalidArgument(
                 "There is nothing to serve. Name a folder or a checkpoint, or use --mount NAME=URL."
@@ -121,12 +114,12 @@ def _what_to_mount(location: Location) -> tuple[Location, str | None]:
 def _with_root(registry: Registry, root: LocationSpec | None, follow_symlinks: bool) -> Registry:
     if root is not None:
         options = {"follow_symlinks": True} if follow_symlinks else {}
-        registry.mount(_SCHEME, registry.locate(root), **options)
+        registry.mount(_SCHEME, registry._restore(root), **options)
     return registry
 
 
 def _rebuilt(config: Config, mounts: list[str], finish: Callable[[Registry], Registry]) -> Registry:
-    return finish(configured_registry(config, mounts))
+    return finish(registry_from(config, mounts))
 
 
 def _announce(registry: Registry, settings: Settings, port: int, uri: str | None) -> None:

@@ -3,7 +3,6 @@
 from ._backends.base import FileInfo
 from ._blob import Blob
 from ._block_cache import BlockCache, CacheStats
-from ._config import Config, load_config
 from ._default import (
     configured_registry,
     default_registry,
@@ -27,12 +26,10 @@ from ._errors import (
     StorageError,
     UnknownScheme,
 )
-from ._expiring_lru import ExpiringLRU
 from ._limits import limits
-from ._location import Location, LocationSpec
+from ._location import Location
 from ._mounts import MountInfo
 from ._registry import Registry
-from ._remote import TrafficStats
 
 __all__ = [
     "AccessDenied",
@@ -41,8 +38,6 @@ __all__ = [
     "BlockCache",
     "CacheStats",
     "CkptlensError",
-    "Config",
-    "ExpiringLRU",
     "FailedPrecondition",
     "FileChanged",
     "FileInfo",
@@ -50,19 +45,16 @@ __all__ = [
     "IsAFolder",
     "LimitExceeded",
     "Location",
-    "LocationSpec",
     "MountInfo",
     "NotAFolder",
     "NotFound",
     "OutOfRange",
     "Registry",
     "StorageError",
-    "TrafficStats",
     "UnknownScheme",
     "configured_registry",
     "default_registry",
     "limits",
-    "load_config",
     "mount",
     "publish_mounts",
     "register",

@@ -33,15 +33,13 @@ class BlockCache:
         self.max_bytes = parse_size(max_bytes)
         self.block_size = parse_size(block_size)
         self.max_staleness = non_negative("max_staleness", max_staleness)
-        self._disk_max_bytes = parse_size(disk_max_bytes)
-        self._disk_path = disk = None
+        disk_max_bytes, disk = parse_size(disk_max_bytes), None
         if disk_path is not None:
             from ._disk_tier import DiskTier
 
             if not isinstance(disk_path, str | os.PathLike) or not disk_path:
                 raise InvalidArgument("disk_path must be the path of a folder.")
-            self._disk_path = os.path.abspath(os.path.expanduser(disk_path))
-            disk = DiskTier(self._disk_path, self._disk_max_bytes)
+            disk = DiskTier(os.path.abspath(os.path.expanduser(disk_path)), disk_max_bytes)
         self._store = BlockStore(self.max_bytes, self.block_size, self.max_staleness, clock, disk)
 
     def stats(self) -> CacheStats:
@@ -50,13 +48,3 @@ class BlockCache:
     def clear(self) -> None:
         """Forget every block, on disk too."""
         self._store.clear()
-
-    def settings(self) -> dict[str, int | float | str | None]:
-        """The keywords that make a cache like this one in another process."""
-        return {
-            "max_bytes": self.max_bytes,
-            "block_size": self.block_size,
-            "max_staleness": self.max_staleness,
-            "disk_path": self._disk_path,
-            "disk_max_bytes": self._disk_max_bytes,
-        }

@@ -19,14 +19,16 @@ _lock = threading.Lock()  # Guards the making of _default.
 
 
 def configured_registry(
-    config: Config | str | os.PathLike[str] | None = None, mounts: Iterable[str] = ()
+    config: str | os.PathLike[str] | None = None, mounts: Iterable[str] = ()
 ) -> Registry:
     """A new registry from a config file and from `NAME=URL` texts, which take precedence.
 
     The file's limits are applied to the whole process, except those set in the environment.
     """
-    if not isinstance(config, Config):
-        config = load_config(config)
+    return registry_from(load_config(config), mounts)
+
+
+def registry_from(config: Config, mounts: Iterable[str]) -> Registry:
     for name, value in config.limits.items():
         if not os.environ.get(getattr(Limits, name).variable):
             setattr(limits, name, value)

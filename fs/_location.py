@@ -24,7 +24,7 @@ Progress = Callable[[int], object]
 
 
 class LocationSpec(NamedTuple):
-    """Picklable data from which `Registry.locate` rebuilds a location in another process.
+    """Picklable data from which `Registry._restore` rebuilds a location in another process.
 
     It carries the mount's credentials, though it never prints them.
     """
@@ -80,14 +80,6 @@ class Location:
         ):
             raise AccessDenied(f"{self.url}: the path {relative!r} leads out of this folder.")
         return self._below(*names)
-
-    def pinned(self) -> Location:
-        """This location, such that it and all reached from it see one commit of a Hub branch."""
-        root = self._root.pinned()
-        return self if root is self._root else Location(root, self._parts, self._confined, self.url)
-
-    def spec(self) -> LocationSpec:
-        return LocationSpec(self._root.origin, self._parts, self._confined, self.url)
 
     def open(self) -> Blob:
         """The version of the file that is there now. A folder raises `IsAFolder`."""
@@ -203,6 +195,14 @@ class Location:
     @property
     def _is_top(self) -> bool:
         return len(self._parts) <= self._root.floor
+
+    def _pinned(self) -> Location:
+        """This location, such that it and all reached from it see one commit of a Hub branch."""
+        root = self._root.pinned()
+        return self if root is self._root else Location(root, self._parts, self._confined, self.url)
+
+    def _spec(self) -> LocationSpec:
+        return LocationSpec(self._root.origin, self._parts, self._confined, self.url)
 
     def _below(self, *names: str) -> Location:
         return Location(self._root, self._parts + names, self._confined) if names else self

@@ -70,7 +70,7 @@ class Registry:
 
     def locate(
         self,
-        uri: Uri | LocationSpec,
+        uri: Uri,
         storage_options: Mapping[str, Any] | None = None,
         *,
         confined: bool = False,
@@ -80,8 +80,6 @@ class Registry:
         `confined` is for URIs from strangers. Only mounts are accepted, nothing can be written,
         and neither this location nor any reached from it leads outside its mount.
         """
-        if isinstance(uri, LocationSpec):
-            return Location(self._root(uri.origin), uri.parts, uri.confined or confined, uri.url)
         text = os.fspath(uri)
         scheme, rest = split_scheme(text)
         mount = self._mounts.get(scheme)
@@ -130,7 +128,13 @@ class Registry:
         self._root_of(new)
         self._mounts[str(old.mount)] = new
 
-    def traffic(self) -> dict[str, TrafficStats]:
+    def flush_caches(self) -> None:
+        """Forget all blocks, in memory and on disk, and all stats and listings."""
+        self.cache.clear()
+        self._answers.clear()
+        self._backends.flush()
+
+    def _traffic(self) -> dict[str, TrafficStats]:
         """What each remote mount that has been used has asked of its storage."""
         return {
             scheme: mount.root.backend.remote.traffic.stats()
@@ -138,11 +142,8 @@ class Registry:
             if mount.root and mount.root.backend.remote
         }
 
-    def flush_caches(self) -> None:
-        """Forget all blocks, in memory and on disk, and all stats and listings."""
-        self.cache.clear()
-        self._answers.clear()
-        self._backends.flush()
+    def _restore(self, spec: LocationSpec) -> Location:
+        return Location(self._root(spec.origin), spec.parts, spec.confined, spec.url)
 
     def _mount_named(self, scheme: str) -> Mount:
         name = scheme_name(scheme)

@@ -125,7 +125,7 @@ class ReadContract(_Fixtures):
         assert registry.open(url).read(0, 6) == b"longer"
 
     def test_another_process_can_rebuild_a_location(self, file: Location) -> None:
-        rebuilt = Registry().locate(pickle.loads(pickle.dumps(file.spec())))
+        rebuilt = Registry()._restore(pickle.loads(pickle.dumps(file._spec())))
         assert rebuilt.url == file.url
         assert rebuilt.open().read() == b"0123456789"
 

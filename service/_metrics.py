@@ -83,7 +83,7 @@ class Metrics:
         yield self.hits.labels("blocks"), blocks.hits
         yield self.misses.labels("blocks"), blocks.misses
         yield self._evictions.labels("blocks"), blocks.evictions
-        for mount, traffic in self._storage.traffic().items():
+        for mount, traffic in self._storage._traffic().items():
             yield self._fetched.labels(mount), traffic.bytes_fetched
             yield self._fetches.labels(mount), traffic.requests
             yield self._retries.labels(mount), traffic.retries

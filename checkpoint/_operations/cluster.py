@@ -51,7 +51,7 @@ class Recipe(NamedTuple):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Recipe:
         return cls(
-            pickle.dumps(checkpoint._location.spec()),
+            pickle.dumps(checkpoint._location._spec()),
             checkpoint._forced_format,
             bool(checkpoint.problems),
             checkpoint._signature,
@@ -156,7 +156,7 @@ def _fulfil(order: _Order) -> list[object] | CkptlensError:
 @lru_cache(maxsize=8)
 def _reopened(recipe: Recipe, job: bytes) -> Checkpoint:
     """Each job opens it anew, since an open checkpoint remembers the checksums that passed."""
-    location = default_registry().locate(pickle.loads(recipe.location))
+    location = default_registry()._restore(pickle.loads(recipe.location))
     try:
         checkpoint = open_checkpoint(location, format=recipe.format, partial=recipe.partial)
     except NotFound as error:

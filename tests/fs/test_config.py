@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ckptlens.fs import InvalidArgument, configured_registry, limits, load_config
+from ckptlens.fs import InvalidArgument, configured_registry, limits
+from ckptlens.fs._config import load_config
 
 
 @pytest.fixture
@@ -32,7 +33,9 @@ def test_the_first_release_s_config_opens(config, tmp_path, monkeypatch):
     assert registry.options("release")["secret"] == "hunter2"
     assert registry.options("web") == {"headers": {"X-Price": "${literal}"}, "retries": 2}
     assert load_config(path).mounts["web"].target == "http://127.0.0.1:9/stable"
-    assert registry.cache.settings() == {
+    assert registry.cache.max_bytes == 512 << 20
+    assert load_config(path).cache == {
+        "listing_seconds": 2.5,
         "max_bytes": 512 << 20,
         "block_size": 32768,
         "max_staleness": 60,

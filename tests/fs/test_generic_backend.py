@@ -61,7 +61,7 @@ def test_a_second_open_fetches_nothing_and_no_read_passes_the_end(vault):
     for _ in range(2):
         assert registry.open("models://a").read(102_000) == DATA[102_000:]
     assert vault.reads == [(98_304, len(DATA))]
-    assert registry.traffic()["models"].bytes_fetched == len(DATA) - 98_304
+    assert registry._traffic()["models"].bytes_fetched == len(DATA) - 98_304
 
 
 def test_a_new_registry_finds_the_blocks_on_disk(vault, tmp_path):

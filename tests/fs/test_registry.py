@@ -106,7 +106,9 @@ def test_a_relative_mount_stays_put(folder, monkeypatch):
     registry = Registry()
     registry.mount("run", "run")
     monkeypatch.chdir("/")
-    assert Registry().locate(registry.locate("run://model.bin").spec()).open().read() == b"weights"
+    assert (
+        Registry()._restore(registry.locate("run://model.bin")._spec()).open().read() == b"weights"
+    )
 
 
 def test_a_single_file_can_be_mounted(registry, folder):
@@ -191,7 +193,7 @@ def test_no_record_of_a_mount_shows_a_secret():
     registry = Registry()
     registry.mount("web", "http://me:hunter2@127.0.0.1:9/m?sig=hunter2", token="hunter2")
     location = registry.locate("web://a")
-    shown = [registry.mounts(), location, location.spec(), tuple(location.spec())]
+    shown = [registry.mounts(), location, location._spec(), tuple(location._spec())]
     assert "hunter2" not in repr(shown)
     assert registry.mounts()[0] == ("web", "http://127.0.0.1:9/m", "http", False, ("token",))
 
@@ -202,7 +204,7 @@ def test_a_worker_rebuilds_a_location_with_its_confinement(registry, folder, tmp
     worker = """if True:
         import pickle, sys
         from ckptlens.fs import AccessDenied, Registry
-        file = Registry().locate(pickle.load(sys.stdin.buffer))
+        file = Registry()._restore(pickle.load(sys.stdin.buffer))
         print(file.url, file.open().read(), file.parent.parent.parent.url)
         try:
             file.parent.child("link").open()
@@ -210,7 +212,7 @@ def test_a_worker_rebuilds_a_location_with_its_confinement(registry, folder, tmp
             print("refused")
         print(sorted({"fsspec", "tomllib", "urllib3", "numpy"} & sys.modules.keys()))
     """
-    spec = pickle.dumps(registry.locate("models://run/model.bin", confined=True).spec())
+    spec = pickle.dumps(registry.locate("models://run/model.bin", confined=True)._spec())
     output = subprocess.check_output([sys.executable, "-P", "-c", worker], input=spec)
     assert output == b"models://run/model.bin b'weights' models://\nrefused\n[]\n"
 

@@ -21,7 +21,7 @@ import pytest
 
 from ckptlens.cli import main
 from ckptlens.cli._main import _COMMANDS
-from ckptlens.fs import load_config
+from ckptlens.fs._config import load_config
 from ckptlens.fs._limits import Limit, Limits
 from ckptlens.fs._units import parse_size
 
