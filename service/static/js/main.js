@@ -1,6 +1,7 @@
 // Shows the view that the address names. Leaving a view aborts all that it has under way.
 
 import { fill, h } from "./core/dom.js";
+import { focusMain, keepingFocus } from "./core/focus.js";
 import { addMastheadTools } from "./core/masthead.js";
 import { ancestry, currentRoute, link, nameOf } from "./core/route.js";
 import { checkpointView } from "./views/checkpoint.js";
@@ -31,23 +32,21 @@ let shown = null;
 function showRoute() {
   const { view, params } = currentRoute();
   const uri = params.get("uri");
-  const focused = document.activeElement.closest("[id]");
-  const staysInView = shown?.view === view && shown.uri === uri;
-  if (staysInView && shown.update) {
-    shown.update(params);
+  if (shown?.view === view && shown.uri === uri) {
+    keepingFocus(() => (shown.update ? shown.update(params) : draw(view, uri, params)));
   } else {
-    const render = ((uri || WITHOUT_URI.includes(view)) && VIEWS.get(view)) || unknownView;
-    shown = { view, uri, ...render(params, nextSignal()) };
-    document.title = [shown.title, uri && nameOf(uri), "ckptlens"].filter(Boolean).join(" · ");
-    fill(document.getElementById("crumbs"), uri && crumbs(uri, view));
-    fill(main, h("div.page", { class: `${view || "mounts"}-view` }, shown.content));
+    draw(view, uri, params);
     scrollTo(0, 0);
+    focusMain();
   }
-  // Whoever uses the keyboard carries on from the same control, if it was drawn again.
-  if (document.activeElement === document.body || !staysInView) {
-    const successor = staysInView && focused && document.getElementById(focused.id);
-    (successor || main).focus({ preventScroll: true });
-  }
+}
+
+function draw(view, uri, params) {
+  const render = ((uri || WITHOUT_URI.includes(view)) && VIEWS.get(view)) || unknownView;
+  shown = { view, uri, ...render(params, nextSignal()) };
+  document.title = [shown.title, uri && nameOf(uri), "ckptlens"].filter(Boolean).join(" · ");
+  fill(document.getElementById("crumbs"), uri && crumbs(uri, view));
+  fill(main, h("div.page", { class: `${view || "mounts"}-view` }, shown.content));
 }
 
 function unknownView() {

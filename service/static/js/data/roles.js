@@ -8,6 +8,13 @@ export function roleOf(name) {
   return telling.replace(/_?\d{1,9}$/, "") || telling;
 }
 
+/** What follows `prefix` in `name`, without the steps at its end that say nothing. */
+export function shortName(name, prefix) {
+  const rest = name.slice(prefix.length);
+  const short = rest.replace(/(^|[./])(weight|\.ATTRIBUTES\/VARIABLE_VALUE)$/, "");
+  return short || rest;
+}
+
 /** `[role, bytes]`, the largest first. */
 export function bytesByRole(variables) {
   const totals = new Map();

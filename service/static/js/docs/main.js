@@ -5,7 +5,7 @@ import { fill, h } from "../core/dom.js";
 import { addMastheadTools } from "../core/masthead.js";
 import { badge, heading } from "../widgets/parts.js";
 import { loading } from "../widgets/status.js";
-import { describeSchema, prose } from "./schema.js";
+import { describeSchema, prose, spans } from "./schema.js";
 import { tryIt } from "./try-it.js";
 
 function reference(api) {
@@ -38,7 +38,7 @@ function operation(route, api) {
     const title = [
       h("code", status),
       " ",
-      meaning,
+      spans(meaning),
       " ",
       h("small.muted", Object.keys(content).join(", ")),
     ];

@@ -2,16 +2,17 @@
 
 import { h } from "../core/dom.js";
 
-/** Paragraphs, in which `backticks` mark code. */
-export function prose(text = "") {
-  const spans = (part) => part.split("`").map((span, at) => (at % 2 ? h("code", span) : span));
-  return text
-    .split("\n\n")
-    .filter(Boolean)
-    .map((paragraph) => h("p", spans(paragraph)));
+/** Text in which `backticks` mark code. */
+export function spans(text) {
+  return text.split("`").map((span, at) => (at % 2 ? h("code", span) : span));
 }
 
-export function resolved(schema, api) {
+export function prose(text = "") {
+  const paragraphs = text.split("\n\n").filter(Boolean);
+  return paragraphs.map((paragraph) => h("p", spans(paragraph)));
+}
+
+function resolved(schema, api) {
   return schema.$ref ? api.components.schemas[typeName(schema)] : schema;
 }
 

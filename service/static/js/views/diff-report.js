@@ -48,7 +48,7 @@ export function diffReport(result, params) {
       show();
     };
     const state = { class: `chip ${TONES.get(verdict)}`, "aria-pressed": !hidden.has(verdict) };
-    return button(`${formatCount(count)} ${verdict}`, onclick, state);
+    return button([verdict, " ", h("strong", formatCount(count))], onclick, state);
   };
   show();
   const changed =

@@ -127,7 +127,7 @@ function plot(run, wanted, signal) {
 
   function draw(key) {
     const measure = measures.find((each) => each.key === key) ?? measures[0];
-    const { title, format = formatNumber } = measure;
+    const { title, format = (value) => formatNumber(value, 7) } = measure;
     const point = (row, at) =>
       has(measure, row) && {
         x: hasSteps ? Number(row.step) : at + 1,

@@ -80,7 +80,7 @@ function steppers({ all, shown, variable }) {
     return h("label.check", `Axis ${at}`, input(`axis${at}`, all[at].start, range), `of ${size}`);
   };
   const boxes = variable.shape.map(stepper).filter(Boolean);
-  return boxes.length > 0 && h("div.row", boxes);
+  return boxes.length > 0 && h("div.row.fields", boxes);
 }
 
 function downloads(uri, { name, dtype }, signal) {

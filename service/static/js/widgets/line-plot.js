@@ -16,7 +16,7 @@ export function linePlot({ label, points, formatX, formatY, wholeY }, signal) {
   onResize(frame, signal, () => {
     const [left, right] = [MARGIN.left, frame.clientWidth - MARGIN.right];
     const [top, bottom] = [MARGIN.top, HEIGHT - MARGIN.bottom];
-    const across = axis(xs, left, right, (right - left) / 110, true);
+    const across = axis(xs, left, right, (right - left) / 80, true);
     const up = axis(ys, bottom, top, 4, wholeY);
     const path = points.map(({ x, y }, at) => {
       if (!Number.isFinite(y)) return "";
@@ -69,10 +69,9 @@ function axis(values, from, to, wanted, isWhole) {
   const rough = Math.max(span / Math.max(wanted, 2), isWhole ? 1 : 0);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * ([1, 2, 5].find((factor) => factor * power * 1.4 >= rough) ?? 10);
-  const first = Math.ceil(low / step);
-  const length = Math.floor(high / step) - first + 1;
+  const [first, last] = [Math.floor(low / step), Math.ceil(high / step)];
   return {
-    place: (value) => from + ((value - low) / span) * (to - from),
-    ticks: Array.from({ length }, (_, at) => (first + at) * step || 0),
+    place: (value) => from + ((value / step - first) / (last - first)) * (to - from),
+    ticks: Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step || 0),
   };
 }

@@ -2,6 +2,7 @@
 
 import { Problem } from "../core/api.js";
 import { button, fill, h } from "../core/dom.js";
+import { restoreFocus } from "../core/focus.js";
 
 /** A source of signals. Taking one aborts the one before, and `parent` aborts them all. */
 export function successive(parent) {
@@ -37,7 +38,9 @@ export function loading(label, parentSignal, produce) {
     fill(element, h("div.waiting", h("span", { role: "status" }, label), bar, percent, stop));
     try {
       const content = await produce(signal, onProgress);
-      if (!signal.aborted) fill(element, content);
+      if (signal.aborted) return;
+      fill(element, content);
+      restoreFocus();
     } catch (error) {
       if (signal.aborted) return;
       if (!(error instanceof Problem)) reportError(error);

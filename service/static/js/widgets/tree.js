@@ -7,6 +7,7 @@ import { VirtualList } from "./virtual-list.js";
 const ROWS_AT_FIRST = 36;
 const INDENT = 14;
 const MAX_INDENTS = 10;
+const LEAST_PERCENT_DRAWN = 5;
 
 export class Tree {
   #root;
@@ -121,7 +122,7 @@ export class Tree {
     const { node, position, siblings } = this.#rows[index];
     const { variable } = node;
     const indent = INDENT * Math.min(node.depth - 1, MAX_INDENTS);
-    const share = `${(100 * node.nbytes) / (this.#root.nbytes || 1)}%`;
+    const share = (100 * node.nbytes) / this.#root.nbytes;
     return h(
       "div.tree-row",
       {
@@ -142,25 +143,26 @@ export class Tree {
         variable ? formatShape(variable.shape) : plural(node.variables.length, "var"),
       ),
       h("span.dtype", node.dtype),
-      h("span.size", formatSize(node.nbytes), h("i", { style: { width: share } })),
+      h(
+        "span.size",
+        formatSize(node.nbytes),
+        share >= LEAST_PERCENT_DRAWN && h("i", { style: { width: `${share}%` } }),
+      ),
     );
   }
 }
 
-/** The paths of the branches to open, outermost first, so that about a screen is filled. */
+/** The paths of as many whole levels of branches as fit on about a screen. */
 function firstOpened(root) {
   const paths = [];
   let level = root.children;
   let rows = level.length;
   while (level.length && rows < ROWS_AT_FIRST) {
     const branches = level.filter((node) => !node.variable);
-    level = [];
-    for (const branch of branches) {
-      if (paths.length && rows + branch.children.length > ROWS_AT_FIRST) return paths;
-      paths.push(branch.path);
-      rows += branch.children.length;
-      level = level.concat(branch.children);
-    }
+    level = branches.flatMap((branch) => branch.children);
+    rows += level.length;
+    if (rows > ROWS_AT_FIRST && branches.length > 1) break;
+    paths.push(...branches.map((branch) => branch.path));
   }
   return paths;
 }

@@ -3,16 +3,11 @@
 import { button, fill, h, keys, onResize } from "../core/dom.js";
 import { formatShape, formatShare, formatSize, plural } from "../core/format.js";
 import { amend } from "../core/route.js";
-import { bytesByRole, roleOf } from "../data/roles.js";
-import { squarify } from "../data/squarify.js";
+import { bytesByRole, roleOf, shortName } from "../data/roles.js";
+import { layOutTiles } from "../data/tiles.js";
 import { card } from "./parts.js";
 
 const HUES = 8;
-const TITLE_HEIGHT = 19;
-const INSET = 2;
-// Smaller boxes are merged, which bounds the number of elements by the size of the picture.
-const LEAST_AREA = 120;
-const LEAST_SIDE_TO_OPEN = 36;
 const HINT = "Choose a group to zoom in, or a variable to open it.";
 
 /** `zoom` is the path of the branch that fills the picture. */
@@ -44,45 +39,28 @@ export function treemap(root, zoom, signal) {
     tiles.at((tiles.indexOf(document.activeElement) + by) % tiles.length)?.focus();
   }
 
-  function tiles(parent, box) {
-    const least = (parent.nbytes * LEAST_AREA) / (box.width * box.height);
-    const large = parent.children.filter((node) => node.nbytes >= least);
-    large.sort((a, b) => b.nbytes - a.nbytes);
-    const weights = large.map((node) => node.nbytes);
-    const rest = parent.nbytes - weights.reduce((sum, weight) => sum + weight, 0);
-    const boxes = squarify(rest > 0 ? [...weights, rest] : weights, box);
-    const drawn = large.map((node, at) => tile(node, boxes[at]));
-    if (rest <= 0) return drawn;
-    const label = `${plural(parent.children.length - large.length, "smaller part")}`;
-    const attributes = { style: placed(boxes.at(-1)), title: `${label}, ${formatSize(rest)}` };
-    return [drawn, h("div.tile", attributes, fits(boxes.at(-1)) && h("span", label))];
-  }
-
-  function tile(node, box) {
-    const opens = !node.variable && Math.min(box.width, box.height) >= LEAST_SIDE_TO_OPEN;
+  function tile({ node, box, under, isGroup }) {
     const text = describe(node, root);
     const tell = () => fill(readout, text);
+    const label = node.variable ? shortName(node.path, under.path) : node.label;
     const element = button(
-      (opens || fits(box)) && [h("span", node.label), h("small", formatSize(node.nbytes))],
+      caption(label, node.nbytes, box, isGroup),
       () => (node.variable ? amend({ name: node.path, slice: null }) : zoomTo(node)),
       { style: placed(box), tabindex: -1, "aria-label": text, onpointerenter: tell, onfocus: tell },
     );
-    const hue = opens ? "group" : (hues.get(roleOf(largest(node).name)) ?? "other");
+    const hue = isGroup ? "group" : (hues.get(roleOf(largest(node).name)) ?? "other");
     element.classList.add("tile", hue, node.parent === focus ? "outermost" : "inner");
-    if (!opens) return element;
-    const inside = {
-      x: box.x + INSET,
-      y: box.y + TITLE_HEIGHT,
-      width: box.width - 2 * INSET,
-      height: box.height - TITLE_HEIGHT - INSET,
-    };
-    return [element, tiles(node, inside)];
+    return element;
   }
 
   onResize(picture, signal, () => {
     const { clientWidth: width, clientHeight: height } = picture;
     if (!width || !focus.nbytes) return;
-    fill(picture, tiles(focus, { x: 0, y: 0, width, height }));
+    const tiles = layOutTiles(focus, { x: 0, y: 0, width, height });
+    fill(
+      picture,
+      tiles.map((each) => (each.node ? tile(each) : remainder(each))),
+    );
     picture.querySelector(".outermost")?.setAttribute("tabindex", 0);
   });
 
@@ -100,8 +78,21 @@ export function treemap(root, zoom, signal) {
 }
 
 const zoomTo = (node) => amend({ zoom: node.path || null });
-const fits = ({ width, height }) => width > 46 && height > 20;
 const largest = (node) => node.variables.reduce((a, b) => (b.nbytes > a.nbytes ? b : a));
+
+function remainder({ box, rest, nbytes }) {
+  const label = plural(rest, "smaller part");
+  const attributes = { style: placed(box), title: `${label}, ${formatSize(nbytes)}` };
+  return h("div.tile", attributes, caption(label, nbytes, box, false));
+}
+
+/** As much of a name and a size as there is room for. */
+function caption(label, nbytes, { width, height }, isOneLine) {
+  if (width < 42 || height < 20) return null;
+  const fitsBeside = width > 6.5 * label.length + 70;
+  const fitsBelow = !isOneLine && width > 60 && height > 38;
+  return [h("span", label), (fitsBeside || fitsBelow) && h("small", formatSize(nbytes))];
+}
 
 function placed({ x, y, width, height }) {
   return { left: `${x}px`, top: `${y}px`, width: `${width}px`, height: `${height}px` };
