@@ -159,7 +159,9 @@ def mixed_load(folder, clients, seconds, layers):
     for kind, outcome, taken in log:
         if outcome == "right":
             times[kind].append(taken * 1000)
-    print(f"{clients} clients for {seconds:g} s: {len(log):,} requests, {busy_for:.1f} s of its CPU")
+    print(
+        f"{clients} clients for {seconds:g} s: {len(log):,} requests, {busy_for:.1f} s of its CPU"
+    )
     print(f"{'':10}{'right':>8}{'busy':>8}{'wrong':>8}{'failed':>8}{'p50 ms':>9}{'p99 ms':>9}")
     for kind in MIX:
         counts = "".join(f"{outcomes[kind, x]:8,}" for x in ("right", "busy", "wrong", "failed"))

@@ -19,7 +19,7 @@ from ..fs._config import Config, load_config
 from ..fs._default import registry_from
 from ..fs._location import LocationSpec
 from ._arguments import positive_int
-from ._terminal import complain, say
+from ._terminal import complain, plural, say
 
 if TYPE_CHECKING:
     from ..service import Settings
@@ -85,6 +85,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             )
         add_root = partial(_with_root, root=root, follow_symlinks=arguments.follow_symlinks)
         _announce(add_root(registry), settings, listener.getsockname()[1], uri)
+        if root is not None:
+            _warn_of_hidden_links(registry)
         rebuild = partial(_rebuilt, config, arguments.mount, add_root)
         serve(listener, settings, registry, rebuild)
     return 0
@@ -120,6 +122,19 @@ def _with_root(registry: Registry, root: LocationSpec | None, follow_symlinks: b
 
 def _rebuilt(config: Config, mounts: list[str], finish: Callable[[Registry], Registry]) -> Registry:
     return finish(registry_from(config, mounts))
+
+
+def _warn_of_hidden_links(registry: Registry) -> None:
+    """Or a folder in Hugging Face's cache would look empty, with no word of why."""
+    whole, served = (registry.locate(f"{_SCHEME}://", confined=each) for each in (False, True))
+    if whole.is_local and whole.stat().is_folder:
+        links = {entry.name for entry in whole.children() or () if entry.is_link}
+        if hidden := links - {entry.name for entry in served.children() or ()}:
+            complain(
+                f"{plural(len(hidden), 'link')} out of the folder, such as {min(hidden)!r}, "
+                "will not be served. --follow-symlinks allows them.",
+                "warning",
+            )
 
 
 def _announce(registry: Registry, settings: Settings, port: int, uri: str | None) -> None:

@@ -36,6 +36,18 @@ def test_a_wrong_token_is_refused(guarded, value):
     problem(get(guarded, "mounts", {"Authorization": value}), 401, "unauthorized")
 
 
+def test_the_page_needs_no_token_and_may_load_nothing_from_outside(guarded):
+    for path, kind in ("/", "html"), ("/docs", "html"), ("/static/js/main.js", "javascript"):
+        reply = guarded.get(path)
+        assert reply.headers["content-type"].startswith(f"text/{kind}")
+        assert "default-src 'none'; script-src 'self';" in reply.headers["content-security-policy"]
+        assert (
+            guarded.get(path, headers={"If-None-Match": reply.headers["etag"]}).status_code == 304
+        )
+    for path in "/static/%2e%2e/_app.py", "/static/%2e%2e/api/v1/mounts":
+        problem(guarded.get(path), 404, "unknown_route")
+
+
 def test_the_admin_token_also_reads(guarded):
     assert get(guarded, "mounts", {"Authorization": "bearer admin"}).is_success
 

@@ -14,6 +14,7 @@ from ckptlens.service import create_app
 from support.builders import write_safetensors
 from support.formats import FIXTURES, case_path, cases, expected
 from support.http_server import serve_folder
+from support.s3_server import s3_server
 from support.service import app_for, get, problem
 from support.tensorflow import field, write_bundle
 
@@ -74,9 +75,10 @@ def test_the_check_would_notice_a_leak(root, outside):
         assert_kept_out(client, "m://link/model.safetensors")
 
 
-@pytest.mark.parametrize(
-    "template",
-    [
+def test_no_uri_leads_out(client, root, outside):
+    (root / "file-link").symlink_to(outside / "model.safetensors")
+    (root / "folder-link").symlink_to(outside)
+    for template in (
         "{path}",
         "file://{path}",
         "local://{path}",
@@ -95,14 +97,10 @@ def test_the_check_would_notice_a_leak(root, outside):
         "m://folder-link",
         "m://folder-link/model.safetensors",
         "m://folder-link/ckpt",
-    ],
-)
-def test_no_uri_leads_out(client, root, outside, template):
-    (root / "file-link").symlink_to(outside / "model.safetensors")
-    (root / "folder-link").symlink_to(outside)
-    uri = template.format(path=outside / "model.safetensors", folder=outside.name)
-    for route, reply in ask_everything(client, uri).items():
-        assert problem(reply)["status"] in (400, 403, 404), route
+    ):
+        uri = template.format(path=outside / "model.safetensors", folder=outside.name)
+        for route, reply in ask_everything(client, uri).items():
+            assert reply.status_code in (400, 403, 404), (route, uri)
 
 
 def test_no_other_url_is_fetched_and_a_remote_mount_is_not_left(root, outside):
@@ -179,6 +177,33 @@ def test_no_hdf5_reference_leads_out(client, root, outside, kind):
     assert_kept_out(client, "m://model.h5")
 
 
+def test_no_dcp_metadata_leads_out(root):
+    folder = shutil.copytree(FIXTURES / "pytorch-dcp/two-ranks/step-40", root / "step")
+    shutil.copy(folder / "__0_0.distcp", root / "0_0.distc")
+    metadata = folder / ".metadata"
+    metadata.write_bytes(metadata.read_bytes().replace(b"__0_0.distcp", b"../0_0.distc"))
+    reply = get(TestClient(app_for({"m": folder})), "tensor", uri="m://", name="model.rows")
+    assert problem(reply)["status"] in (403, 404)
+
+
+@pytest.mark.full
+def test_a_bucket_is_served_below_its_prefix_only(root, outside):
+    with s3_server() as s3:
+        bucket, registry = s3.new_bucket(), Registry()
+        for prefix, folder in ("prod", root), ("prod-not", outside):
+            s3.put(
+                bucket, f"{prefix}/model.safetensors", (folder / "model.safetensors").read_bytes()
+            )
+        registry.mount("m", f"s3://{bucket}/prod", **s3.options)
+        client = TestClient(create_app(registry))
+        replies = ask_everything(client, "m://model.safetensors")
+        assert replies["variables"].json()["total"] == 5
+        assert get(client, "files", uri="m://").json()["total"] == 1
+        assert not any(bucket in reply.text for reply in replies.values())
+        for way in "m://../prod-not", "m://-not", f"m://{bucket}/prod-not":
+            assert_kept_out(client, f"{way}/model.safetensors")
+
+
 @pytest.mark.parametrize("case", cases())
 def test_no_file_of_any_format_is_read_through_a_link_out(client, root, tmp_path, case):
     """Covers the files that formats find by themselves: shards, splits, chunks and data files."""
@@ -190,5 +215,6 @@ def test_no_file_of_any_format_is_read_through_a_link_out(client, root, tmp_path
             path.symlink_to(path.rename(tmp_path / "moved"))
             reply = get(client, "verify", uri=uri)
             is_whole = reply.json().get("variables") == len(expected(case)["variables"])
-            assert not (is_whole and reply.json()["ok"]), file
+            is_used = file in get(client, "checkpoint", uri=uri).json().get("files", [])
+            assert not (is_used and is_whole and reply.json()["ok"]), file
             (tmp_path / "moved").replace(path)

@@ -3,9 +3,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import h5py
 import numpy as np
 import pytest
 
+from ckptlens.fs import StorageError
 from ckptlens.fs._backends.local import LocalBackend
 from support.builders import write_safetensors
 from support.http_server import serve_folder, status
@@ -138,6 +140,31 @@ def test_a_stalled_backend_delays_neither_health_nor_other_mounts(live, root):
     assert all(request.result().json()["ok"] for request in waiting)
 
 
+def test_hdf5_files_on_a_stalled_backend_do_not_hold_up_other_hdf5_files(live, root):
+    for number in range(4):
+        with h5py.File(root / f"{number}.h5", "w") as file:
+            for name in "abcdefghijklmnop":
+                file[f"{name}/w"] = np.zeros(1 << 15)
+    held, resume = set(), threading.Event()
+
+    def stall_after_the_head(request, reply):
+        if request.range and 0 < request.range[0] < 3 << 20:
+            held.add(request.path)
+            resume.wait()
+
+    with serve_folder(root, fault=stall_after_the_head) as storage, ThreadPoolExecutor(4) as pool:
+        client = live({"m": root, "slow": storage.url})
+        try:
+            waiting = [
+                pool.submit(get, client, "variables", uri=f"slow://{n}.h5") for n in range(4)
+            ]
+            wait_until(lambda: len(held) == 4)
+            assert get(client, "variables", uri="m://0.h5").json()["total"] == 16
+            assert not any(request.done() for request in waiting)
+        finally:
+            resume.set()
+
+
 def test_a_hung_disk_is_a_timeout_and_holds_up_nothing_else(live, root, monkeypatch):
     client = live({"m": root, "hung": root}, timeout_seconds=0.5)
     wait_until(lambda: get(client, "variables", uri="hung://model.safetensors").is_success)
@@ -154,6 +181,18 @@ def test_a_hung_disk_is_a_timeout_and_holds_up_nothing_else(live, root, monkeypa
         wait_until(lambda: get(client, "variables", uri=MODEL).is_success)
     finally:
         resume.set()
+
+
+def test_storage_that_times_out_is_a_504(client, monkeypatch):
+    def time_out(self, path, url):
+        raise Timeout(f"{url}: no answer.")
+
+    class Timeout(StorageError, TimeoutError):
+        pass
+
+    monkeypatch.setattr(LocalBackend, "real_path", time_out)
+    for route, query in QUERIES.items():
+        problem(get(client, route, **query), 504, "storage_timeout")
 
 
 def test_the_queue_before_a_mount_is_bounded(live, root):

@@ -9,9 +9,11 @@ import stat
 
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 
 from ckptlens.cli._serve import _what_to_mount
 from ckptlens.fs import Registry
+from ckptlens.service import _server, create_app
 from support import cli
 from support.builders import write_safetensors
 from support.http_server import serve_folder
@@ -53,9 +55,10 @@ def _refuses(port):
 
 
 def test_workers_agree_on_mounts_and_metrics(root, tmp_path):
+    (root / "notes.txt").touch()
     (scratch := tmp_path / "scratch").mkdir()
     config = tmp_path / "config.toml"
-    config.write_text('[service]\nworkers = 2\nadmin_token = "${ADMIN}"\n')
+    config.write_text('[service]\nworkers = 2\nroot_path = "/p"\nadmin_token = "${ADMIN}"\n')
     environment = os.environ | {"ADMIN": "admin", "TMPDIR": str(scratch)}
     with serve_command(root, "--config", config, env=environment) as server:
         client = server.client
@@ -84,6 +87,8 @@ def test_workers_agree_on_mounts_and_metrics(root, tmp_path):
         assert from_each_worker(put) == [201, 200]
         problem(client.put(f"{API}/mounts/new", json={"target": "nowhere://"}), 404)
         assert from_each_worker(listing) == [200, 200]
+        page = get(client, "files", uri="new://", limit=1).json()
+        assert page["next"].startswith(f"/p{API}/files?")
         assert client.delete(f"{API}/mounts/new").status_code == 204
         assert from_each_worker(listing) == [404, 404]
         counted = from_each_worker(
@@ -94,6 +99,19 @@ def test_workers_agree_on_mounts_and_metrics(root, tmp_path):
         assert stat.S_IMODE((shared / "mounts.jsonl").stat().st_mode) == 0o600
     assert server.process.returncode == 0
     assert not shared.exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["--follow-symlinks"]])
+def test_links_out_of_the_folder_are_served_or_warned_of(root, tmp_path, monkeypatch, flags):
+    (tmp_path / "snapshot").mkdir()
+    (tmp_path / "snapshot/model.safetensors").symlink_to(root / "model.safetensors")
+    served = []
+    monkeypatch.setattr(_server, "serve", lambda *arguments: served.extend(arguments[2:]))
+    result = cli.call("serve", tmp_path / "snapshot", "--port", 0, *flags)
+    assert ("--follow-symlinks" in result.stderr) == (not flags)
+    for registry in served[0], served[1]():  # This process's, and another worker's.
+        reply = get(TestClient(create_app(registry)), "files", uri="ckpt://")
+        assert reply.json()["total"] == len(flags)
 
 
 def test_a_port_in_use_is_a_one_line_error(root):

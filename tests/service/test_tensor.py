@@ -1,7 +1,7 @@
 import gc
 import io
-import logging
 import json
+import logging
 
 import httpx
 import ml_dtypes
