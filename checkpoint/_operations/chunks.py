@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+
 from ...fs import NotFound
 from .._engine.chunking import split
 from .._engine.source import Array, Region
-from .._errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature
+from .._errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature, parsing
 from .._variable import Variable
 
 CHUNK_BYTES = 2 << 20
@@ -25,7 +28,7 @@ class Chunks(NamedTuple):
 
     boxes: Sequence[Region]
     nbytes: int
-    """The memory that the values of one box take, at most."""
+    """The memory that reading one box takes, at most."""
     in_turn: bool = False
     """Whether reading them side by side would decode the same stream several times over."""
 
@@ -53,5 +56,20 @@ def box_size(box: Region) -> int:
     return prod(map(len, box))
 
 
-def read_box(variable: Variable, box: Region) -> Array:
-    return variable._read(box, list(map(len, box)))
+def room_for(variable: Variable, shape: Sequence[int]) -> Array:
+    """An empty array. A large one is mapped, or every thread's heap would keep room for one."""
+    dtype = variable.dtype.numpy
+    nbytes = prod(shape) * dtype.itemsize
+    if nbytes <= CHUNK_BYTES or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY))
+
+
+def read_box(variable: Variable, box: Region, out: Array | None = None) -> Array:
+    """`element_bytes` must have accepted the variable. `out` has its shape, and any strides."""
+    source = variable._resolve()
+    with parsing(variable._origin.url, variable.name):
+        out = room_for(variable, list(map(len, box))) if out is None else out
+        if out.size:
+            source.read_into(box, out)
+    return out

@@ -47,7 +47,7 @@ class Job(Generic[Result]):
 
     @property
     def exhausted(self) -> bool:
-        return self.started == self.count or bool(self.failures)
+        return self.started == self.count
 
 
 class Crew:
@@ -67,6 +67,7 @@ class Crew:
         self._has_work = threading.Condition(self._lock)
         self._has_room = threading.Condition(self._lock)
         self._jobs: list[Job[Any]] = []
+        self._failed: set[Job[Any]] = set()
         self._threads: list[threading.Thread] = []
         self._held = 0
         self._done = self._total = 0.0
@@ -88,6 +89,8 @@ class Crew:
         if kind is not KeyboardInterrupt:
             for thread in self._threads:
                 thread.join()
+            for job in list(self._failed):
+                self._forget(job)
         if self._computers is not None:
             self._computers.shutdown()
         if kind is None:
@@ -141,7 +144,10 @@ class Crew:
                 raise _Abandoned
             self._computers = self._computers or ThreadPoolExecutor(LOCAL_WIDTH, "ckptlens-compute")
             future = self._computers.submit(work, item)
-        return future.result()
+        try:
+            return future.result()
+        finally:
+            del future  # As in `_forget`.
 
     def map(
         self, work: Callable[[Item], Result], items: Sequence[Item], width: int | None = None
@@ -176,9 +182,19 @@ class Crew:
             self._work_on(job)
         while not job.finished.wait(_REPORT_SECONDS):
             self.pulse()
-        if job.failures:
-            raise job.failures[min(job.failures)]
-        return [job.results[position] for position in range(job.count)]
+        try:
+            if job.failures:
+                raise job.failures[min(job.failures)]
+            return [job.results[position] for position in range(job.count)]
+        finally:
+            self._forget(job)
+
+    def _forget(self, job: Job[Any]) -> None:
+        """An error's frames lead back to its job, a cycle that would keep their chunks alive."""
+        job.failures.clear()
+        job.results.clear()
+        with self._lock:
+            self._failed.discard(job)
 
     def _is_caller(self) -> bool:
         return threading.get_ident() == self._caller
@@ -214,7 +230,9 @@ class Crew:
                 with self._lock:
                     if not job.exhausted:
                         self._jobs.remove(job)
+                    job.count = job.started
                     job.failures[position] = error
+                    self._failed.add(job)
             with self._lock:
                 job.running -= 1
                 if job.exhausted and not job.running:

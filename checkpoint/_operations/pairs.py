@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from math import prod
 
+import numpy as np
+
 from .._engine.chunking import split
 from .._engine.source import Array, Region
 from .._variable import Variable
-from .chunks import CHUNK_BYTES, Chunks, box_size, element_bytes, is_numeric, read_box
+from .chunks import CHUNK_BYTES, Chunks, box_size, element_bytes, is_numeric, read_box, room_for
 from .comparison import Difference, Tolerance, combined, compare_numbers, compare_opaque
+from .crew import BUDGET_BYTES
 from .runner import Hand
 
 Axes = tuple[int | None, ...]
@@ -60,7 +63,9 @@ def _read_turned(b: Variable, box: Region, axes: Axes) -> Array:
             region[axis] = along
     used = [axis for axis in axes if axis is not None]
     spare = [axis for axis in range(b.ndim) if axis not in used]
-    return read_box(b, tuple(region)).transpose(used + spare)
+    values = room_for(b, [len(region[axis]) for axis in used + spare])
+    read_box(b, tuple(region), values.transpose(np.argsort(used + spare)))
+    return values
 
 
 def _chunks(a: Variable, b: Variable, axes: Axes) -> Chunks:
@@ -89,7 +94,10 @@ def _chunks(a: Variable, b: Variable, axes: Axes) -> Chunks:
     order = orders[second.in_turn]
     order = [axis for axis in range(a.ndim) if axis not in order] + order
     boxes = list(split(a.shape, elements, grain, order))
-    return Chunks(boxes, box_size(boxes[0]) * itemsize, first.in_turn or second.in_turn)
+    nbytes = box_size(boxes[0]) * itemsize
+    if orders[0] != orders[1]:  # Those runs are fetched many at once, with the gaps between them.
+        nbytes = max(nbytes, min(a.size * itemsize, BUDGET_BYTES))
+    return Chunks(boxes, nbytes, first.in_turn or second.in_turn)
 
 
 def _squarish(

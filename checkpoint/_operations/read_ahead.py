@@ -13,8 +13,7 @@ import numpy as np
 
 from .._engine.chunking import split_in_order
 from .._engine.source import Array, Region
-from .._errors import parsing
-from .chunks import CHUNK_BYTES, box_size, element_bytes
+from .chunks import CHUNK_BYTES, box_size, element_bytes, read_box, room_for
 from .crew import BUDGET_BYTES, Crew, Job
 from .encoding import as_bytes
 from .runner import batch_length
@@ -51,7 +50,7 @@ class ReadAhead:
                 held -= _nbytes(pending[0][0])
                 yield from self._deliver(*pending.popleft())
             # Allocated here, since an allocator keeps freed memory for each thread that asked.
-            arrays = [np.empty([*map(len, x.box)], x.entry.source.dtype.numpy) for x in batch]
+            arrays = [room_for(piece.entry.source, list(map(len, piece.box))) for piece in batch]
             pending.append((batch, self._crew.start(partial(self._read, batch), [arrays])))
             held += _nbytes(batch)
         while pending:
@@ -64,11 +63,8 @@ class ReadAhead:
 
     def _read(self, batch: list[_Piece], arrays: list[Array]) -> list[tuple[Array, int]]:
         entries = [piece.entry for piece in batch]
-        for (entry, box, *_), array in zip(batch, arrays, strict=True):
-            source = entry.source._resolve()
-            with parsing(entry.source._origin.url, entry.source.name):
-                if array.size:
-                    source.read_into(box, array)
+        for piece, array in zip(batch, arrays, strict=True):
+            read_box(piece.entry.source, piece.box, array)
         return self._crew.compute(lambda read: list(map(_cast, read, entries)), arrays)
 
     def _deliver(
@@ -88,11 +84,13 @@ def _pieces(entry: Entry) -> Iterator[_Piece]:
     source = variable._resolve()
     itemsize = max(element_bytes(variable), entry.dtype.numpy.itemsize)
     boxes: Iterable[Region] = [tuple(map(range, variable.shape))]
+    in_turn = source.in_turn
     if variable.size * itemsize > CHUNK_BYTES:
         order = [axis for axis in source.axis_order if variable.shape[axis] > 1]
         nbytes = CHUNK_BYTES if order == sorted(order) else _TRANSPOSED_BYTES
+        in_turn |= order != sorted(order)  # One such chunk is already many reads at once.
         boxes = split_in_order(variable.shape, nbytes // itemsize, source.grain)
-    return (_Piece(entry, box, box_size(box) * itemsize, source.in_turn) for box in boxes)
+    return (_Piece(entry, box, box_size(box) * itemsize, in_turn) for box in boxes)
 
 
 def _batches(pieces: Iterable[_Piece], most: int) -> Iterator[list[_Piece]]:

@@ -1,5 +1,6 @@
 """What all the operations promise: progress, cancellation, bounded memory, parallel requests."""
 
+import gc
 import subprocess
 import sys
 import threading
@@ -8,7 +9,16 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from ckptlens.checkpoint import FileChanged, convert, diff, open_checkpoint, scan, stats, verify
+from ckptlens.checkpoint import (
+    CorruptCheckpoint,
+    FileChanged,
+    convert,
+    diff,
+    open_checkpoint,
+    scan,
+    stats,
+    verify,
+)
 from ckptlens.checkpoint._operations.crew import BUDGET_BYTES, Crew
 from support.http_server import serve_folder
 
@@ -119,6 +129,23 @@ def test_many_tiny_variables_share_their_requests(saved, tmp_path, operation):
     with serve_folder(tmp_path) as server:
         operation(f"{server.url}/{source.name}", tmp_path)
         assert server.request_count < 10
+
+
+@pytest.mark.parametrize("name", ["stats", "convert"])
+@pytest.mark.parametrize("workers", [1, 32])
+def test_a_failure_frees_its_chunks_without_a_collection(tmp_path, name, workers):
+    np.savez(path := tmp_path / "w.npz", w=np.full(1_000_000, 0.1))
+    path.write_bytes(path.read_bytes().replace(np.float64(0.1).tobytes(), bytes(8), 1))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        with pytest.raises(CorruptCheckpoint):
+            OPERATIONS[name](path, tmp_path, workers=workers)
+        traces = tracemalloc.take_snapshot().traces
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert sum(x.size for x in traces if x.domain == np.lib.tracemalloc_domain) < 1_000_000
 
 
 def test_nested_work_keeps_its_order_and_raises_the_earliest_error():
