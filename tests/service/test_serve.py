@@ -91,10 +91,12 @@ def test_workers_agree_on_mounts_and_metrics(root, tmp_path):
         assert page["next"].startswith(f"/p{API}/files?")
         assert client.delete(f"{API}/mounts/new").status_code == 204
         assert from_each_worker(listing) == [404, 404]
-        counted = from_each_worker(
-            lambda: metric(client, "requests_total", route=f"{API}/variables")
-        )
-        assert counted == [4, 4]
+
+        def counted():
+            return metric(client, "requests_total", route=f"{API}/variables")
+
+        wait_until(lambda: counted() == 4)  # A request is counted just after its last byte.
+        assert from_each_worker(counted) == [4, 4]
         assert stat.S_IMODE(shared.stat().st_mode) == 0o700
         assert stat.S_IMODE((shared / "mounts.jsonl").stat().st_mode) == 0o600
     assert server.process.returncode == 0
