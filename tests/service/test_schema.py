@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support.builders import write_safetensors
+from support.service import API, bearer, metric
 
 # Generated text would never hit a checkpoint, so most requests are given real names.
 _HOOKS = """
@@ -44,13 +45,13 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(live, root, tmp_path
     write_safetensors(root / "other.safetensors", {"odd": np.ones(4), "step": np.ones(2)})
     (tmp_path / "hooks.py").write_text(_HOOKS if realistic else "")
     # There is no admin token, so nothing that is generated can be mounted.
-    url = live({"m": root}, token="reader").base_url
+    client = live({"m": root}, token="reader")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance"
     checks += ",response_headers_conformance,response_schema_conformance,ignored_auth"
     result = subprocess.run(
         [
             *(sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()", "run"),
-            *(f"{url}/openapi.json", "--checks", checks, "--seed", "1", "--max-examples", "40"),
+            *(f"{client.base_url}/openapi.json", "--checks", checks, "--seed", "1", "--max-examples", "40"),
             *("--header", "Authorization: Bearer reader", "--phases", "coverage,fuzzing"),
         ],
         cwd=tmp_path,
@@ -60,4 +61,7 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(live, root, tmp_path
         check=False,
     )
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "generated" in result.stdout
+    client.headers.update(bearer("reader"))
+    for route in "variables", "tensor", "stats", "diff", "verify", "scan", "files":
+        labels = {"route": f"{API}/{route}", "status": "200" if realistic else "400"}
+        assert metric(client, "requests_total", **labels), route
