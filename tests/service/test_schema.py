@@ -51,7 +51,8 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(live, root, tmp_path
     result = subprocess.run(
         [
             *(sys.executable, "-c", "from schemathesis.cli import schemathesis as s; s()", "run"),
-            *(f"{client.base_url}/openapi.json", "--checks", checks, "--seed", "1", "--max-examples", "40"),
+            *(f"{client.base_url}/openapi.json", "--checks", checks),
+            *("--seed", "1", "--max-examples", "40"),
             *("--header", "Authorization: Bearer reader", "--phases", "coverage,fuzzing"),
         ],
         cwd=tmp_path,
