@@ -21,7 +21,7 @@ from ._metrics import Metrics
 from ._settings import Settings
 from ._work import Lane
 
-# Measured over the formats' listings, once their sources have been resolved.
+# Rough allowances, the same for every format, for a listing whose sources have been resolved.
 _BYTES_PER_CHECKPOINT = 16 << 10
 _BYTES_PER_FILE = 8 << 10
 _BYTES_PER_VARIABLE = 800
