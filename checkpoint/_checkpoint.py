@@ -14,7 +14,7 @@ from ._detect import detect
 from ._engine.source import Array
 from ._errors import CorruptCheckpoint, UnknownVariable, parsing
 from ._format import Contents
-from ._names import matcher, natural_sorted, near_names
+from ._names import matcher, natural_sorted, near_names, suggestion
 from ._target import Target
 from ._variable import Origin, Variable
 
@@ -61,8 +61,7 @@ class Checkpoint(Mapping[str, Variable]):
             return self._variables[name]
         except KeyError:
             near = near_names(str(name), self)
-        hint = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
-        raise UnknownVariable(f"{self.uri}: there is no variable {name!r}.{hint}", near)
+        raise UnknownVariable(f"{self.uri}: there is no variable {name!r}.{suggestion(near)}", near)
 
     def __iter__(self) -> Iterator[str]:
         if self._order is None:

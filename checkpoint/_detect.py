@@ -1,17 +1,18 @@
 """From whatever path a user gives to a format and the thing that it should open."""
 
+import re
 from collections.abc import Callable, Iterable
 
 from ..fs import AccessDenied, IsAFolder, NotFound
 from ._catalog import all_formats, built_in_formats, format_named
-from ._errors import UnknownFormat
+from ._errors import CUT_SHORT, UnknownFormat
 from ._format import Format
-from ._names import near_names
+from ._names import near_names, some_names, suggestion
 from ._target import Target
 
 _Formats = Callable[[], Iterable[Format]]
 
-_MAX_NAMED = 8
+_NUMBERED_SHARD = r"-\d+-of-0*([2-9]|[1-9]\d+)\.(safetensors|bin|h5|msgpack)$"
 _HTML = "an HTML page, not a checkpoint. A download may have saved an error page"
 _NOT_CHECKPOINTS = {
     b"version https://git-lfs": "a Git LFS pointer, not the weights. Run `git lfs pull`",
@@ -35,7 +36,8 @@ def detect(target: Target, format_name: str | None = None) -> tuple[Format, Targ
     try:
         target.blob  # noqa: B018
     except IsAFolder:
-        return _find(target, formats) or _redirect(target, formats) or _only(target, formats)
+        found = _find(target, formats) or _redirect(target, formats)
+        return found or _only(target, formats, format_name)
     except (NotFound, AccessDenied) as error:
         found = _redirect(target, formats)
         if not found and target.entries is None:  # Without listings, a folder looks missing.
@@ -92,16 +94,23 @@ def _confirm(named: Format, entry: Target, formats: _Formats) -> tuple[Format, T
     return found or named, entry  # The expected format can best say what is wrong with it.
 
 
-def _only(folder: Target, formats: _Formats) -> tuple[Format, Target]:
+def _only(folder: Target, formats: _Formats, format_name: str | None) -> tuple[Format, Target]:
     from ._discovery import checkpoints_in
 
     candidates = checkpoints_in(folder, formats(), by_content=True)
+    names = [candidate.entry.name for candidate in candidates]
+    if names and all(re.search(_NUMBERED_SHARD, name) for name in names):
+        # Even a lone one is not opened: it would pass for the whole model.
+        raise UnknownFormat(
+            f"{folder.url}: holds shards, but not the index that joins them. {CUT_SHORT} "
+            f"A shard can be opened by itself: {some_names(names)}."
+        )
     if len(candidates) == 1:
         return _confirm(candidates[0].format, candidates[0].entry, formats)
     if candidates:
         raise UnknownFormat(
             f"{folder.url}: holds {len(candidates):,} checkpoints. Name one of them: "
-            f"{_some([candidate.entry.name for candidate in candidates])}."
+            f"{some_names(names)}."
         )
     if folder.entries is None:
         raise UnknownFormat(
@@ -110,23 +119,19 @@ def _only(folder: Target, formats: _Formats) -> tuple[Format, Target]:
         )
     if not folder.entries:
         raise UnknownFormat(f"{folder.url}: the folder is empty.")
+    wanted = f"{format_name} checkpoint" if format_name else "checkpoint"
     hint = " `ckptlens scan` looks in subfolders."
     raise UnknownFormat(
-        f"{folder.url}: the folder holds no checkpoint, only {_some(list(folder.entries))}."
+        f"{folder.url}: the folder holds no {wanted}, only {some_names(list(folder.entries))}."
         + (hint if any(entry.is_folder for entry in folder.entries.values()) else "")
     )
 
 
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + more
-
-
 def _with_near_names(target: Target, error: Exception) -> Exception:
     if isinstance(error, NotFound) and target.location.is_local:
-        near = near_names(target.name, target.parent.entries or ())
-        if near and target.name not in near:
-            return NotFound(f"{error} Did you mean {_some(near)}?")
+        names = target.parent.entries or {}
+        if target.name not in names:
+            return NotFound(f"{error}{suggestion(near_names(target.name, names))}")
     return error
 
 
@@ -141,4 +146,6 @@ def _diagnosis(file: Target) -> str | None:
 def _unrecognised(file: Target, format_name: str | None) -> UnknownFormat:
     wanted = f"the {format_name} format" if format_name else "any known checkpoint format"
     cause = _diagnosis(file) or f"not in {wanted}. It starts with {file.head[:16]!r}"
+    if file.head and not any(file.head):
+        cause = f"not in {wanted}. It starts with zeros, as an unfinished download can"
     return UnknownFormat(f"{file.url}: the file is {cause}.")

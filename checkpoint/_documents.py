@@ -9,7 +9,7 @@ from ..fs import InvalidArgument
 from ._checkpoint import Checkpoint
 from ._engine.source import Array
 from ._metadata import json_number, to_json
-from ._names import near_names
+from ._names import near_names, suggestion
 from ._variable import Variable
 
 Document = dict[str, Any]
@@ -68,8 +68,7 @@ def checkpoint_document(checkpoint: Checkpoint) -> Document:
 def metadata_document(checkpoint: Checkpoint, key: str) -> Document:
     """One entry of the metadata in full, with the long lists that the summary only describes."""
     if key not in checkpoint.metadata:
-        near = near_names(key, map(str, checkpoint.metadata))
-        hint = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
+        hint = suggestion(near_names(key, map(str, checkpoint.metadata)))
         raise InvalidArgument(f"{checkpoint.uri}: the metadata has no key {key!r}.{hint}")
     return {"key": key, "value": to_json(checkpoint.metadata[key], expand=True)}
 

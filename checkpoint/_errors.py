@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable
 from types import TracebackType
 
-from ..fs import CkptlensError, InvalidArgument, LimitExceeded, OutOfRange, limits
+from ..fs import CkptlensError, InvalidArgument, LimitExceeded, NotFound, OutOfRange, limits
 
 CUT_SHORT = "An upload or download may have stopped early."
 
@@ -20,6 +20,30 @@ class CorruptCheckpoint(CkptlensError):
     """The checkpoint contradicts itself or its format."""
 
     code = "corrupt_checkpoint"
+
+
+class ChecksumMismatch(CorruptCheckpoint):
+    """Not public. It keeps the facts for `tf_compat`, which words them as TensorFlow does."""
+
+    url = ""
+    stored = computed = 0
+
+
+class MissingShard(NotFound):
+    """Not public. `url` is the file that the checkpoint lacks."""
+
+    url = ""
+
+
+def check_checksum(stored: int, computed: int, algorithm: str, what: str, url: str = "") -> None:
+    """`what` names the file and the thing that the checksum is of."""
+    if stored != computed:
+        error = ChecksumMismatch(
+            f"{what} fails its {algorithm} checksum: stored {stored:#010x}, "
+            f"computed {computed:#010x}. The bytes are damaged."
+        )
+        error.url, error.stored, error.computed = url, stored, computed
+        raise error
 
 
 class UnsupportedFeature(CkptlensError):

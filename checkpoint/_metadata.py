@@ -75,6 +75,8 @@ def to_json(value: Any, *, expand: bool = False, _depth: int = 0) -> Any:
             str(to_json(key)): to_json(item, expand=expand, _depth=_depth + 1)
             for key, item in value.items()
         }
+    if getattr(value, "ndim", 0):  # An array, as a field of a record can be.
+        value = value.tolist() if value.size else []
     if isinstance(value, Sequence | set | frozenset):
         return [to_json(item, expand=expand, _depth=_depth + 1) for item in value]
     return to_json(str(value))

@@ -1,9 +1,10 @@
 """Ordering, matching and suggesting names."""
 
 import re
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
 _DIGITS = re.compile(r"([0-9]+)")
+_MAX_NAMED = 8
 
 
 def natural_sorted(names: Iterable[str]) -> list[str]:
@@ -48,6 +49,16 @@ def near_names(wanted: str, names: Iterable[str], count: int = 3) -> list[str]:
     # difflib is too slow for a million names, so it only ranks a shortlist.
     shortlist = heapq.nsmallest(200, names, key=rough_distance)
     return [name for name in heapq.nlargest(count, shortlist, likeness) if likeness(name) >= 0.6]
+
+
+def suggestion(near: Sequence[str]) -> str:
+    """A sentence to add to an error, or nothing."""
+    return f" Did you mean {some_names(near)}?" if near else ""
+
+
+def some_names(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(map(repr, names[:_MAX_NAMED])) + more
 
 
 def matcher(patterns: str | Iterable[str]) -> Callable[[str], bool]:

@@ -8,12 +8,17 @@ from typing import ClassVar
 
 from ..fs import CkptlensError, NotFound, UnknownScheme
 from ..fs._addresses import redact, split_scheme
-from ._errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature
+from ._errors import (
+    ChecksumMismatch,
+    CorruptCheckpoint,
+    MissingShard,
+    UnknownFormat,
+    UnsupportedFeature,
+)
 from ._variable import Variable
 
 _NO_READER = "Unsuccessful TensorSliceReader constructor: Failed to"
-_MISSING_SHARD = r"(?s)(.*)\.index: the data shard .*(\.data-\d+-of-\d+). is missing"
-_BAD_CHECKSUM = r"(?s)(.*?)\.data-(\d+)-of-\d+: .* checksum: stored (0x\w+), computed (0x\w+)"
+_DATA_SHARD = r"(?s)(.*)\.data-(\d+)-of-\d+"
 
 
 class OpError(CkptlensError):
@@ -71,13 +76,13 @@ def opening_error(error: CkptlensError, url: str) -> OpError:
 
 
 def reading_error(error: CkptlensError, variable: Variable) -> OpError:
-    if missing := re.match(_MISSING_SHARD, str(error)):
-        return OpError(f"{missing[1]}{missing[2]}; No such file or directory")
-    if damage := re.match(_BAD_CHECKSUM, str(error)):
+    if isinstance(error, MissingShard):
+        return OpError(f"{error.url}; No such file or directory")
+    if isinstance(error, ChecksumMismatch) and (shard := re.match(_DATA_SHARD, error.url)):
         return OpError(
-            f"TensorBundle at {damage[1]} shard {int(damage[2])} ({variable.nbytes} bytes): "
-            f"Checksum does not match: stored {int(damage[3], 16):08} vs. calculated on the "
-            f"restored bytes {int(damage[4], 16):08}"
+            f"TensorBundle at {shard[1]} shard {int(shard[2])} ({variable.nbytes} bytes): "
+            f"Checksum does not match: stored {error.stored:08} vs. calculated on the "
+            f"restored bytes {error.computed:08}"
         )
     return _general(error)
 

@@ -10,11 +10,13 @@ from ..fs import limits
 from ._dtypes import DType
 from ._engine.chunking import CHUNK_BYTES, split, split_in_order
 from ._engine.source import Array, LazySource, Source, as_slices, resolve
-from ._errors import CorruptCheckpoint, parsing
+from ._errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from ._indexing import Index, select
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+_MAX_EMPTY_ELEMENTS = 2**59  # NumPy sizes an empty array by its other axes, in 63 bits of bytes.
 
 
 class Origin(NamedTuple):
@@ -129,6 +131,10 @@ class Variable:
             raise CorruptCheckpoint(
                 f"{self._what} is listed as {self.dtype} {list(self.shape)}, "
                 f"but stored as {source.dtype} {list(source.shape)}."
+            )
+        if 0 in self.shape and prod(filter(None, self.shape)) >= _MAX_EMPTY_ELEMENTS:
+            raise UnsupportedFeature(
+                f"{self._what} has no values, and a shape too large for NumPy: {list(self.shape)}."
             )
         return source
 

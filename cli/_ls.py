@@ -57,6 +57,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         else:
             _print_rows(variables)
         _print_totals(variables, len(checkpoint))
+        if arguments.include and len(checkpoint) and not variables:
+            complain("A glob must match the whole name, so put * around a part of one.", "note")
         for note in checkpoint.notes:
             complain(note, "note")
     return 0

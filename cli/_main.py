@@ -69,6 +69,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         if isinstance(error, CkptlensError | OSError):
             complain(str(error))
+        elif isinstance(error, MemoryError):
+            complain("there is not enough memory for this.")
         else:
             complain(f"{error!r}. This is a bug in ckptlens; CKPTLENS_DEBUG=1 shows where.")
         return _FAILED
@@ -152,8 +154,10 @@ def _explain(words: list[str], storage: argparse.ArgumentParser) -> NoReturn:
     )
     parser.add_argument("--version", action="version", version=f"ckptlens {VERSION}")
     parser.parse_known_args(words)
-    if not words:
+    if not words or words[0] == "help":
         parser.print_help(sys.stderr)
+    elif "://" in words[0] or os.path.exists(words[0]):
+        complain("a command must come before the checkpoint, as in `ckptlens ls URI`.")
     else:
         near = near_names(words[0], _COMMANDS, 1)
         hint = f"Did you mean {near[0]!r}?" if near else f"There are: {', '.join(_COMMANDS)}."

@@ -2,20 +2,20 @@
 
 import argparse
 import sys
-from itertools import product
+from itertools import product, takewhile
 from math import prod
 
 import numpy as np
 
-from ..checkpoint import Checkpoint, Variable
+from ..checkpoint import Checkpoint, InvalidArgument, Variable
 from ..checkpoint._documents import tensor_document
 from ..checkpoint._engine.source import Array
 from ..checkpoint._indexing import Index, Selection, parse_slice, select
-from ..fs import Location, Registry
+from ..fs import Location, Registry, limits
 from ..fs._units import format_size
 from ._arguments import add_checkpoint, add_json, opened
 from ._progress import progress_bar
-from ._terminal import format_shape, print_json, say
+from ._terminal import complain, format_shape, print_json, say
 
 EXAMPLES = """
 ckptlens show model.safetensors lm_head.weight
@@ -28,7 +28,8 @@ _MAX_UNABRIDGED_SLICE = 10_000
 _EDGE = 3
 # Up to here one read is quicker than a read for each corner, and checks the checksum too.
 _MAX_READ_WHOLE = 1 << 18
-_MAX_CORNERS = 64
+_MAX_ABRIDGED = 100_000
+_BYTES_PER_PRINTED_VALUE = 128  # As a Python object, and then as text.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,6 +50,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         if arguments.out:
             _save(checkpoint, variable, index, registry.locate(arguments.out), arguments.force)
         elif arguments.json:
+            _check_printable(variable, select(index, variable.shape, variable._what).shape)
             print_json(tensor_document(variable, variable[index]))
         else:
             _print_values(variable, select(index, variable.shape, variable._what), arguments)
@@ -68,11 +70,21 @@ def _save(
             file.write(piece)
             report(file.tell(), size)
     say(f"Wrote {format_size(size)} to {out.url}")
+    if not out.name.endswith(".npy"):
+        complain("It is an .npy file despite its name. `convert` writes other formats.", "note")
+
+
+def _check_printable(variable: Variable, shape: tuple[int, ...]) -> None:
+    count = prod(takewhile(bool, shape))  # An empty array can still be a great many empty lists.
+    what = f"{variable._what}, as text,"
+    limits.check_expansion(count * _BYTES_PER_PRINTED_VALUE, variable._origin.stored_bytes, what)
 
 
 def _print_values(variable: Variable, selection: Selection, arguments: argparse.Namespace) -> None:
     most = _MAX_UNABRIDGED_SLICE if arguments.slice else _MAX_UNABRIDGED
     abridged = not arguments.all and prod(selection.shape) > most
+    if not abridged and 0 not in selection.shape:
+        _check_printable(variable, selection.shape)
     values = _edges(variable, selection) if abridged else variable._read(*selection[:2])
     if values.dtype.type.__module__ != "numpy":  # ml_dtypes' types print unaligned.
         values = values.astype(np.float32 if variable.dtype.kind == "float" else np.int8)
@@ -90,9 +102,14 @@ def _print_values(variable: Variable, selection: Selection, arguments: argparse.
 
 def _edges(variable: Variable, selection: Selection) -> Array:
     """An array that prints abridged as the selection would, with only its corners filled."""
-    is_long = [len(axis) > 2 * _EDGE for axis in selection.ranges]
-    if prod(selection.shape) <= _MAX_READ_WHOLE or 2 ** sum(is_long) > _MAX_CORNERS:
+    if prod(min(size, 2 * _EDGE) for size in selection.shape) > _MAX_ABRIDGED:
+        raise InvalidArgument(
+            f"{variable._what}: shape {list(selection.shape)} has too many axes to abridge. "
+            "Choose a part with --slice, or print it whole with --all."
+        )
+    if prod(selection.shape) <= _MAX_READ_WHOLE:
         return variable._read(selection.ranges, selection.shape)
+    is_long = [len(axis) > 2 * _EDGE for axis in selection.ranges]
     ends = [[slice(_EDGE), slice(-_EDGE, None)] if long else [slice(None)] for long in is_long]
     sides = [min(len(axis), 2 * _EDGE + 1) for axis in selection.ranges]
     values = np.zeros(sides, variable.dtype.numpy)

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from ...fs import Blob
 from ...fs._parallel import parallel_each
-from .._errors import CorruptCheckpoint
+from .._errors import check_checksum
 
 Algorithm = Literal["CRC-32", "CRC-32C"]
 _Value = TypeVar("_Value")
@@ -118,11 +118,8 @@ class ChecksummedBlob(Blob):
         self._refuse_mismatch()
 
     def _refuse_mismatch(self) -> None:
-        if self._computed not in (None, self._expected):
-            raise CorruptCheckpoint(
-                f"{self._what} fails its {self._algorithm} checksum: stored "
-                f"{self._expected:#010x}, computed {self._computed:#010x}. The bytes are damaged."
-            )
+        if self._computed is not None:
+            check_checksum(self._expected, self._computed, self._algorithm, self._what, self.url)
 
 
 def _remember(entries: dict[int, _Value], key: int, value: _Value) -> None:

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ...fs import Blob
+from ...fs import Blob, limits
 from .._errors import CorruptCheckpoint
 
 _MAX_RATIO = 1032  # The most that deflate can expand.
@@ -19,6 +19,12 @@ _MAX_LANDMARKS = 256  # A saved state takes about 100 kB.
 _MAX_FETCH = 4 << 20
 _FEED = 64 << 10  # The decoder copies its unused input after each call, so it gets little.
 _MAX_OUTPUT = 1 << 20
+_PARSED_COST = 32  # Bytes of Python objects that a byte of JSON or an attribute can become.
+
+
+def check_inflated_metadata(size: int, archive_size: int, what: str) -> None:
+    """Values may expand as far as deflate goes, but metadata expands again as it is parsed."""
+    limits.check_expansion(size * _PARSED_COST, archive_size, f"{what}, once parsed,")
 
 
 class _State(NamedTuple):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ...fs import Blob, limits
 from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from .checksum import ChecksummedBlob, verify_blob
-from .deflate import InflatedBlob
+from .deflate import InflatedBlob, check_inflated_metadata
 
 MAGIC = b"PK\x03\x04"
 EMPTY_MAGIC = b"PK\x05\x06"
@@ -62,12 +62,13 @@ class ZipArchive:
             blob = self._opened.setdefault((name, checked), blob)
         return blob
 
-    def read(self, name: str, *, checked: bool = True) -> bytes:
+    def read(self, name: str) -> bytes:
         """All of a member that holds metadata."""
         if member := self.members.get(name):
             what = f"{self.blob.url}: the member {name!r}"
             limits.check("header_bytes", member.size, f"{what}: its size")
-        return self.open(name, checked=checked).read()
+            check_inflated_metadata(member.size, self.blob.size, what)
+        return self.open(name).read()
 
     def verify(self, name: str) -> bool:
         """Check a member's CRC, as a `Check` does."""
@@ -105,7 +106,7 @@ class ZipArchive:
         limits.check("variables", count, f"{self.blob.url}: the number of members")
         limits.check("header_bytes", size, f"{self.blob.url}: the size of the zip directory")
         directory = self.blob.read(offset, size)
-        at = seen = 0
+        at = seen = claimed = 0
         while at < size:
             if not directory.startswith(b"PK\x01\x02", at) or at + _ENTRY.size > size:
                 raise self._corrupt(f"entry {seen:,} of the zip directory is damaged")
@@ -118,6 +119,9 @@ class ZipArchive:
                 full, stored, header = _widen(directory[at : at + extra_size], full, stored, header)
             if header + stored > offset:
                 raise self._corrupt(f"the member {name!r} runs past the end of the archive's data")
+            claimed += stored
+            if claimed > offset:  # Members that share one stream would multiply its expansion.
+                raise self._corrupt(f"the archive's members overlap, at {name!r} or before it")
             at += extra_size + comment_size
             seen += 1
             yield Member(name, full, stored, header, method, flags, crc)

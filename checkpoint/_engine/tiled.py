@@ -130,17 +130,23 @@ class Gridded(Source):
         """How many chunks `region` touches, and where on the grid they are."""
         if not all(region):
             return 0, iter(())
-        axes = list(zip(region, self._chunk_shape, strict=True))
-        count = prod(min(len(axis), axis[-1] // side - axis[0] // side + 1) for axis, side in axes)
+        count = chunks_touched(region, self._chunk_shape)
         limits.check("chunks", count, f"{self._what}: the number of chunks to read")
         return count, product(
             *(
                 [at // side for at in axis]
                 if axis.step > side
                 else range(axis[0] // side, axis[-1] // side + 1)
-                for axis, side in axes
+                for axis, side in zip(region, self._chunk_shape, strict=True)
             )
         )
+
+
+def chunks_touched(region: Region, chunk_shape: Sequence[int]) -> int:
+    return prod(
+        min(len(axis), axis[-1] // side - axis[0] // side + 1)
+        for axis, side in zip(region, chunk_shape, strict=True)
+    )
 
 
 def _overlap(

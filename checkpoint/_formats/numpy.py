@@ -12,17 +12,19 @@ start of every member.
 """
 
 import re
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
-from ...fs import Blob, CkptlensError, StorageError, limits
+from ...fs import Blob, CkptlensError, LimitExceeded, StorageError, limits
 from ...fs._parallel import REMOTE_WIDTH, parallel_map
 from .._engine.source import LazySource, unreadable
 from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
 from .._format import Check, Contents, Format
+from .._names import some_names
 from .._target import Target
 from .._variable import Variable
+from .hdf5 import KERAS_WEIGHTS
 
 MAGIC = b"\x93NUMPY"
 
@@ -37,6 +39,39 @@ class _Header(NamedTuple):
     data_offset: int
 
 
+class _Headers:
+    """The headers of one file. Members often have the same one, and it is parsed once."""
+
+    def __init__(self, file: Blob) -> None:
+        self._file = file
+        self._parsed: dict[tuple[int, bytes], _Header] = {}
+        self._cost = 0
+
+    def read(self, blob: Blob) -> _Header:
+        start = blob.read(0, min(_USUAL_HEADER, max(blob.size, 12)))
+        if not start.startswith(MAGIC):
+            raise CorruptCheckpoint(f"{blob.url}: does not start as an .npy file does.")
+        version = start[len(MAGIC)]
+        if version not in (1, 2, 3):
+            raise UnsupportedFeature(
+                f"{blob.url}: is in .npy version {version}; 1 to 3 can be read."
+            )
+        text_offset = 10 if version == 1 else 12
+        end = text_offset + int.from_bytes(start[8:text_offset], "little")
+        cost = end * _HEADER_COST
+        if end != len(start):
+            limits.check("header_bytes", cost, f"{blob.url}: the memory to parse its header")
+            # A member's CRC is checked only if this read ends just where those of values start.
+            start = blob.read(0, end)
+        text = start[text_offset:]
+        if (version, text) not in self._parsed:
+            self._cost += cost
+            what = f"{self._file.url}: its headers, once parsed,"
+            limits.check_expansion(self._cost, self._file.size, what)
+            self._parsed[version, text] = _parse(text, version, end, blob.url)
+        return self._parsed[version, text]
+
+
 class Numpy(Format):
     name = "numpy"
     suffixes = (".npy", ".npz")
@@ -45,20 +80,23 @@ class Numpy(Format):
         archive = file._zip()
         if archive is None:
             return file.head.startswith(MAGIC)
-        return not archive.members or any(name.endswith(".npy") for name in archive.members)
+        if KERAS_WEIGHTS in archive.members:  # A layer's assets can be .npy files.
+            return False
+        return not archive.members or any(map(_is_array, archive.members))
 
     def open(self, target: Target) -> Contents:
         files = {target.url: target.blob.size}
+        headers = _Headers(target.blob)
         archive = target._zip()
         if archive is None:
-            variable, problem = _variable("tensor", target.blob)
+            variable, problem = _variable("tensor", target.blob, headers)
             return Contents([variable], files, problems=[problem] if problem else [])
 
         def list_member(name: str) -> tuple[Variable | None, CkptlensError | None]:
             try:
                 with parsing(target.url, name):
-                    return _variable(name.removesuffix(".npy"), archive.open(name))
-            except StorageError:
+                    return _variable(name.removesuffix(".npy"), archive.open(name), headers)
+            except (StorageError, LimitExceeded):
                 raise
             except CkptlensError as error:
                 return None, error
@@ -72,7 +110,10 @@ class Numpy(Format):
             files,
             {"other_members": others} if others else None,
             [problem for _, problem in listed if problem],
-            checks=[Check(name, partial(archive.verify, name)) for name in others],
+            [f"The archive also holds {some_names(others)}, which is not listed."]
+            if others
+            else [],
+            [Check(name, partial(archive.verify, name)) for name in others],
         )
 
 
@@ -80,10 +121,10 @@ def _is_array(member: str) -> bool:
     return member.endswith(".npy") and not member.startswith("__MACOSX/")
 
 
-def _variable(name: str, blob: Blob) -> tuple[Variable, CkptlensError | None]:
+def _variable(name: str, blob: Blob, headers: _Headers) -> tuple[Variable, CkptlensError | None]:
     from .._encodings.array_descr import ArrayDescr
 
-    header = _read_header(blob)
+    header = headers.read(blob)
     descr = ArrayDescr(header.descr)
     nbytes = prod(header.shape) * descr.itemsize
     source: LazySource = partial(
@@ -103,36 +144,21 @@ def _variable(name: str, blob: Blob) -> tuple[Variable, CkptlensError | None]:
     return Variable(name, header.shape, descr.dtype, source, nbytes), problem
 
 
-def _read_header(blob: Blob) -> _Header:
-    start = blob.read(0, min(_USUAL_HEADER, max(blob.size, 12)))
-    if not start.startswith(MAGIC):
-        raise CorruptCheckpoint(f"{blob.url}: does not start as an .npy file does.")
-    version = start[len(MAGIC)]
-    if version not in (1, 2, 3):
-        raise UnsupportedFeature(f"{blob.url}: is in .npy version {version}; 1 to 3 can be read.")
-    text_offset = 10 if version == 1 else 12
-    end = text_offset + int.from_bytes(start[8:text_offset], "little")
-    limits.check("header_bytes", end * _HEADER_COST, f"{blob.url}: the memory to parse its header")
-    text = (start + blob.read(len(start), max(end - len(start), 0)))[text_offset:end]
+def _parse(text: bytes, version: int, data_offset: int, url: str) -> _Header:
+    import ast
+
     try:
-        fields = _literal(text.decode("utf-8" if version == 3 else "latin-1"))
-        header = _Header(fields["shape"], fields["descr"], fields["fortran_order"], end)
+        literal = text.decode("utf-8" if version == 3 else "latin-1").strip()
+        fields = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", literal))  # Python 2's (3L, 4L).
+        header = _Header(fields["shape"], fields["descr"], fields["fortran_order"], data_offset)
         if type(header.fortran_order) is not bool or type(header.shape) is not tuple:
             raise ValueError
         if not all(type(size) is int and size >= 0 for size in header.shape):
             raise ValueError
     except (KeyError, SyntaxError, TypeError, ValueError):
-        raise CorruptCheckpoint(f"{blob.url}: has a malformed header: {text[:100]!r}.") from None
-    limits.check("rank", len(header.shape), f"{blob.url}: its rank")
+        raise CorruptCheckpoint(f"{url}: has a malformed header: {text[:100]!r}.") from None
+    limits.check("rank", len(header.shape), f"{url}: its rank")
     return header
-
-
-@lru_cache(maxsize=64)  # An archive's members often have the same header.
-def _literal(text: str) -> Any:
-    import ast
-
-    without_long_marks = re.sub(r"(?<=\d)L(?=[,)])", "", text)  # Python 2 wrote (3L, 4L).
-    return ast.literal_eval(without_long_marks.strip())
 
 
 FORMAT = Numpy()

@@ -56,6 +56,8 @@ class ShardIndex(Format):
     def open(self, target: Target) -> Contents:
         index = read_json(target.blob)
         weight_map, names = _weight_map(index, target.url)
+        if len({target.sibling(name) for name in names}) < len(names):
+            raise CorruptCheckpoint(f"{target.url}: the index spells one file in several ways.")
         width = 1 if target.location.is_local else REMOTE_WIDTH
         opened = parallel_map(lambda name: _open_shard(target, name), names, width)
         shards = {

@@ -180,3 +180,29 @@ def test_csv_cells_cannot_become_formulas(tmp_path):
     path = write_safetensors(tmp_path / "m", dict.fromkeys(["=1+1", " @a", "-b", "c,d"], (2,)))
     rows = list(csv.DictReader(io.StringIO(call("ls", path, "--csv").stdout)))
     assert {row["name"] for row in rows} == {"'=1+1", "' @a", "'-b", "c,d"}
+
+
+@pytest.mark.parametrize("present", [1, 2])
+def test_shards_without_their_index_do_not_pass_for_the_model(tmp_path, present):
+    for number in range(1, present + 1):
+        shard = write_safetensors(tmp_path / f"model-{number:05}-of-00002.safetensors", {"a": (1,)})
+    listed = call("ls", tmp_path)
+    assert listed.returncode == 2
+    assert "not the index that joins them" in listed.stderr
+    assert call("ls", shard).returncode == 0
+
+
+def test_a_newcomers_slips_get_a_hint(tmp_path):
+    path = write_safetensors(tmp_path / "m" / "model.safetensors", {"encoder.w": (1,)})
+    (tmp_path / "zeros").write_bytes(bytes(5000))
+    assert "ckptlens ls URI" in call(path).stderr
+    assert "commands:" in call("help").stderr
+    assert "the whole name" in call("ls", path, "--include", "encoder").stderr
+    assert "no hdf5 checkpoint" in call("ls", path.parent, "--format", "hdf5").stderr
+    assert "starts with zeros" in call("ls", tmp_path / "zeros").stderr
+    assert ".npy file" in call("show", path, "encoder.w", "--out", tmp_path / "w.csv").stderr
+
+
+def test_an_array_in_a_record_is_json_in_full(tmp_path):
+    np.save(path := tmp_path / "r.npy", np.ones(1, [("id", "i4"), ("row", "f4", (2000,))]))
+    assert json.loads(call("show", path, "tensor", "--json").stdout)["values"] == [[1, [1] * 2000]]

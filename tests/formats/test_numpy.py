@@ -1,6 +1,7 @@
 import io
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -117,3 +118,30 @@ def test_an_archive_that_can_be_read_two_ways_is_refused(tmp_path):
 def test_other_zip_methods_are_named_as_unsupported(tmp_path):
     with pytest.raises(UnsupportedFeature, match="zip method 12"):
         open_checkpoint(archive_of(tmp_path / "a.npz", ["a.npy"], zipfile.ZIP_BZIP2))
+
+
+def test_a_member_with_the_short_header_of_old_numpy_is_still_checked(tmp_path):
+    header = b"{'descr': '|u1', 'fortran_order': False, 'shape': (200,), }".ljust(69) + b"\n"
+    with zipfile.ZipFile(path := tmp_path / "old.npz", "w") as archive:
+        archive.writestr("a.npy", npy(header, bytes(199) + b"\7"))
+    assert open_checkpoint(path)["a"].read().sum() == 7
+    path.write_bytes(path.read_bytes().replace(bytes(199) + b"\7", bytes(200)))
+    with pytest.raises(CorruptCheckpoint, match="CRC-32"):
+        open_checkpoint(path)["a"].read()
+
+
+def test_a_keras_archive_with_an_npy_asset_lists_its_weights(tmp_path):
+    with h5py.File(tmp_path / "w.h5", "w") as file:
+        file["layers/dense/vars/0"] = [1.0]
+    np.save(tmp_path / "table.npy", np.ones(2))
+    with zipfile.ZipFile(path := tmp_path / "m.keras", "w") as archive:
+        archive.write(tmp_path / "table.npy", "assets/table.npy")
+        archive.write(tmp_path / "w.h5", "model.weights.h5")
+    assert list(open_checkpoint(path)) == ["layers/dense/vars/0"]
+
+
+def test_members_that_are_not_arrays_are_pointed_out(tmp_path):
+    np.savez(path := tmp_path / "run.zip.npz", a=np.ones(1))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("model.pt", b"weights")
+    assert "'model.pt'" in open_checkpoint(path).notes[0]

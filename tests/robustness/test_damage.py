@@ -10,7 +10,7 @@ from support.formats import FIXTURES, cases, digest, expected
 
 FLIPS, CUTS = 24, 6
 # Formats whose every value is under a checksum, so that damage can never change one unnoticed.
-CHECKSUMMED = ("numpy/stored", "numpy/deflated")
+CHECKSUMMED = ("numpy/stored", "numpy/deflated", "tensorflow/")
 
 
 def damaged_copies(case, folder, count, damage):

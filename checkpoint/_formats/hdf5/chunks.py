@@ -13,10 +13,10 @@ from ....fs import limits
 from ..._dtypes import DType
 from ..._engine.source import Array, Decoded, Region, Source
 from ..._engine.strided import Strided, c_strides
-from ..._engine.tiled import Gridded
+from ..._engine.tiled import Gridded, chunks_touched
 from ..._errors import CUT_SHORT, CorruptCheckpoint
 from . import filters
-from .dataset import Dataset, Layout, ThroughChild, chunks_touched
+from .dataset import Dataset, Layout, ThroughChild
 
 _ENTRIES_PER_LOOKUP = 256
 """HDF5 finds and reads one chunk for about the cost of that much of the table."""
@@ -74,6 +74,8 @@ class Chunked(Gridded):
             max_count=limits.chunks,
         )
         rows = np.frombuffer(payload, np.uint64).reshape(-1, 3 + len(self.shape))
+        # A chunk is decoded whole, however little of it lies within the dataset.
+        self._dataset.file.charge(self._dataset.name, len(rows) * self._chunk_bytes)
         positions, misalignment = np.divmod(rows[:, 3:], np.array(self._chunk_shape, np.uint64))
         if misalignment.any() or (positions >= np.array(self._grid, np.uint64)).any():
             raise CorruptCheckpoint(f"{self._what} has a chunk that is off its grid.")

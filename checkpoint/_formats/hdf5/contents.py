@@ -14,10 +14,10 @@ from .element import Element
 from .file import File, refusal
 
 
-def open_file(whole: Blob, start: int) -> Contents:
-    """`start` is where the superblock is."""
+def open_file(whole: Blob, start: int, archive_size: int | None = None) -> Contents:
+    """`start` is where the superblock is. `archive_size` is that of any zip that holds `whole`."""
     blob = whole.window(start, whole.size - start) if start else whole
-    file = File(blob)
+    file = File(blob, archive_size or whole.size)
     superblock = file.superblock
     problems: list[CkptlensError] = []
     if superblock.size > blob.size:

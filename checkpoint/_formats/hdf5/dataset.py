@@ -1,6 +1,5 @@
 """A dataset, and the source that has HDF5 itself decode its values."""
 
-from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from ....fs import limits
 from ..._dtypes import DType
 from ..._engine.chunking import CHUNK_BYTES, split
 from ..._engine.source import Array, Region, Source, as_slices
+from ..._engine.tiled import chunks_touched
 from .element import Element
 from .file import File
 from .filters import FLETCHER32, Filter
@@ -43,13 +43,6 @@ class Layout(NamedTuple):
     """Whether HDF5 can say where all the chunks are."""
 
 
-def chunks_touched(region: Region, chunk_shape: Sequence[int]) -> int:
-    return prod(
-        min(len(axis), axis[-1] // side - axis[0] // side + 1)
-        for axis, side in zip(region, chunk_shape, strict=True)
-    )
-
-
 class ThroughChild(Source):
     """Values that the child reads, a bounded box at a time."""
 
@@ -64,7 +57,7 @@ class ThroughChild(Source):
         )
         self._grain_bytes = prod(self._grain) * dataset.element.stored_bytes
         limits.check("decoded_bytes", self._grain_bytes, f"{dataset.what}: the size of a chunk")
-        limits.check_expansion(self._grain_bytes, dataset.file.blob.size, dataset.what)
+        limits.check_expansion(self._grain_bytes, dataset.file.stored_bytes, dataset.what)
 
     @property
     def grain(self) -> tuple[int, ...]:
@@ -80,10 +73,11 @@ class ThroughChild(Source):
 
     def _check_work(self, region: Region) -> None:
         """Unwritten values take no room in the file, but take HDF5 time like any others."""
-        work = prod(map(len, region)) * self._dataset.element.stored_bytes
+        file, name, _, element = dataset = self._dataset
+        size = prod(map(len, region)) * element.stored_bytes
+        limits.check_expansion(size, file.stored_bytes, dataset.what)
         if self._layout:
-            work = max(work, chunks_touched(region, self._grain) * _BYTES_PER_CHUNK_TOUCHED)
-        limits.check_expansion(work, self._dataset.file.blob.size, self._dataset.what)
+            file.charge(name, chunks_touched(region, self._grain) * _BYTES_PER_CHUNK_TOUCHED)
 
     def read_into(self, region: Region, out: Array) -> None:
         file, name, _, element = dataset = self._dataset
@@ -105,7 +99,7 @@ class ThroughChild(Source):
                 region=[(at.start, len(at), at.step if len(at) > 1 else 1) for at in part],
             )
             received += len(payload)  # Any number of strings can share one long value.
-            limits.check_expansion(received, file.blob.size, dataset.what)
+            limits.check_expansion(received, file.stored_bytes, dataset.what)
             place = out[as_slices(box)]
             if self.dtype.kind == "string":
                 place[...] = _strings(bytes(payload), lengths).reshape(place.shape)

@@ -1,6 +1,7 @@
 """An HDF5 file that a child process answers questions about, while we serve its reads."""
 
 import signal
+import threading
 from collections import Counter
 from collections.abc import Callable
 from itertools import count
@@ -8,13 +9,14 @@ from typing import Any
 
 from ....fs import Blob, CkptlensError, StorageError, limits
 from ....fs._parallel import heartbeat
+from ..._encodings.deflate import check_inflated_metadata
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from .child.wire import DATA, FAILED, MAX_READ, MESSAGE, READ, Hangup
 from .pool import pool
 from .process import Child
 from .superblock import read_superblock
 
-Read = Callable[[int, int], bytes]
+Read = Callable[[int, int], bytes | bytearray]
 Answer = tuple[Any, bytearray]
 """A job's result, and its payload."""
 
@@ -38,11 +40,31 @@ class _Died(Exception):
         self.is_final = is_final
 
 
+class _Metered(Blob):
+    """A deflated file, for one survey. It refuses to give more metadata than its size is worth."""
+
+    def __init__(self, blob: Blob, stored_bytes: int, what: str) -> None:
+        super().__init__(blob.url, blob.size, blob.signature, is_local=blob.is_local)
+        self._in_turn = True
+        self._blob, self._stored_bytes, self._what = blob, stored_bytes, what
+        self._given = 0
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        self._given += len(view)
+        check_inflated_metadata(self._given, self._stored_bytes, self._what)
+        self._blob.read_into(offset, view)
+
+
 class File:
     """`blob` starts at the superblock, so HDF5's addresses are offsets in it."""
 
-    def __init__(self, blob: Blob) -> None:
+    def __init__(self, blob: Blob, stored_bytes: int) -> None:
+        """`stored_bytes` is its size in storage, where an archive may hold it deflated."""
         self.blob = blob
+        self.stored_bytes = stored_bytes
+        self._charging = threading.Lock()  # Guards the next two.
+        self._charges: Counter[str] = Counter()
+        self._charged = 0
         self.superblock = read_superblock(blob)
         self._token = next(_tokens)
         self._deaths: Counter[int] = Counter()  # By time limit: raising it gives a new start.
@@ -50,9 +72,20 @@ class File:
         host = rest.partition("/")[0] if scheme in ("http", "https") else ""
         self._backend = "" if blob.is_local else f"{scheme}://{host}"
 
+    def charge(self, name: str, work: int) -> None:
+        """Refuse datasets that are each within the limit, but together far past it.
+
+        `work` is in bytes. Only a dataset's largest counts, so reading it again costs nothing.
+        """
+        with self._charging:
+            total = self._charged + max(work - self._charges[name], 0)
+            what = f"{self.blob.url}: the chunks of {name!r} and of the datasets read before it"
+            limits.check_expansion(total, self.stored_bytes, what)
+            self._charged, self._charges[name] = total, max(work, self._charges[name])
+
     def survey(self, job: str, what: str, header: int, **arguments: Any) -> Answer:
         """Run a job that reads all the metadata below the object header at `header`."""
-        blob = self.blob
+        blob = _Metered(self.blob, self.stored_bytes, what) if self.blob._in_turn else self.blob
         read: Read = blob.read
         if not blob.is_local or blob._in_turn:  # A deflated member is best read in order.
             from .prefetch import prefetch
@@ -65,11 +98,11 @@ class File:
     def ask(self, job: str, what: str, extra_memory: int = 0, **arguments: Any) -> Answer:
         """Run a job on one dataset. `what` names the file and the thing."""
         request = {"job": job, "arguments": arguments, "token": self._token}
-        return self._run(request, what, self.blob.read, extra_memory)
+        return self._run(request, what, self._fetch, extra_memory)
 
     def _run(self, request: dict[str, Any], what: str, read: Read, extra_memory: int) -> Answer:
         seconds, size = limits.hdf5_seconds, self.blob.size
-        share = min(max(size / _SIZE_FOR_FULL_TIME, _LEAST_TIME_SHARE), 1)
+        share = min(max(self.stored_bytes / _SIZE_FOR_FULL_TIME, _LEAST_TIME_SHARE), 1)
         request["size"], request["claimed_size"] = size, max(size, self.superblock.size)
         request["memory_bytes"] = limits.hdf5_memory_bytes + extra_memory
         outcome: Answer | Exception | None = None
@@ -110,7 +143,7 @@ class File:
                     raise Hangup
                 try:
                     beat()
-                    data = self._fetch(offset, length, read)
+                    data = read(offset, length)
                 except Exception as error:
                     failure = error
                     wire.send(FAILED)
@@ -121,7 +154,7 @@ class File:
                 raise Hangup
             limits.check("header_bytes", text_bytes, f"{what}: the size of its description")
             limits.check("decoded_bytes", payload_bytes, f"{what}: the size of one piece")
-            limits.check_expansion(text_bytes + payload_bytes, self.blob.size, what)
+            limits.check_expansion(text_bytes + payload_bytes, self.stored_bytes, what)
             reply, payload = wire.receive_json(text_bytes), wire.receive(payload_bytes)
         except Hangup:
             status = child.stop()
@@ -132,9 +165,9 @@ class File:
             return failure or refusal(what, *reply["refused"])
         return failure or (reply["result"], payload)
 
-    def _fetch(self, offset: int, length: int, read: Read) -> bytes | bytearray:
+    def _fetch(self, offset: int, length: int) -> bytes | bytearray:
         if length <= _MAX_METADATA_READ:
-            return read(offset, length)
+            return self.blob.read(offset, length)
         self.blob.read_into(offset, values := bytearray(length))
         return values
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._engine.source import Array
-from ..._errors import CorruptCheckpoint
+from ..._errors import CorruptCheckpoint, check_checksum
 
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
 
@@ -65,13 +65,10 @@ def _unshuffle(data: Array, width: int) -> Array:
 
 def _strip_checksum(data: Array, what: str) -> Array:
     body, stored = data[:-4], data[-4:].tobytes()
-    computed = _fletcher32(body).to_bytes(4, "little")
+    computed = _fletcher32(body)
     # HDF5 before 1.6.3 swapped the bytes of each half.
-    if stored not in (computed, bytes(computed[at ^ 1] for at in range(4))):
-        raise CorruptCheckpoint(
-            f"{what} fails its Fletcher-32 checksum: stored 0x{stored[::-1].hex()}, "
-            f"computed 0x{computed[::-1].hex()}. The bytes are damaged."
-        )
+    if int.from_bytes(stored[2:] + stored[:2], "big") != computed:
+        check_checksum(int.from_bytes(stored, "little"), computed, "Fletcher-32", what)
     return body
 
 

@@ -46,7 +46,7 @@ def open_archive(archive: ZipArchive) -> Contents:
     weights = _Weights(archive)
     if weights.read(0, min(len(SIGNATURE), weights.size)) != SIGNATURE:
         raise CorruptCheckpoint(f"{url}: the member {KERAS_WEIGHTS!r} is not an HDF5 file.")
-    contents = open_file(weights, 0)
+    contents = open_file(weights, 0, archive.blob.size)
 
     def metadata() -> dict[str, Any]:
         found: dict[str, Any] = {}

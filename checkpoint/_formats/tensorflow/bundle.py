@@ -10,6 +10,7 @@ Fields that are zero are left out. The shards hold nothing but the tensors' byte
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -73,6 +74,7 @@ class _Bundle:
         self._layouts: dict[bytes, _Layout] = {}
         self._furthest: dict[int, tuple[int, bytes]] = {}  # Shard -> its last numeric entry.
         self._ends: dict[int, int] = {}  # Shard -> the bytes that it must have.
+        self._objects: list[tuple[int, int, int]] = []  # Shard, offset and size of each.
 
         table = SortedTable(BytesBlob(content, self._url))
         Block(table.blob, table.meta_block).read()
@@ -90,6 +92,7 @@ class _Bundle:
         for _, value in self._furthest.values():
             self._note_end(self._parse(value))
         self._add_sliced()
+        self._check_objects_apart()
         self.shards = Shards(index, content, shard_count, self._ends)
 
     def _read_header(self, value: bytes) -> int:
@@ -141,6 +144,8 @@ class _Bundle:
             return
         self._check_size(messages.name_of(key), entry)
         self._note_end(entry)
+        if entry.size and not entry.dtype.block_bytes:
+            self._objects.append((entry.shard, entry.offset, entry.size))
         if key.startswith(b"\0"):
             self._slices[key] = value
             return
@@ -175,6 +180,14 @@ class _Bundle:
             else partial(self._source, name, value)
         )
         self.variables.append(Variable(name, entry.shape, entry.dtype, source, size))
+
+    def _check_objects_apart(self) -> None:
+        """Strings are slow to decode, so sharing bytes would let a small file cost minutes."""
+        for (shard, offset, size), following in pairwise(sorted(self._objects)):
+            if following[:2] < (shard, offset + size):
+                raise CorruptCheckpoint(
+                    f"{self._url}: two entries claim byte {following[1]:,} of data shard {shard}."
+                )
 
     def _note_end(self, entry: _Entry) -> None:
         self._ends[entry.shard] = max(self._ends.get(entry.shard, 0), entry.offset + entry.size)

@@ -19,7 +19,7 @@ from ..._encodings.protobuf import read_varint
 from ..._encodings.sorted_table import unmasked
 from ..._engine.chunking import CHUNK_BYTES
 from ..._engine.source import Array, Decoded, Region, Source
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._errors import CorruptCheckpoint, UnsupportedFeature, check_checksum
 
 ByteOrder = Literal["little", "big"]
 
@@ -43,8 +43,10 @@ def strings(
             )
         in_memory = b"".join([each.to_bytes(8 if each >> 32 else 4, order) for each in lengths])
         of_lengths = crc("CRC-32C", in_memory)
-        _compare(unmasked(int.from_bytes(data[at : at + 4], order)), of_lengths, what)
-        _compare(expected, crc("CRC-32C", memoryview(data)[at:], of_lengths), what)
+        stored = unmasked(int.from_bytes(data[at : at + 4], order))
+        check_checksum(stored, of_lengths, "CRC-32C", what, blob.url)
+        of_all = crc("CRC-32C", memoryview(data)[at:], of_lengths)
+        check_checksum(expected, of_all, "CRC-32C", what, blob.url)
         values = np.empty(len(lengths), object)
         at += 4
         for position, length in enumerate(lengths):
@@ -87,15 +89,8 @@ class Variants(Source):
             for done in range(0, length, CHUNK_BYTES):
                 total = crc("CRC-32C", cursor.read(min(CHUNK_BYTES, length - done)), total)
             stored = cursor.read(4)
-            _compare(unmasked(int.from_bytes(stored, self._order)), total, self._what)
+            so_far = unmasked(int.from_bytes(stored, self._order))
+            check_checksum(so_far, total, "CRC-32C", self._what)
             total = crc("CRC-32C", stored, total)
-        _compare(self._expected, total, self._what)
+        check_checksum(self._expected, total, "CRC-32C", self._what)
         return True
-
-
-def _compare(stored: int, computed: int, what: str) -> None:
-    if stored != computed:
-        raise CorruptCheckpoint(
-            f"{what} fails its CRC-32C checksum: stored {stored:#010x}, computed "
-            f"{computed:#010x}. The bytes are damaged."
-        )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ....fs import AccessDenied, InvalidArgument, NotFound
 from ..._errors import CUT_SHORT, UnknownFormat, UnsupportedFeature
 from ..._format import Group
+from ..._names import some_names
 from ..._target import Target
 from . import FORMAT, is_v1
 from .state import latest_paths, paths_within
@@ -17,7 +18,6 @@ _GRAPHS = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_FILES = (*_GRAPHS, "keras_metadata.pb", "fingerprint.pb")
 _SAVED_MODEL_FOLDERS = ("variables", "assets", "assets.extra", "debug")
 _BYSTANDERS = (".pb", ".pbtxt", ".json", ".md", ".txt", ".yaml", ".yml", "LICENSE")
-_MAX_NAMED = 8
 
 
 def in_folder(folder: Target) -> Target | None:
@@ -198,5 +198,4 @@ def _matching(pattern: Target) -> Target | None:
 
 
 def _listed(files: list[Target]) -> str:
-    more = ", and more" if len(files) > _MAX_NAMED else ""
-    return ", ".join(repr(file.name) for file in files[:_MAX_NAMED]) + more
+    return some_names([file.name for file in files])

@@ -6,7 +6,7 @@ from functools import partial
 
 from ....fs import Blob, CkptlensError, FileChanged, IsAFolder, NotFound, limits
 from ..._encodings.checksum import crc
-from ..._errors import CUT_SHORT, CorruptCheckpoint
+from ..._errors import CUT_SHORT, CorruptCheckpoint, MissingShard
 from ..._format import Check
 from ..._target import Target
 
@@ -111,10 +111,12 @@ class Shards:
             )
         return None
 
-    def _missing(self, number: int) -> NotFound:
-        return NotFound(
+    def _missing(self, number: int) -> MissingShard:
+        error = MissingShard(
             f"{self._index.url}: the data shard {self._name(number)!r} is missing. {CUT_SHORT}"
         )
+        error.url = self._file(number).url
+        return error
 
     def _name(self, number: int) -> str:
         return f"{self._prefix}.data-{number:05}-of-{self._count:05}"
