@@ -125,13 +125,16 @@ class Checkpoint(Mapping[str, Variable]):
         """Differs between versions of the files that the listing came from."""
         import hashlib
 
-        return hashlib.sha256(ascii(sorted(self._versions)).encode()).hexdigest()[:32]
+        files = self._contents.files
+        listed = [version for each in self._consulted for version in each._listed_versions(files)]
+        return hashlib.sha256(ascii(sorted(self._versions + listed)).encode()).hexdigest()[:32]
 
     def _is_current(self) -> bool:
         """Whether opening the same path again would give the same checkpoint."""
         width = 1 if self._location.is_local else REMOTE_WIDTH
         now = self._location._pinned()  # A branch of the Hub may have moved since.
-        return all(parallel_map(lambda each: each._is_current(now), self._consulted, width))
+        files = self._contents.files
+        return all(parallel_map(lambda each: each._is_current(now, files), self._consulted, width))
 
 
 def open_checkpoint(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from ..fs import AccessDenied, Blob, FileInfo, IsAFolder, Location, NotAFolder, NotFound
@@ -105,12 +106,24 @@ class Target:
             location, Target(location, self._family)
         )
 
-    def _is_current(self, view: Location) -> bool:
+    def _is_current(self, view: Location, files: Container[str]) -> bool:
         """Whether storage, as `view` is pinned, still gives the answers that this target has."""
         again = Target(Location(view._root, self.location._parts, view._confined, self.url))
         if self._blob is not None:
             return again.is_file and again.blob.signature == self._blob.signature
-        return self._entries is None or self._entries.keys() == (again.entries or {}).keys()
+        before, now = self._entries or {}, again.entries or {}
+        changed = (name for name in before if before[name] != now[name])
+        return before.keys() == now.keys() and not any(self._url_of(x) in files for x in changed)
+
+    def _listed_versions(self, files: Container[str]) -> list[tuple[str, str]]:
+        """What the listing said of `files`. A format need not open a data file until it is read."""
+        entries = (self._entries or {}).values()
+        return [
+            (x.name, f"{x.size}-{x.modified}") for x in entries if self._url_of(x.name) in files
+        ]
+
+    def _url_of(self, entry: str) -> str:
+        return self.location._below(entry).url
 
     def __repr__(self) -> str:
         return f"<Target {self.url!r}>"
