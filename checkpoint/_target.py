@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
 from ..fs import AccessDenied, Blob, FileInfo, IsAFolder, Location, NotAFolder, NotFound
@@ -91,6 +91,10 @@ class Target:
             return self.child(name).is_file
         except AccessDenied:
             return False  # A bucket that hides its listing also says 403 for what is not there.
+
+    def _first_file(self, names: Iterable[str]) -> Target | None:
+        """The first of `names` that this folder holds."""
+        return next((self.child(name) for name in names if self.has_file(name)), None)
 
     def _zip(self) -> ZipArchive | None:
         """The file's zip directory, or None if it does not start as a zip archive."""

@@ -57,11 +57,9 @@ class Safetensors(Format):
         return head[5:8] == bytes(3) and opening in (b'{"', b"{}", b"{")
 
     def find(self, folder: Target) -> Target | None:
-        for name in _USUAL_NAMES:
-            for candidate in (name, f"{name}.index.json"):
-                if folder.has_file(candidate):
-                    return folder.child(candidate)
-        return None
+        return folder._first_file(
+            name + end for name in _USUAL_NAMES for end in ("", ".index.json")
+        )
 
     def open(self, target: Target) -> Contents:
         blob = target.blob

@@ -27,7 +27,7 @@ class Hdf5(Format):
         return self._find_superblock(file) is not None
 
     def find(self, folder: Target) -> Target | None:
-        return next((folder.child(name) for name in _USUAL_NAMES if folder.has_file(name)), None)
+        return folder._first_file(_USUAL_NAMES)
 
     def open(self, target: Target) -> Contents:
         from .pool import pool

@@ -4,6 +4,7 @@ import signal
 import threading
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -93,12 +94,13 @@ class File:
             read = prefetch(blob, self.superblock, header, chunks=job == "chunks").read
         # A walk of the tree starts with nothing cached, since only reading earns it time.
         token = next(_tokens) if header == self.superblock.root else self._token
-        return self._run({"job": job, "arguments": arguments, "token": token}, what, read, 0)
+        request = {"job": job, "arguments": arguments, "token": token}
+        return self._run(request, what, partial(_fetch, blob, read), 0)
 
     def ask(self, job: str, what: str, extra_memory: int = 0, **arguments: Any) -> Answer:
         """Run a job on one dataset. `what` names the file and the thing."""
         request = {"job": job, "arguments": arguments, "token": self._token}
-        return self._run(request, what, self._fetch, extra_memory)
+        return self._run(request, what, partial(_fetch, self.blob, self.blob.read), extra_memory)
 
     def _run(self, request: dict[str, Any], what: str, read: Read, extra_memory: int) -> Answer:
         seconds, size = limits.hdf5_seconds, self.blob.size
@@ -165,11 +167,12 @@ class File:
             return failure or refusal(what, *reply["refused"])
         return failure or (reply["result"], payload)
 
-    def _fetch(self, offset: int, length: int) -> bytes | bytearray:
-        if length <= _MAX_METADATA_READ:
-            return self.blob.read(offset, length)
-        self.blob.read_into(offset, values := bytearray(length))
-        return values
+
+def _fetch(blob: Blob, read_small: Read, offset: int, length: int) -> bytes | bytearray:
+    if length <= _MAX_METADATA_READ:
+        return read_small(offset, length)
+    blob.read_into(offset, values := bytearray(length))
+    return values
 
 
 def refusal(what: str, kind: str, detail: str) -> CkptlensError:
