@@ -34,6 +34,8 @@ services:
       - -s3.port.iceberg=0
       - -master.peers=none
       - -master.telemetry=false
+      - -master.volumePreallocate=false
+      - -volume.max=32
     environment: *s3-keys
     healthcheck:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8333/healthz"]

@@ -48,9 +48,9 @@ export function formatValue(value, dtype, exact) {
   }
   for (let digits = 1; dtype !== "float64" && digits <= 9; digits++) {
     const short = Number(value.toPrecision(digits));
-    if (Math.fround(short) === value) return String(short);
+    if (Math.fround(short) === value) return spell(short);
   }
-  return String(value);
+  return spell(value);
 }
 
 export function formatTime(seconds) {
@@ -59,5 +59,7 @@ export function formatTime(seconds) {
 }
 
 function spell(value) {
+  // String() would pad a large float with zeros that pass for its digits.
+  if (Number.isInteger(value) && !Number.isSafeInteger(value)) return value.toExponential();
   return Object.is(value, -0) ? "-0" : String(value);
 }

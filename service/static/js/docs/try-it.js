@@ -31,10 +31,10 @@ export function tryIt({ method, path, parameters = [], requestBody }, api) {
       ...(body && { "Content-Type": "application/json" }),
       ...(admin && { Authorization: `Bearer ${admin}` }),
     };
-    const exchange = async (signal) => [
-      h("pre", curl(method, url, body)),
-      await shown(await send(url, { method, headers, body, signal })),
-    ];
+    const exchange = async (signal) => {
+      const reply = await send(url, { method, headers, body, signal });
+      return [h("pre", curl(method, url, body)), await shown(reply)];
+    };
     fill(output, loading("Waiting for the reply", nextSignal(), exchange));
   }
 

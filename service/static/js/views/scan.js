@@ -15,7 +15,7 @@ import {
   linkButton,
   variableLink,
 } from "../widgets/parts.js";
-import { callout, empty, loading, successive } from "../widgets/status.js";
+import { callout, loading, successive } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 
 const MOST_NAMES = 12;
@@ -70,7 +70,6 @@ function suggest(list, uri, signal) {
 
 function report(run, name, measure, signal) {
   const { checkpoints, masks } = run;
-  if (!checkpoints.length) return empty("There is no checkpoint below this folder.");
   const isMissing = name !== null && !checkpoints.some(({ stats }) => stats.length);
   const ignored = `Infinite from the start, and so taken for masks: ${masks.slice(0, MOST_NAMES).join(", ")}`;
   return [

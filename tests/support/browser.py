@@ -1,0 +1,85 @@
+"""Chromium, driven so that a console error or a request to elsewhere fails the test."""
+
+import re
+import shutil
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+_QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
+_PATIENCE_MILLISECONDS = 30_000
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import expect, sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert program, "The tests of the page need chromium on PATH."
+    expect.set_options(timeout=_PATIENCE_MILLISECONDS)
+    with sync_playwright() as playwright:
+        flags = [f"--disable-{feature}" for feature in _QUIET]
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+def expect(subject):
+    """Playwright's, which `make test` must be able to collect these tests without."""
+    from playwright import sync_api
+
+    return sync_api.expect(subject)
+
+
+class Tab:
+    def __init__(self, page, base):
+        self.page = page
+        self.base = base
+        self.requests = []
+        self.complaints = []
+        self.statuses = set()
+        """Error statuses that the test provokes. Chromium logs each as an error of its own."""
+        page.set_default_timeout(_PATIENCE_MILLISECONDS)
+        page.on("request", lambda request: self.requests.append(request.url))
+        page.on("pageerror", lambda error: self.complaints.append(str(error)))
+        page.on("dialog", lambda dialog: self.complaints.append(f"a dialog: {dialog.message}"))
+        page.on("console", self._logged)
+
+    def _logged(self, message):
+        status = re.match(r"Failed to load resource: .* status of (\d+)", message.text)
+        is_provoked = status and int(status[1]) in self.statuses
+        if message.type in ("error", "warning") and not is_provoked:
+            self.complaints.append(message.text)
+
+    def open(self, view="", **query):
+        self.page.goto(f"{self.base}#/{view}?{urlencode(query)}")
+
+    def role(self, role, name=None, **state):
+        return self.page.get_by_role(role, name=name, exact=True, **state)
+
+    def card(self, title):
+        return self.role("region", title)
+
+    def figure(self, label):
+        return self.page.locator(f'.figures dt:text-is("{label}") + dd')
+
+    def rows(self):
+        return self.page.locator(".tree-row .label")
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def download(self, label):
+        with self.page.expect_download() as started:
+            self.role("button", label).click()
+        return started.value
+
+
+@contextmanager
+def tab_on(browser, client, prefix="", **options):
+    """A fresh tab on the service that `client` talks to."""
+    base = f"{str(client.base_url).rstrip('/')}{prefix}/"
+    options.setdefault("viewport", {"width": 1360, "height": 860})
+    with browser.new_context(**options) as context:
+        tab = Tab(context.new_page(), base)
+        yield tab
+        assert tab.complaints == []
+        assert [url for url in tab.requests if not url.startswith((base, "blob:"))] == []
