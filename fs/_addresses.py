@@ -23,6 +23,8 @@ def redact(uri: str) -> str:
     """`uri` without the credentials before its host, or its query."""
     if "://" not in uri:
         return uri
+    # A password may hold a slash that nobody quoted. It is told from a port by not being a number.
+    uri = re.sub(r"(://[^/:@\[?#]*):(?![0-9]*[/?#])[^@]*@", r"\1:@", uri)
     uri = re.sub(r"(?i)(https?://)[^/]*@", r"\1", uri)
     uri = re.sub(r"(://[^/:]*):[^/]*@", r"\1@", uri)
     is_web = split_scheme(uri)[0] in ("http", "https")

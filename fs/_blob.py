@@ -36,7 +36,7 @@ class Blob(ABC):
         return self._read(offset, length) if length else b""
 
     def read_into(self, offset: int, buffer: memoryview | bytearray) -> None:
-        """Fill `buffer` from `offset`. Meant for values: large reads pass the cache by."""
+        """Fill `buffer` from `offset`. Meant for values: large reads are not kept in memory."""
         view = memoryview(buffer)
         self._check_range(offset, view.nbytes)
         if view.nbytes:

@@ -6,7 +6,8 @@ for those that others claimed. Nobody waits while holding a claim, so there is n
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from ._errors import OutOfRange
@@ -19,11 +20,17 @@ if TYPE_CHECKING:
 
 Fetch = Callable[[int, memoryview], None]
 """Fills the view with the file's bytes from an offset, or raises."""
+Span = tuple[int, int]
+"""An offset and a length."""
 
 _ONE_REQUEST_BYTES = 32 << 20
 """Up to this size, a read's neighbouring misses are one request."""
 _PART_BYTES = 8 << 20
 """A longer read is fetched in parts of this size, side by side."""
+_MAX_GAPS = 4
+"""With more holes than this in what the disk has of a bulk read, one request covers them all."""
+_DISK_BATCH_BLOCKS = 64
+"""A bulk read visits the disk this many blocks at a time, so that other readers get their turn."""
 _BOOKKEEPING_BYTES = 512
 """About what a block costs besides its bytes. It bounds the count when files are tiny."""
 
@@ -99,6 +106,10 @@ class BlockStore:
             for file in self._all_files():
                 self._drop(file)
 
+    def keeps(self, length: int) -> bool:
+        """Whether the cache is on, and has room for a read of this length."""
+        return self.block_size > 0 and max(self.block_size, length) <= self.max_bytes
+
     def read(self, version: FileVersion, offset: int, length: int, fetch: Fetch) -> bytes:
         """Those bytes of `version`, calling `fetch` for whole blocks that are not here."""
         end = offset + length
@@ -106,7 +117,7 @@ class BlockStore:
             raise OutOfRange(f"Bytes {offset:,} to {end:,} are not among {version.size:,}.")
         if not length:
             return b""
-        if not 0 < self.block_size <= self.max_bytes or length > self.max_bytes:
+        if not self.keeps(length):
             return _fetch_in_parts(offset, length, fetch)
 
         indices = range(offset // self.block_size, (end - 1) // self.block_size + 1)
@@ -119,9 +130,34 @@ class BlockStore:
         pieces[-1] = pieces[-1][: end - indices[-1] * self.block_size]
         return b"".join(pieces)
 
+    def read_bulk(self, version: FileVersion, offset: int, view: memoryview, fetch: Fetch) -> None:
+        """Fill `view` by way of the disk tier, if there is one. Memory is left as it is."""
+        if not (self._disk and version.reusable and self.keeps(0)):
+            return fetch(offset, view)
+
+        def part(start: int, length: int) -> memoryview:
+            return view[start - offset : start - offset + length]
+
+        # The parts of blocks at both ends are kept as they are, so no byte is fetched in vain.
+        size, end = self.block_size, offset + len(view)
+        cuts = [offset, *range(offset - offset % size + size, end, size), end]
+        missing: list[Span] = []
+        for batch in _batches([(start, stop - start) for start, stop in pairwise(cuts)]):
+            found, _ = self._load(version, batch, is_bulk=True)
+            for start, block in found.items():
+                part(start, len(block))[:] = block
+            missing += [span for span in batch if span[0] not in found]
+        with self._lock:
+            self._misses += len(cuts) - 1
+        for gap in _joined(missing):
+            fetch(gap[0], part(*gap))
+        for batch in _batches(missing):
+            self._disk.save(version, [(span[0], part(*span)) for span in batch], is_bulk=True)
+        return None
+
     def note_version(self, version: FileVersion, head: bytes = b"") -> None:
         """Drop the file's other versions, and keep `head`, the first bytes of this one."""
-        if not 0 < self.block_size <= self.max_bytes:
+        if not self.keeps(0):
             return
         if len(head) < version.size:
             head = head[: len(head) - len(head) % self.block_size]
@@ -217,10 +253,13 @@ class BlockStore:
         parallel_each(lambda flight: self._fly(file, flight, fetch), flights, REMOTE_WIDTH)
 
     def _fly(self, file: _File, flight: _Flight, fetch: Fetch) -> None:
-        blocks, age = self._load(file.version, flight.indices)
+        size = self.block_size
+        spans = [(n * size, min(size, file.version.size - n * size)) for n in flight.indices]
+        found, age = self._load(file.version, spans)
+        blocks = {offset // size: block for offset, block in found.items()}
         if missing := [index for index in flight.indices if index not in blocks]:
-            start = missing[0] * self.block_size
-            end = min((missing[-1] + 1) * self.block_size, file.version.size)
+            start = missing[0] * size
+            end = min((missing[-1] + 1) * size, file.version.size)
             buffer = memoryview(bytearray(end - start))
             fetch(start, buffer)
             fetched = self._split(missing[0], buffer)
@@ -243,16 +282,16 @@ class BlockStore:
         starts = range(0, len(data), self.block_size)
         return {n: bytes(data[at : at + self.block_size]) for n, at in enumerate(starts, first)}
 
-    def _load(self, version: FileVersion, indices: Iterable[int]) -> tuple[dict[int, bytes], float]:
-        """The fresh blocks that the disk has, and the age of the oldest."""
+    def _load(
+        self, version: FileVersion, spans: list[Span], is_bulk: bool = False
+    ) -> tuple[dict[int, bytes], float]:
+        """By offset, the fresh blocks that the disk has, and the age of the oldest."""
         if not (self._disk and version.reusable):
             return {}, 0
-        size = self.block_size
-        spans = [(index * size, min(size, version.size - index * size)) for index in indices]
         blocks, oldest = {}, 0.0
-        for offset, (block, age) in self._disk.load(version, spans).items():
+        for offset, (block, age) in self._disk.load(version, spans, is_bulk).items():
             if not 0 < self.max_staleness < age:
-                blocks[offset // size], oldest = block, max(oldest, age)
+                blocks[offset], oldest = block, max(oldest, age)
         with self._lock:
             self._disk_hits += len(blocks)
         return blocks, oldest
@@ -314,6 +353,21 @@ class BlockStore:
         del versions[file.version]
         if not versions:
             del self._files[file.version[:2]]
+
+
+def _batches(spans: list[Span]) -> list[list[Span]]:
+    return [spans[at : at + _DISK_BATCH_BLOCKS] for at in range(0, len(spans), _DISK_BATCH_BLOCKS)]
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """A few spans that cover all of these, which are in order."""
+    runs: list[Span] = []
+    for start, length in spans:
+        if runs and sum(runs[-1]) == start:
+            runs[-1] = runs[-1][0], runs[-1][1] + length
+        else:
+            runs.append((start, length))
+    return runs if len(runs) <= _MAX_GAPS else [(runs[0][0], sum(runs[-1]) - runs[0][0])]
 
 
 def _part_bytes(length: int) -> int:

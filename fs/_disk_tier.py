@@ -7,6 +7,7 @@
 
 A name is the first 16 bytes of a key's SHA-256, and picks the bucket. The checksum is the same of
 the name, the time stored and the slot's bytes. A full bucket gives up its least recently used slot.
+A bulk read dates its uses a day back, so that streaming a large file does not evict headers.
 
 Processes share the file without locks. A write that is torn by a race, a kill or a power cut fails
 its checksum and reads as a miss, and no write lands past the bound, so nothing needs recovery.
@@ -37,14 +38,19 @@ _INDEX_BYTES = 4 << 10
 _SLOT_BYTES = 16 << 10
 _SLOTS = 16
 _BUCKET_BYTES = _INDEX_BYTES + _SLOTS * _SLOT_BYTES
+_BULK_BACKDATING_SECONDS = 86_400
 
 
 def _name(*key: str | int) -> bytes:
     return hashlib.sha256(json.dumps(key).encode()).digest()[:16]
 
 
-def _checksum(name: bytes, stored_at: float, data: bytes) -> bytes:
+def _checksum(name: bytes, stored_at: float, data: bytes | memoryview) -> bytes:
     return hashlib.sha256(name + struct.pack("<d", stored_at) + data).digest()[:16]
+
+
+def _used_at(is_bulk: bool) -> float:
+    return time.time() - (_BULK_BACKDATING_SECONDS if is_bulk else 0)
 
 
 class _Table:
@@ -54,23 +60,24 @@ class _Table:
         self.file = file
         self._buckets = buckets
 
-    def get(self, name: bytes) -> tuple[bytes, float] | None:
+    def get(self, name: bytes, is_bulk: bool = False) -> tuple[bytes, float] | None:
         """The bytes and when they were stored."""
         bucket, entries = self._bucket(name)
-        for slot, (found, checksum, length, stored_at, _) in enumerate(entries):
+        for slot, (found, checksum, length, stored_at, used_at) in enumerate(entries):
             if found == name and length <= _SLOT_BYTES:
                 data = self._read(bucket + _INDEX_BYTES + slot * _SLOT_BYTES, length)
                 if _checksum(name, stored_at, data) == checksum:
                     entry_end = bucket + (slot + 1) * _ENTRY.size
-                    self._write(entry_end - _USED_AT.size, _USED_AT.pack(time.time()))
+                    used_at = max(used_at, _used_at(is_bulk))
+                    self._write(entry_end - _USED_AT.size, _USED_AT.pack(used_at))
                     return data, stored_at
         return None
 
-    def put(self, name: bytes, data: bytes) -> None:
+    def put(self, name: bytes, data: bytes | memoryview, is_bulk: bool = False) -> None:
         bucket, entries = self._bucket(name)
         slot = min(range(_SLOTS), key=lambda n: (entries[n][0] != name, entries[n][4]))
         now = time.time()
-        entry = _ENTRY.pack(name, _checksum(name, now, data), len(data), now, now)
+        entry = _ENTRY.pack(name, _checksum(name, now, data), len(data), now, _used_at(is_bulk))
         # The entry goes first, so that another process sees sooner that the slot is taken.
         self._write(bucket + slot * _ENTRY.size, entry)
         self._write(bucket + _INDEX_BYTES + slot * _SLOT_BYTES, data)
@@ -90,7 +97,7 @@ class _Table:
         self.file.seek(offset)
         return self.file.read(length)
 
-    def _write(self, offset: int, data: bytes) -> None:
+    def _write(self, offset: int, data: bytes | memoryview) -> None:
         self.file.seek(offset)
         self.file.write(data)
 
@@ -125,7 +132,7 @@ class DiskTier:
                     table.put(_name(version.namespace, version.path), record.encode())
 
     def load(
-        self, version: FileVersion, spans: Iterable[tuple[int, int]]
+        self, version: FileVersion, spans: Iterable[tuple[int, int]], is_bulk: bool
     ) -> dict[int, tuple[bytes, float]]:
         """By offset, the bytes and the age in seconds of each (offset, length) that is here."""
         found = {}
@@ -133,19 +140,24 @@ class DiskTier:
             if table and (generation := self._generation(table, version)):
                 for offset, length in spans:
                     names = self._slot_names(generation, offset, length)
-                    slots = [slot for name in names if (slot := table.get(name))]
+                    slots = [slot for name in names if (slot := table.get(name, is_bulk))]
                     if len(slots) == len(names):
                         age = max(time.time() - min(stored_at for _, stored_at in slots), 0)
                         found[offset] = b"".join(data for data, _ in slots), age
         return found
 
-    def save(self, version: FileVersion, blocks: Iterable[tuple[int, bytes]]) -> None:
+    def save(
+        self,
+        version: FileVersion,
+        blocks: Iterable[tuple[int, bytes | memoryview]],
+        is_bulk: bool = False,
+    ) -> None:
         """Keep each (offset, bytes), unless another version has been noted since."""
         with self._table() as table:
             if table and (generation := self._generation(table, version)):
                 for offset, block in blocks:
                     for n, name in enumerate(self._slot_names(generation, offset, len(block))):
-                        table.put(name, block[n * _SLOT_BYTES : (n + 1) * _SLOT_BYTES])
+                        table.put(name, block[n * _SLOT_BYTES : (n + 1) * _SLOT_BYTES], is_bulk)
 
     def remove_file(self, namespace: str, path: str) -> None:
         with self._table() as table:

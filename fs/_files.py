@@ -1,6 +1,8 @@
 """The file objects that our fsspec filesystems hand out."""
 
+import inspect
 import io
+import sys
 import warnings
 from contextlib import ExitStack
 from types import TracebackType
@@ -80,8 +82,25 @@ def _reopen(fs: Any, path: str, position: int) -> Any:
     return file
 
 
+def _is_leaving_a_with_block(error: BaseException) -> bool:
+    """Whether the caller is working for an `__exit__` that was handed `error`.
+
+    Those of fsspec and pandas call `close` and keep the error to themselves. That an error is being
+    handled is not enough: an `except` block may well finish a file and close it.
+    """
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_code.co_name == "__exit__":
+            names, rest, _, values = inspect.getargvalues(frame)
+            given = [*map(values.get, names), *values.get(rest or "", ())]
+            if any(value is error for value in given):
+                return True
+        frame = frame.f_back
+    return False
+
+
 class DraftWriter(io.BufferedIOBase):
-    """Appears when closed. An error in its `with` block, or never being closed, drops it."""
+    """Appears when closed. An error in a `with` block that closes it, or no close, drops it."""
 
     _draft: ExitStack | None = None
 
@@ -92,6 +111,7 @@ class DraftWriter(io.BufferedIOBase):
         self.path = path
         self.mode = mode
         self._autocommit = autocommit
+        self._earlier_error = sys.exception()  # This file may be the report of it.
         with ExitStack() as stack:
             creating = location.create(overwrite=mode[0] != "x", seekable="+" in mode)
             self._file = stack.enter_context(creating)
@@ -128,6 +148,10 @@ class DraftWriter(io.BufferedIOBase):
         return self._file.truncate(size)
 
     def close(self) -> None:
+        error = sys.exception()
+        is_new = not self.closed and error is not self._earlier_error
+        if is_new and error is not None and _is_leaving_a_with_block(error):
+            self.discard()
         super().close()
         if self._autocommit:
             self.commit()

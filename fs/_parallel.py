@@ -92,7 +92,10 @@ def parallel_each(work: Callable[[Item], object], items: Iterable[Item], width: 
     for helper in helpers:
         helper.join()
     if failures:
-        raise failures[min(failures)]
+        try:
+            raise failures[min(failures)]
+        finally:
+            failures.clear()  # Their tracebacks refer to this, and hold the callers' buffers.
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item], width: int) -> list[Result]:

@@ -56,7 +56,8 @@ def filesystem_class(scheme: str) -> Any:
 def backend_for(scheme: str, registered: type | None) -> tuple[type, Any]:
     """Our backend for a scheme and the fsspec class that it is to drive."""
     from ._backends.generic import GenericBackend
-    from ._backends.object_store import AzureBackend, ObjectStoreBackend, S3Backend
+    from ._backends.object_store import AzureBackend, ObjectStoreBackend
+    from ._backends.s3 import S3Backend
 
     filesystem = registered or filesystem_class(scheme)
     if filesystem is None:

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._addresses import redact, resolve_dots, split_scheme
 from ._blob import Blob
@@ -13,7 +13,6 @@ from ._errors import AccessDenied, InvalidArgument
 from ._location import Location, LocationSpec
 from ._mounts import Mount, MountInfo, Uri, direct_origin, mounted, target_origin
 from ._parallel import REMOTE_WIDTH, parallel_map
-from ._remote import TrafficStats
 from ._root import Answers, Origin, Root
 from ._schemes import (
     RESERVED,
@@ -24,6 +23,9 @@ from ._schemes import (
     taken,
     unknown_scheme,
 )
+
+if TYPE_CHECKING:
+    from ._remote import TrafficStats
 
 _MAX_ANSWERS = 4096
 
@@ -134,7 +136,7 @@ class Registry:
         self._answers.clear()
         self._backends.flush()
 
-    def _traffic(self) -> dict[str, TrafficStats]:
+    def _traffic(self) -> dict[str, "TrafficStats"]:
         """What each remote mount that has been used has asked of its storage."""
         return {
             scheme: mount.root.backend.remote.traffic.stats()

@@ -14,8 +14,10 @@ from ._retry import RetryPolicy, TransientError
 
 Result = TypeVar("Result")
 
+HEAD_BYTES = 64 << 10
+"""This much of the start of a file is fetched at once. It holds most headers."""
 _BULK_BYTES = 256 << 10
-"""A `read_into` of more than this passes the cache by, so that values do not evict headers."""
+"""A `read_into` of more than this passes memory by, so that values do not evict headers."""
 _PROGRESS_BYTES = 256 << 10
 """An attempt that brought this much before it broke does not count against the retries."""
 
@@ -118,7 +120,7 @@ class RemoteBlob(Blob):
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         if len(view) > _BULK_BYTES:
-            self._fetch_with_retries(offset, view)
+            self._remote.blocks.read_bulk(self._version, offset, view, self._fetch_with_retries)
         else:
             view[:] = self._read(offset, len(view))
 

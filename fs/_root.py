@@ -105,15 +105,23 @@ class Root:
             return None
         path = self.address.path(parts)
         if not self.backend.has_links:
+            # A plugin may tell that a path is a link, but has no common way to tell where it leads.
+            for depth in range(self.floor, len(parts)):
+                if self.backend.is_link(self.address.path(parts[: depth + 1]), url):
+                    raise _link_refused(url, "may lead")
             return path
         top = self.backend.real_path(self.address.path(parts[: self.floor]), url)
         real = self.backend.real_path(path, url)
         if real != top and not (real.startswith(top) and _ends_a_name(real, top)):
-            raise AccessDenied(
-                f"{url}: a symbolic link leads out of the mount. "
-                "The mount's option follow_symlinks allows that."
-            )
+            raise _link_refused(url, "leads")
         return real
+
+
+def _link_refused(url: str, leads: str) -> AccessDenied:
+    return AccessDenied(
+        f"{url}: a symbolic link {leads} out of the mount. "
+        "The mount's option follow_symlinks allows that."
+    )
 
 
 def _ends_a_name(path: str, prefix: str) -> bool:

@@ -114,6 +114,9 @@ class Backends:
         try:
             from_url = filesystem._get_kwargs_from_urls(spelled)
             key = filesystem._strip_protocol(spelled) or filesystem._strip_protocol(f"{spelled}/")
+            # A subclass with a scheme of its own may inherit a method that strips only the old one.
+            if key.rstrip("/") == spelled.rstrip("/"):
+                key = filesystem._strip_protocol(rest) or filesystem.root_marker
         except Exception as error:
             raise InvalidArgument(f"{url}: is not a valid URL ({type(error).__name__}).") from None
         for mark in "#\t\r\n":

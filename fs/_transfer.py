@@ -80,13 +80,15 @@ def plan(
 
 
 def _refuse_nesting(source: Location, target: Location) -> None:
-    above = target
-    while True:
+    if type(source._root.storage) is not type(target._root.storage):
+        return
+    # Up past the root of the target's mount, which may itself lie inside the source.
+    for depth in range(len(target._parts), -1, -1):
+        above = Location(target._root, target._parts[:depth], False)
+        if not source.is_local and depth < target._root.floor and above._path != source._path:
+            continue  # The mount's credentials may not reach there.
         if above.is_same_file(source):
             raise InvalidArgument(f"{source.url}: cannot go inside itself, to {target.url}.")
-        if above._is_top:
-            return
-        above = above.parent
 
 
 def _add_tree(work: Plan, source: Location, target: Location) -> None:
@@ -113,6 +115,12 @@ def _refuse_clashes(work: Plan) -> None:
     for source, destination, _ in work.files + work.whole_folders:
         if (other := sources.setdefault(destination, source)) is not source:
             raise InvalidArgument(f"{other.url} and {source.url} would both be {destination.url}.")
+    # Files go side by side, so one could be overwritten before it has been read.
+    by_path = {step.source._path: step.source for step in work.files}
+    for source, destination, _ in work.files:
+        other = by_path.get(destination._path, source)
+        if other is not source and other.is_same_file(destination):
+            raise InvalidArgument(f"{source.url} would replace {other.url}, which is a source too.")
 
 
 def carry_out(work: Plan, *, overwrite: bool = True, progress: Progress | None = None) -> None:

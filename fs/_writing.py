@@ -33,7 +33,8 @@ def require_writable(location: Location) -> None:
         raise read_only(location.url)
     if not location.is_writable:
         raise AccessDenied(
-            f"{location.url}: the mount is read-only. To change that, set writable on it."
+            f"{location.url}: the mount is read-only. "
+            "Mount it with writable=True, or with writable = true in the config file."
         )
 
 

@@ -7,9 +7,12 @@ length that comes back, and look at the version again before any byte is used.
 import posixpath
 import shutil
 import tempfile
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO, ClassVar
+
+from fsspec.implementations.memory import MemoryFileSystem
 
 from .._blob import Blob
 from .._block_cache import BlockCache
@@ -25,23 +28,34 @@ from .._expiring_lru import ExpiringLRU
 from .._remote import Remote, RemoteBlob
 from .._retry import RetryPolicy, TransientError
 from .base import Backend, FileInfo, read_only
-from .generic_client import Client
+from .generic_client import Client, accepted
 from .generic_errors import changed
 from .generic_info import Details, file_info, is_settled, version
 from .local import local_error, translated
 from .local_draft import DraftFile, draft_name
 
 _PART_BYTES = 8 << 20
+_memory_cursor = threading.Lock()
+"""All who open one file of a `MemoryFileSystem` get the same object, with one position."""
 
 
 class GenericBlob(RemoteBlob):
-    def __init__(self, backend: "GenericBackend", path: str, url: str, details: Details) -> None:
+    def __init__(
+        self, backend: "GenericBackend", path: str, url: str, details: Details, head: bytes = b""
+    ) -> None:
         size = int(details["size"])
         signature = f"{size}-{version(details)}"
-        super().__init__(backend.remote, path, url, size, signature, reusable=is_settled(details))
+        reusable = is_settled(details, issubclass(backend._class, MemoryFileSystem))
+        super().__init__(backend.remote, path, url, size, signature, reusable=reusable, head=head)
         self._backend = backend
         self._path = path
         self._details = details
+
+    def _read(self, offset: int, length: int) -> bytes:
+        head = min(self._backend.head_bytes, self.size)
+        if offset == 0 and length < head and self._remote.blocks.keeps(head):
+            return super()._read(0, head)[:length]
+        return super()._read(offset, length)
 
     def _fetch(self, offset: int, view: memoryview) -> None:
         try:
@@ -54,6 +68,8 @@ class GenericBackend(Backend):
     is_writable = True
     makes_parents = True
     remote: Remote
+    head_bytes = 0
+    """The least to fetch from the start of a file, so that a header takes one request."""
     _retries: ClassVar[int | None] = None
     """A lower number of retries, for clients that make their own."""
 
@@ -117,6 +133,11 @@ class GenericBackend(Backend):
             raise changed(url)
         if fault:
             raise fault
+
+    def is_link(self, path: str, url: str) -> bool:
+        with suppress(NotFound, NotAFolder):
+            return file_info(self._info(path, url)).is_link
+        return False
 
     def identity(self, path: str, url: str) -> Hashable:
         # One server has many spellings, and taking a file for two lets a move destroy it. So the
@@ -231,22 +252,30 @@ class GenericBackend(Backend):
             view[:] = data
 
     def _read_range(self, fs: Any, path: str, offset: int, length: int) -> Any:
-        if self._implements("cat_file"):
+        # A subclass that changes only `_open`, say to decrypt, must not be read behind its back.
+        if self._first_implemented("cat_file", "open") == "cat_file":
             return fs.cat_file(path, start=offset, end=offset + length)
-        with fs.open(path, "rb", cache_type="none") as file:  # The default reads 5 MiB ahead.
+        exact = accepted(fs._open, cache_type="none")  # The default reads 5 MiB ahead.
+        turn = _memory_cursor if isinstance(fs, MemoryFileSystem) else nullcontext()
+        with turn, fs.open(path, "rb", **exact) as file:
             file.seek(offset)
-            return file.read(length)
+            data = file.read(length)
+            while len(data) < length and (more := file.read(length - len(data))):
+                data += more
+            return data
 
-    def _implements(self, method: str) -> bool:
-        return any(
-            method in vars(kind) or f"_{method}" in vars(kind)
-            for kind in self._class.__mro__
-            if kind.__module__ not in ("fsspec.spec", "fsspec.asyn")
-        )
+    def _first_implemented(self, *methods: str) -> str | None:
+        """Which of `methods` the most derived class defines, leaving out fsspec's defaults."""
+        for kind in self._class.__mro__:
+            if kind.__module__ not in ("fsspec.spec", "fsspec.asyn"):
+                for method in methods:
+                    if method in vars(kind) or f"_{method}" in vars(kind):
+                        return method
+        return None
 
     def _upload(self, spool: BinaryIO, path: str, url: str, overwrite: bool) -> None:
         """Sends the file under a hidden name and then moves it, where the backend can move."""
-        can_move = self._implements("mv") or self._implements("cp_file")
+        can_move = self._first_implemented("mv", "cp_file") is not None
         draft = posixpath.join(posixpath.dirname(path), draft_name()) if can_move else path
 
         try:
@@ -276,7 +305,7 @@ class GenericBackend(Backend):
                 raise
 
     def _move(self, fs: Any, path: str, new_path: str) -> None:
-        if self._implements("mv"):
+        if self._first_implemented("mv"):
             fs.mv(path, new_path)
         else:  # fsspec's own `mv` would take the names for patterns.
             fs.cp_file(path, new_path)

@@ -1,8 +1,9 @@
 """The instances of one fsspec filesystem, and the way that every request to them is made."""
 
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from .._errors import CkptlensError, FailedPrecondition, InvalidArgument, NotFound, StorageError
@@ -14,13 +15,27 @@ from .generic_errors import our_error
 Result = TypeVar("Result")
 
 _MAX_INSTANCES = 8
-_UNCACHED = {"skip_instance_cache": True, "use_listings_cache": False}
 _inherited: list[object] = []
 """A parent's instances, kept alive in its child: their finalisers would hang up its sockets."""
 
 
 def unreachable_name(url: str, mark: str) -> InvalidArgument:
     return InvalidArgument(f"{url}: this backend cannot reach a name that holds {mark!r}.")
+
+
+def accepted(function: Callable[..., object], **keywords: object) -> dict[str, object]:
+    """Those of our own `keywords` that a plugin's function has room for."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {name: value for name, value in keywords.items() if takes_any or name in parameters}
+
+
+def _uncached(filesystem: Any, options: Mapping[str, Any]) -> Any:
+    ours = accepted(filesystem.__init__, use_listings_cache=False)
+    fs = filesystem(**{**options, **ours, "skip_instance_cache": True})
+    with suppress(AttributeError):  # For a class that does not pass its keywords on.
+        fs.dircache.use_listings_cache = False
+    return fs
 
 
 def _check_literal(fs: Any, path: str, url: str) -> None:
@@ -111,7 +126,7 @@ class Client:
 
     def _connect(self, url: str) -> Any:
         try:
-            return self._class(**{**self._options, **_UNCACHED})
+            return _uncached(self._class, self._options)
         except CkptlensError as error:
             raise type(error)(f"{url}: {error}") from None
         except Exception as error:

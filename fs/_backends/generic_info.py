@@ -45,10 +45,13 @@ def version(details: Details) -> str:
     return "-".join(map(str, marks))
 
 
-def is_settled(details: Details) -> bool:
-    """Whether any later write is sure to change `version`."""
+def is_settled(details: Details, writes_create: bool) -> bool:
+    """Whether any later write is sure to change `version`.
+
+    The time of creation counts only where every write makes a new file: `writes_create`.
+    """
     if any(map(details.get, _TAGS)):
         return True
-    modified = _modified(details)
+    modified = _modified(details if writes_create else {**details, "created": None})
     # With whole seconds, a second write within the same second would not show.
     return bool(modified and (modified % 1 or time.time() - modified > _CLOCK_TICK_SECONDS))

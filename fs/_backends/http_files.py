@@ -1,7 +1,7 @@
 """Opens and reads files by range requests, trusting no reply until it has been checked.
 
 Opening is one GET of the first 64 KiB, which tells the size and the version and holds most headers.
-If the cache knows a version, the request is conditional and an unchanged file sends no body.
+If the cache knows a version, a HEAD or a conditional GET confirms it without a body.
 Every later reply must name the same size and version, or the read raises `FileChanged`.
 """
 
@@ -11,19 +11,20 @@ from .._blob import Blob
 from .._errors import FileChanged, InvalidArgument, IsAFolder, StorageError
 from .._expiring_lru import ExpiringLRU
 from .._file_version import FileVersion
-from .._remote import Remote, RemoteBlob
+from .._remote import HEAD_BYTES, Remote, RemoteBlob
 from .._retry import TransientError
 from .base import FileInfo
-from .http_address import Address
+from .http_address import Address, Origin
 from .http_client import HttpClient, Reply
 from .http_version import Validators, place_of, read_span, span_of
 
 if TYPE_CHECKING:
     from .http_download import Download
 
-_HEAD_BYTES = 64 << 10
 _MAX_DOWNLOADS = 4
 """Whole files that are kept for later opens. Open blobs keep their own."""
+_MAX_ORIGINS = 256
+_NO_HEAD = {400, 403, 405, 501}
 _EXPIRED = {400, 401, 403, 404, 410}
 """What stores answer once a signed URL has run out."""
 
@@ -55,6 +56,7 @@ class HttpFiles:
         self.remote = remote
         self.client = client
         self.downloads: ExpiringLRU[FileVersion, Download] = ExpiringLRU(None, _MAX_DOWNLOADS)
+        self.without_head: ExpiringLRU[Origin, bool] = ExpiringLRU(None, _MAX_ORIGINS)
 
     def open(self, path: str, url: str, *, immutable: bool = False) -> Blob:
         """`immutable` promises that `path` always gives the same bytes, as a commit's files do."""
@@ -89,14 +91,20 @@ class _Opening:
         validators = Validators.from_signature(known.signature)
         if self.immutable:
             return HttpBlob(self, self.home, known.size, validators, reusable=True)
-        if validators.etag:
-            return self._get({"If-None-Match": validators.etag}, known)
+        if self._is_worth_a_head(validators):
+            with self._request("HEAD", {}) as reply:
+                said = reply.status, reply.header("Content-Length"), Validators.of(reply)
+            if said == (200, str(known.size), validators):
+                return HttpBlob(self, reply.address, known.size, validators, reusable=True)
+            if reply.status in _NO_HEAD:
+                self.files.without_head.put(self.home.origin, True)
         # Not If-Modified-Since, which takes a file that was rolled back for an unchanged one.
-        with self._request("HEAD", {}) as reply:
-            said = reply.status, reply.header("Content-Length"), Validators.of(reply)
-        if said == (200, str(known.size), validators):
-            return HttpBlob(self, reply.address, known.size, validators, reusable=True)
-        return self._get({}, None)
+        return self._get({"If-None-Match": validators.etag} if validators.etag else {}, known)
+
+    def _is_worth_a_head(self, known: Validators) -> bool:
+        """Simple servers send an ETag but ignore If-None-Match. Those that sign URLs honour it."""
+        may_be_signed = "?" in self.home.target or known.place != place_of(self.home)
+        return not (self.files.without_head.get(self.home.origin) or (known.etag and may_be_signed))
 
     def describe(self) -> FileInfo:
         # Not HEAD: servers refuse it or say 0 to it, and a URL signed for GET is not valid for it.
@@ -123,12 +131,14 @@ class _Opening:
         return reply
 
     def _get(self, condition: dict[str, str], known: FileVersion | None) -> Blob:
-        with self._request("GET", _range(0, _HEAD_BYTES) | condition) as reply:
+        with self._request("GET", _range(0, HEAD_BYTES) | condition) as reply:
             if reply.status == 206:
                 return self._from_part(reply)
             if reply.status == 200:
+                if known and Validators.of(reply).signature(reply.length or 0) == known.signature:
+                    return self._blob(reply, known.size)  # Range is ignored. Spare the download.
                 return self._from_whole(reply)
-            if reply.status != 304 or known is None:
+            if reply.status != 304 or known is None or not condition:
                 return self._blob(reply, self._size_if_empty(reply))
         before, now = Validators.from_signature(known.signature), Validators.of(reply)
         if now.place != before.place or before.confirmed_by(now) is False:
@@ -144,7 +154,7 @@ class _Opening:
 
     def _from_part(self, reply: Reply) -> Blob:
         span = span_of(reply, 0)
-        head = memoryview(bytearray(_HEAD_BYTES))
+        head = memoryview(bytearray(HEAD_BYTES))
         head = head[: read_span(reply, span, head)]
         size = self._ask_size(reply, span.end) if span.size is None else span.size
         return self._blob(reply, size, bytes(head))
@@ -167,7 +177,7 @@ class _Opening:
             earlier, self._unconfirmed_size = self._unconfirmed_size, download.size
             if earlier != download.size:
                 raise TransientError(f"{self.url}: the server does not tell where the file ends.")
-        head = memoryview(bytearray(min(download.size, _HEAD_BYTES)))
+        head = memoryview(bytearray(min(download.size, HEAD_BYTES)))
         download.read_into(0, head)
         blob = self._blob(reply, download.size, bytes(head))
         blob.keep(download)
@@ -208,7 +218,7 @@ class HttpBlob(RemoteBlob):
     def keep(self, download: "Download") -> None:
         """Read from `download` from now on."""
         self._download = download
-        if self._version.reusable and download.size > _HEAD_BYTES:
+        if self._version.reusable and download.size > HEAD_BYTES:
             self._files.downloads.put(self._version, download)
 
     def _fetch(self, offset: int, view: memoryview) -> None:

@@ -5,20 +5,16 @@ A folder exists while a key lies below it. An empty one is an empty object named
 
 import io
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from .._block_cache import BlockCache
 from .._errors import AlreadyExists, FileChanged, InvalidArgument, NotFound, StorageError
-from .._parallel import REMOTE_WIDTH
+from .._remote import HEAD_BYTES
 from .._retry import TransientError
 from .generic import GenericBackend, discard
-from .generic_errors import changed
-from .generic_info import Details
 
 _WRITE_BYTES = 4 << 20
-_FIRST_PART_BYTES = 16 << 20
 
 
 class _Upload(io.RawIOBase):
@@ -46,6 +42,7 @@ class _Upload(io.RawIOBase):
 
 
 class ObjectStoreBackend(GenericBackend):
+    head_bytes = HEAD_BYTES
     _retries = 1
 
     @contextmanager
@@ -55,6 +52,9 @@ class ObjectStoreBackend(GenericBackend):
         start = super().create if seekable else self._stream
         with start(path, url, overwrite=overwrite, seekable=seekable) as file:
             yield file
+
+    def is_link(self, path: str, url: str) -> bool:
+        return False
 
     def make_folder(self, path: str, url: str) -> None:
         if self._could_be_file(path):
@@ -129,74 +129,3 @@ class AzureBackend(ObjectStoreBackend):
         with suppress(NotFound):  # With a hierarchical namespace, the folder has no slash.
             if self._could_be_file(path) and self.stat(path, url).is_folder:
                 self.remove_file(path, url)
-
-
-class S3Backend(ObjectStoreBackend):
-    """Pins each read with If-Match, which s3fs's `cat_file` cannot, and so needs no second look."""
-
-    def __init__(
-        self, cache: BlockCache, filesystem: Any, discreet: bool, options: Mapping[str, Any]
-    ) -> None:
-        # botocore's ten connections would hold back parallel reads.
-        config = {"max_pool_connections": 2 * REMOTE_WIDTH, **(options.get("config_kwargs") or {})}
-        super().__init__(cache, filesystem, discreet, {**options, "config_kwargs": config})
-
-    def _write(self, upload: Any, data: memoryview) -> None:
-        # A part is held in memory several times over, and an upload may have only 10,000.
-        # So parts start small and grow with the file.
-        if not upload.fs.storage_options.keys() & {"default_block_size", "fixed_upload_size"}:
-            upload.blocksize = max(_FIRST_PART_BYTES, upload.tell() // 1000)
-        upload.write(data)
-
-    def fetch(self, path: str, url: str, opened: Details, offset: int, view: memoryview) -> None:
-        if not opened.get("ETag"):
-            return super().fetch(path, url, opened, offset, view)
-        from fsspec.asyn import sync
-
-        with self._client.attempt(url) as fs:
-            sync(fs.loop, self._get, fs, path, url, opened, offset, view)
-        return None
-
-    async def _get(
-        self, fs: Any, path: str, url: str, opened: Details, offset: int, view: memoryview
-    ) -> None:
-        bucket, key, version = fs.split_path(path)
-        span = f"{offset}-{offset + len(view) - 1}"
-        request = {
-            "Bucket": bucket,
-            "Key": key,
-            "Range": f"bytes={span}",
-            "IfMatch": opened["ETag"],
-        }
-        if version:
-            request["VersionId"] = version
-        reply = await fs._call_s3("get_object", fs.kwargs, **request, **fs.req_kw)
-        body, received = reply["Body"], 0
-        try:
-            if reply.get("ETag", opened["ETag"]) != opened["ETag"]:
-                raise changed(url)
-            whole = f"bytes 0-{opened['size'] - 1}/{opened['size']}"
-            sent = (reply.get("ContentRange", whole), reply.get("ContentLength", len(view)))
-            if sent != (f"bytes {span}/{opened['size']}", len(view)):
-                raise TransientError(
-                    f"{url}: storage sent other bytes than {span}, which were asked for.",
-                    max_retries=1,
-                )
-            fault = "the reply ended early"
-            try:
-                while received < len(view) and (data := await body.read(len(view) - received)):
-                    view[received : received + len(data)] = data
-                    received += len(data)
-                if received == len(view):
-                    await body.read(1)  # Seeing the end lets the connection be used again.
-                    return
-            except Exception as error:
-                if not isinstance(ours := self._client.our_error(error, url, None), TransientError):
-                    raise ours from None
-                fault = type(error).__name__
-            raise TransientError(
-                f"{url}: got {received:,} of {len(view):,} bytes ({fault}).", received=received
-            )
-        finally:
-            body.close()
-            self.remote.traffic.count(nbytes=received)

@@ -175,3 +175,16 @@ def test_mounts_lists_targets_and_problems_but_no_secret(monkeypatch):
         False,
         False,
     ]
+
+
+def test_a_move_never_replaces_one_of_its_own_sources():
+    for name in "x/x/f", "x/x/x/f":
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(name)
+    assert "is a source too" in refusal("mv", "x/x", ".")
+    assert [Path(name).read_text() for name in ("x/x/f", "x/x/x/f")] == ["x/x/f", "x/x/x/f"]
+
+
+def test_a_folder_does_not_go_into_a_mount_that_lies_inside_it():
+    Path("config.toml").write_text('[mounts.inner]\ntarget = "run/sub"\nwritable = true')
+    assert "inside itself" in refusal("cp", "-r", "run", "inner://", "--config", "config.toml")

@@ -86,6 +86,47 @@ def test_an_error_inside_with_publishes_nothing(fs, mode, data):
     assert fs.cat("*") == {"a": b"old"}
 
 
+@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize(("mode", "data"), [("wb", b"new"), ("w", "new")])
+def test_an_error_inside_fsspec_open_publishes_nothing(fs, mode, data, compression):
+    fs.pipe("a", b"old")
+    opening = fsspec.open("shelf://a", mode, compression=compression)
+    with pytest.raises(KeyError), opening as file:  # noqa: PT012
+        file.write(data)
+        raise KeyError
+    assert fs.cat("*") == {"a": b"old"}
+
+
+def test_pandas_failing_midway_publishes_nothing(fs):
+    import pandas
+
+    fs.pipe("a.csv", b"old")
+    table = pandas.DataFrame({"name": ["plain"] * 50_000 + ["\u00e9"]})
+    with pytest.raises(UnicodeEncodeError):
+        table.to_csv("shelf://a.csv", encoding="ascii")
+    assert fs.cat("a.csv") == b"old"
+
+
+def test_a_handler_can_finish_a_file_and_an_exit_can_write_a_report(fs):
+    class Reporting:
+        def __enter__(self):
+            pass
+
+        def __exit__(self, *error):
+            with fsspec.open("shelf://report", "wb") as file:
+                file.write(b"failed")
+
+    opening = fsspec.open("shelf://a", "wb")
+    file = opening.open()
+    try:
+        with Reporting():
+            raise KeyError
+    except KeyError:
+        file.write(b"fallback")
+        opening.__exit__(None, None, None)
+    assert fs.cat("*") == {"a": b"fallback", "report": b"failed"}
+
+
 def test_a_file_that_is_never_closed_is_dropped_with_a_warning(fs):
     with pytest.warns(UserWarning, match="never closed"):
         fs.open("a", "wb").write(b"half")

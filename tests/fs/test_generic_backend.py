@@ -1,5 +1,6 @@
 """However an fsspec backend misbehaves, the outcome is the right bytes or one of our errors."""
 
+import io
 import itertools
 import os
 import traceback
@@ -7,6 +8,7 @@ import uuid
 
 import pytest
 from fsspec import AbstractFileSystem
+from fsspec.implementations.local import LocalFileSystem
 from fsspec.implementations.memory import MemoryFileSystem
 
 from ckptlens.fs import (
@@ -64,6 +66,70 @@ def test_a_second_open_fetches_nothing_and_no_read_passes_the_end(vault):
     assert registry._traffic()["models"].bytes_fetched == len(DATA) - 98_304
 
 
+def test_a_class_need_take_no_keyword_of_ours_nor_fill_a_read_at_once():
+    class Trickle(io.BytesIO):
+        def read(self, size):
+            return super().read(min(size, 5000))
+
+    class Plain(AbstractFileSystem):
+        def __init__(self):
+            super().__init__()
+
+        def info(self, path):
+            return {"name": path, "type": "file", "size": len(DATA)}
+
+        def _open(self, path, mode, block_size, autocommit, cache_options):
+            return Trickle(DATA)
+
+    assert mounted(Plain).open("models://a").read() == DATA
+
+
+def test_a_subclass_with_its_own_scheme_and_open_is_read_through_them():
+    class Shouting(MemoryFileSystem):
+        protocol, store, pseudo_dirs = "store", {}, [""]
+
+        def _open(self, path, mode="rb", **kwargs):
+            file = super()._open(path, mode, **kwargs)
+            return io.BytesIO(file.read().upper()) if mode == "rb" else file
+
+    Shouting().pipe_file("/hidden/a", b"quiet")
+    registry = mounted(Shouting)
+    assert registry.open("models://a").read() == b"QUIET"
+    assert [entry.name for entry in registry.locate("store://").children()] == ["hidden"]
+
+
+def test_a_time_of_creation_is_no_version(vault):
+    vault.info = lambda self, path: {"name": path, "type": "file", "size": 3, "created": 1e9}
+    registry = mounted(vault)
+    for vault.data in b"old", b"new":
+        assert registry.open("models://a").read() == vault.data
+
+
+class TestLinksInAPlugin:
+    @pytest.fixture
+    def registry(self, tmp_path):
+        for name in "inside", "outside":
+            (tmp_path / name).mkdir()
+            (tmp_path / name / "file").write_text(name)
+        (tmp_path / "inside/link").symlink_to(tmp_path / "outside")
+        registry = Registry()
+        registry.register("store", type("Disk", (LocalFileSystem,), {}))
+        registry.mount("models", f"store://{tmp_path}/inside", writable=True)
+        return registry
+
+    def test_a_confined_path_follows_none_unless_allowed(self, registry):
+        top = registry.locate("models://", confined=True)
+        assert [entry.name for entry in top.children()] == ["file"]
+        with pytest.raises(AccessDenied, match="symbolic link"):
+            top.child("link/file").open()
+        registry.set_options("models", follow_symlinks=True)
+        assert registry.locate("models://link/file", confined=True).open().read() == b"outside"
+
+    def test_removing_one_spares_what_it_points_to(self, registry, tmp_path):
+        registry.locate("models://link").remove_tree()
+        assert os.listdir(tmp_path / "inside") == os.listdir(tmp_path / "outside") == ["file"]
+
+
 def test_a_new_registry_finds_the_blocks_on_disk(vault, tmp_path):
     for _ in range(2):
         registry = Registry(BlockCache(disk_path=tmp_path / "cache"))
@@ -87,9 +153,9 @@ def test_an_answer_of_the_wrong_length_is_an_error_and_is_not_cached(vault, answ
     blob, honest = mounted(vault).open("models://a"), vault.answer
     vault.answer = lambda *_: answer
     with pytest.raises(StorageError):
-        blob.read(20_000, 10)
+        blob.read(90_000, 10)
     vault.answer = honest
-    assert blob.read(20_000, 10) == DATA[20_000:20_010]
+    assert blob.read(90_000, 10) == DATA[90_000:90_010]
 
 
 def test_a_file_replaced_during_a_read_is_noticed(vault):
@@ -230,14 +296,40 @@ class TestS3Replies:
             yield server
 
     @pytest.fixture
-    def blob(self, server):
+    def file(self, server):
         options = {"endpoint_url": server.url, "key": "k", "secret": uuid.uuid4().hex}
-        blob = Registry().open("s3://bucket/a", {**options, "retry_delay": 0})
+        return Registry().locate("s3://bucket/a", {**options, "retry_delay": 0})
+
+    @pytest.fixture
+    def blob(self, server, file):
+        blob = file.open()
         server.reset()
         return blob
 
+    def test_opening_is_one_request_and_opening_again_fetches_no_bytes(self, server, file):
+        for _ in range(2):
+            assert file.open().read(8, 60_000) == DATA[8:60_008]
+        assert [request.method for request in server.requests] == ["GET", "HEAD"]
+
+    @pytest.mark.parametrize(
+        "fault", [cut_body(), ignore_range, lambda _, reply: reply.select(1, 65_537)]
+    )
+    def test_an_odd_first_reply_is_not_taken_for_the_head(self, server, file, fault):
+        server.inject(fault)
+        assert file.open().read() == DATA
+
+    def test_other_object_stores_fetch_a_header_in_one_request(self, server):
+        from s3fs import S3FileSystem
+
+        options = {"endpoint_url": server.url, "key": "k", "secret": "dummy"}
+        registry = Registry()
+        registry.register("store", type("Store", (S3FileSystem,), {}))
+        blob = registry.open("store://bucket/a", options)
+        assert blob.read(0, 8) + blob.read(8, 50_000) == DATA[:50_008]
+        assert [r.range for r in server.requests if r.method == "GET"] == [(0, 65_536)]
+
     def test_a_read_is_one_pinned_request(self, server, blob):
-        assert blob.read(20_000, 10) == DATA[20_000:20_010]
+        assert blob.read(90_000, 10) == DATA[90_000:90_010]
         (request,) = server.requests
         assert request.headers["If-Match"] in blob.signature
 
@@ -250,4 +342,4 @@ class TestS3Replies:
     def test_other_bytes_than_were_asked_for_are_refused(self, server, blob, fault):
         server.fault = fault
         with pytest.raises(StorageError, match="other bytes"):
-            blob.read(20_000, 10)
+            blob.read(90_000, 10)

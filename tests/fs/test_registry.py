@@ -8,6 +8,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from ckptlens.fs import (
     AccessDenied,
+    CkptlensError,
     FailedPrecondition,
     FileChanged,
     InvalidArgument,
@@ -259,3 +260,11 @@ class TestOverHttp:
         with caching.locate(folder / "run/model.bin").create(overwrite=True) as file:
             file.write(b"xyz")
         assert caching.locate(url).stat().size == 3
+
+
+@pytest.mark.parametrize("scheme", ["http", "nowhere"])
+def test_a_password_with_a_slash_is_not_shown(scheme):
+    with pytest.raises(CkptlensError) as caught:
+        Registry().open(f"{scheme}://me:hunter/2secret@127.0.0.1:9/a")
+    assert "hunter" not in str(caught.value)
+    assert "2secret" not in str(caught.value)

@@ -202,3 +202,36 @@ def test_a_cache_that_was_written_in_layout_1_is_still_read(folder):
     version = remote.known_version("bucket/model.bin")
     assert (version.signature, version.size) == ("etag-1", 40_000)
     assert remote.blocks.read(version, 0, 40_000, fetch=None) == b"0123456789" * 4000
+
+
+class TestBulkReads:
+    @pytest.fixture
+    def fetched(self, folder, server, connect, open_model, data):
+        """Reads values through a new cache, and gives the bytes sent for all that it read."""
+
+        def fetched(offset, length, **settings):
+            server.reset()
+            cache, values = BlockCache(disk_path=folder, **settings), bytearray(length)
+            blob = open_model(connect(cache))
+            in_memory = cache.stats().bytes
+            blob.read_into(offset, values)
+            assert values == data[offset : offset + length]
+            assert cache.stats().bytes == in_memory
+            assert blob.read(0, 60_000) == data[:60_000]
+            return server.bytes_sent
+
+        return fetched
+
+    def test_a_second_cache_fetches_only_what_is_new(self, fetched):
+        assert fetched(100_001, 1_200_000) == 65_536 + 1_200_000
+        assert fetched(100_001, 1_200_000) == 0
+        assert fetched(200_000, 1_300_000) < 200_000 + 2 * 16_384
+
+    def test_they_do_not_push_headers_off_a_small_disk(self, fetched):
+        fetched(100_000, 1_400_000, disk_max_bytes=BOUND)
+        assert 0 < fetched(100_000, 1_400_000, disk_max_bytes=BOUND) <= 1_400_000
+
+    def test_a_new_version_is_fetched_anew(self, fetched, root):
+        fetched(100_000, 500_000)
+        os.utime(root / "model.bin", (2e8, 2e8))
+        assert fetched(100_000, 500_000) == 65_536 + 500_000

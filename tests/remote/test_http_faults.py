@@ -129,7 +129,7 @@ def test_an_unusual_but_honest_server_is_read(server, connect, open_model, data,
 def test_no_body_is_awaited_after_a_304_that_speaks_of_chunks(server, open_model):
     server.fault = framed("chunked")
     for _ in range(3):
-        open_model()
+        open_model(name="model.bin?signed")
     assert server.connection_count == 1
 
 

@@ -43,6 +43,15 @@ def test_files_of_every_awkward_size_read_back(root, open_model, data, size):
     assert open_model(name="small").read() == open_model(name="small").read() == data[:size]
 
 
+def test_a_second_open_tries_head_until_the_server_refuses_it(server, open_model):
+    open_model()
+    server.reset()
+    for server.fault in None, refuse_head, refuse_head:
+        open_model()
+    assert [request.method for request in server.requests] == ["HEAD", "HEAD", "GET", "GET"]
+    assert server.requests[-1].status == 304
+
+
 @pytest.mark.parametrize("kind", [None, only_time, like_nginx])
 def test_a_second_open_asks_once_and_fetches_no_bytes(server, open_model, data, kind):
     server.fault = kind
