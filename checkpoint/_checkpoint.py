@@ -19,6 +19,7 @@ from ._target import Target
 from ._variable import Origin, Variable
 
 _MAX_DIMENSION = 2**63 - 1
+_BYTES_TO_SORT_A_CHARACTER = 32
 
 
 class Checkpoint(Mapping[str, Variable]):
@@ -184,4 +185,7 @@ def _by_name(contents: Contents, origin: Origin) -> dict[str, Variable]:
     if len(by_name) < len(variables):
         [(name, _)] = Counter(variable.name for variable in variables).most_common(1)
         raise CorruptCheckpoint(f"{url}: more than one variable is named {name!r}.")
+    # Names that share their beginnings are stored once, and can be far longer than the files.
+    sorting = _BYTES_TO_SORT_A_CHARACTER * sum(map(len, by_name))
+    limits.check_expansion(sorting, origin.stored_bytes, f"{url}: its names, once sorted,")
     return by_name

@@ -2,6 +2,7 @@
 
 Deflate can only be decoded from its start. The decoder's state is saved at intervals and where
 recent reads ended, so reading in order costs one pass and going back costs one interval.
+A reader that keeps going back gets states closer together, which are worth their memory then.
 """
 
 import threading
@@ -15,6 +16,8 @@ from .._errors import CorruptCheckpoint
 
 _MAX_RATIO = 1032  # The most that deflate can expand.
 _MIN_INTERVAL = 16 << 20
+_MIN_FINE_INTERVAL = 256 << 10
+_STEPS_BACK_BEFORE_FINE = 8
 _MAX_LANDMARKS = 256  # A saved state takes about 100 kB.
 _MAX_FETCH = 4 << 20
 _FEED = 64 << 10  # The decoder copies its unused input after each call, so it gets little.
@@ -45,6 +48,8 @@ class InflatedBlob(Blob):
         self._in_turn = True
         self._stored = stored
         self._interval = max(_MIN_INTERVAL, size // _MAX_LANDMARKS)
+        self._fine_interval = max(_MIN_FINE_INTERVAL, size // _MAX_LANDMARKS)
+        self._last_offset = self._steps_back = 0  # Only hints, so threads may race on them.
         self._lock = threading.Lock()  # Guards the saved states, which are copied before use.
         self._landmarks: dict[int, _State] = {}
         self._recent: deque[_State] = deque(maxlen=8)
@@ -53,13 +58,18 @@ class InflatedBlob(Blob):
         end = offset + len(view)
         position, consumed, decoder = self._state_before(offset)
         pieces = self._stored_pieces(consumed, end - position)
+        self._steps_back += offset < self._last_offset
+        self._last_offset = offset
+        is_erratic = self._steps_back > _STEPS_BACK_BEFORE_FINE
         pending = b""
         while position < end:
             # With no input left, the decoder may still hold output.
             fed = pending or next(pieces, b"")
             goal = offset if position < offset else end
+            interval = self._fine_interval if is_erratic and position < offset else self._interval
+            landmark = position - position % interval + interval
             try:
-                data = decoder.decompress(fed, min(goal - position, _MAX_OUTPUT))
+                data = decoder.decompress(fed, min(min(goal, landmark) - position, _MAX_OUTPUT))
             except zlib.error as error:
                 raise CorruptCheckpoint(f"{self.url}: cannot be decompressed ({error}).") from None
             if not data and (decoder.eof or not fed):
@@ -71,8 +81,7 @@ class InflatedBlob(Blob):
             if position >= offset:
                 view[position - offset : position - offset + len(data)] = data
             position += len(data)
-            landmark = position // self._interval
-            if landmark and landmark not in self._landmarks:
+            if position == landmark and landmark not in self._landmarks:
                 with self._lock:
                     self._landmarks[landmark] = _State(position, consumed, decoder.copy())
         # A state is worth its memory only if starting over would cost something.

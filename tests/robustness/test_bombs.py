@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import CorruptCheckpoint, LimitExceeded, open_checkpoint, stats
+from ckptlens.checkpoint._encodings.deflate import InflatedBlob
+from ckptlens.fs._blob import BytesBlob
 from support import tensorflow
 from support.builders import write_safetensors
 from support.cli import call
@@ -134,3 +136,29 @@ def test_an_empty_variable_too_large_for_numpy_hides_no_other(tmp_path):
     assert [variable.name for variable in stats(path).variables] == ["other"]
     converted = call("convert", path, tmp_path / "out.npz", "--include", "empty")
     assert "too large for NumPy" in converted.stderr
+
+
+def test_names_cannot_be_far_longer_than_the_file(tmp_path, low_limit):
+    def fill(file):
+        group = file.create_group("1a" * 20_000)
+        for name in range(100):
+            group[str(name)] = 1
+
+    (path := tmp_path / "m.h5").write_bytes(hdf5_bytes(fill))
+    with pytest.raises(LimitExceeded, match="its names"):
+        open_checkpoint(path)
+
+
+def test_reading_a_deflate_stream_backwards_does_not_start_over_each_time():
+    data = np.random.default_rng(0).bytes(4 << 20)
+    fetched = []
+
+    class Counted(BytesBlob):
+        def _read_into(self, offset, view):
+            fetched.append(len(view))
+            super()._read_into(offset, view)
+
+    blob = InflatedBlob(Counted(zlib.compress(data, 0, -zlib.MAX_WBITS), "stream"), len(data))
+    for offset in range(len(data) - 9, 0, -20_000):
+        assert blob.read(offset, 9) == data[offset : offset + 9]
+    assert sum(fetched) < 25 * len(data)  # Starting over would take 100 times.
