@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from functools import partial
 from math import prod
-
-import numpy as np
 
 from .._engine.chunking import split
 from .._engine.source import Array, Region
 from .._variable import Variable
 from .chunks import CHUNK_BYTES, Chunks, box_size, element_bytes, is_numeric, read_box, room_for
 from .comparison import Difference, Tolerance, combined, compare_numbers, compare_opaque
-from .crew import BUDGET_BYTES
+from .restaging import CROSSED_BYTES, Restaged
 from .runner import Hand
 
 Axes = tuple[int | None, ...]
 """For each axis of A, the axis of B that runs along it. None where only A has one, of length 1."""
 
-# Where the two are stored in different orders, a box is many short runs in one of them.
-_CROSSED_BYTES = 16 << 20
+_GLANCE_ELEMENTS = 64
 
 
 class _Mismatch(Exception):
@@ -33,8 +31,16 @@ def compare(
     numeric = is_numeric(a) and is_numeric(b)
     is_cast = a.dtype.kind == b.dtype.kind == "float" and a.dtype.numpy != b.dtype.numpy
 
+    chunks, is_crossed = _chunks(a, b, axes)
+    read_b: Callable[[Region, Array], object] = partial(read_box, b)
+
     def read(box: Region) -> tuple[Array, Array]:
-        return read_box(a, box), _read_turned(b, box, axes)
+        region = _turned(box, axes, b.ndim)
+        used = [axis for axis in axes if axis is not None]
+        order = used + [axis for axis in range(b.ndim) if axis not in used]
+        turned = room_for(b, [len(region[axis]) for axis in order])
+        read_b(region, turned.transpose([order.index(axis) for axis in range(b.ndim)]))
+        return read_box(a, box), turned
 
     def compare_chunks(sides: tuple[Array, Array]) -> Difference:
         if numeric:
@@ -46,7 +52,13 @@ def compare(
         return found
 
     try:
-        return combined(hand.map(read, compare_chunks, _chunks(a, b, axes)))
+        if is_crossed and len(chunks.boxes) > 1 and not b.dtype.numpy.hasobject:
+            with hand.crew.holding(chunks.nbytes):
+                if give_up:  # Most wrong guesses show at once, before all of B is copied.
+                    corner = next(split(a.shape, _GLANCE_ELEMENTS, [1] * a.ndim, range(a.ndim)))
+                    compare_chunks(read(corner))
+                read_b = Restaged(b, [_turned(box, axes, b.ndim) for box in chunks.boxes]).read_into
+        return combined(hand.map(read, compare_chunks, chunks))
     except _Mismatch:
         return None
 
@@ -56,57 +68,29 @@ def is_transposed(axes: Axes) -> bool:
     return used != sorted(used)
 
 
-def _read_turned(b: Variable, box: Region, axes: Axes) -> Array:
-    region = [range(1)] * b.ndim
-    for along, axis in zip(box, axes, strict=True):
-        if axis is not None:
-            region[axis] = along
-    used = [axis for axis in axes if axis is not None]
-    spare = [axis for axis in range(b.ndim) if axis not in used]
-    values = room_for(b, [len(region[axis]) for axis in used + spare])
-    read_box(b, tuple(region), values.transpose(np.argsort(used + spare)))
-    return values
+def _turned(box: Region, axes: Axes, rank: int) -> Region:
+    """The part of B that lies over a box of A."""
+    along = dict(zip(axes, box, strict=True))
+    return tuple(along.get(axis, range(1)) for axis in range(rank))
 
 
-def _chunks(a: Variable, b: Variable, axes: Axes) -> Chunks:
+def _chunks(a: Variable, b: Variable, axes: Axes) -> tuple[Chunks, bool]:
+    """Boxes of A, and whether they run across the way that B is stored."""
     first, second = a._resolve(), b._resolve()
     itemsize = element_bytes(a) + element_bytes(b)
     if a.size * itemsize <= CHUNK_BYTES:
-        return Chunks([tuple(map(range, a.shape))], a.size * itemsize)
+        return Chunks([tuple(map(range, a.shape))], a.size * itemsize), False
 
-    grain = [
+    grain = tuple(
         own if axis is None else max(own, second.grain[axis])
         for own, axis in zip(first.grain, axes, strict=True)
-    ]
-    orders = [
-        [axis for axis in first.axis_order if a.shape[axis] > 1],
-        [axes.index(axis) for axis in second.axis_order if b.shape[axis] > 1],
-    ]
-    elements = CHUNK_BYTES // itemsize
-    if orders[0] != orders[1]:
-        elements = _CROSSED_BYTES // itemsize
-        grain = _squarish(a.shape, grain, orders, elements)
-    # Two grains that cross can span far more than either. Decoding twice is the lesser evil.
-    most = max(_CROSSED_BYTES // itemsize, prod(first.grain), prod(second.grain))
-    while prod(grain) > most:
-        longest = grain.index(max(grain))
-        grain[longest] = -(-grain[longest] // 2)
-    order = orders[second.in_turn]
-    order = [axis for axis in range(a.ndim) if axis not in order] + order
-    boxes = list(split(a.shape, elements, grain, order))
-    nbytes = box_size(boxes[0]) * itemsize
-    if orders[0] != orders[1]:  # Those runs are fetched many at once, with the gaps between them.
-        nbytes = max(nbytes, min(a.size * itemsize, BUDGET_BYTES))
-    return Chunks(boxes, nbytes, first.in_turn or second.in_turn)
-
-
-def _squarish(
-    shape: Sequence[int], grain: list[int], orders: list[list[int]], elements: int
-) -> list[int]:
-    """A box that is grown in turns along whichever axis is contiguous in each variable."""
-    box = [min(side, size) for side, size in zip(grain, shape, strict=True)]
-    while 4 * prod(box) <= elements and box != list(shape):
-        for order in orders:
-            axis = next((axis for axis in order[::-1] if box[axis] < shape[axis]), order[0])
-            box[axis] = min(2 * box[axis], shape[axis])
-    return box
+    )
+    order_a = [axis for axis in first.axis_order if a.shape[axis] > 1]
+    order_b = [axes.index(axis) for axis in second.axis_order if b.shape[axis] > 1]
+    # Two grains that cross can span far more than either.
+    most = max(CROSSED_BYTES // itemsize, prod(first.grain), prod(second.grain))
+    is_crossed = order_a != order_b or prod(grain) > most
+    nbytes, grain = (CROSSED_BYTES, first.grain) if is_crossed else (CHUNK_BYTES, grain)
+    boxes = list(split(a.shape, nbytes // itemsize, grain, first.axis_order))
+    in_turn = first.in_turn or second.in_turn
+    return Chunks(boxes, box_size(boxes[0]) * itemsize, in_turn), is_crossed

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
@@ -12,16 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from .._engine.chunking import split_in_order
-from .._engine.source import Array, Region
+from .._engine.source import Array, Region, Source
 from .chunks import CHUNK_BYTES, box_size, element_bytes, read_box, room_for
 from .crew import BUDGET_BYTES, Crew, Job
 from .encoding import as_bytes
+from .restaging import CROSSED_BYTES, Restaged
 from .runner import batch_length
 from .summary import count_non_finite
 from .writers import Entry
-
-# In C order, a transposed variable is read in short runs. The larger the chunk, the longer the run.
-_TRANSPOSED_BYTES = 24 << 20
 
 
 class _Piece(NamedTuple):
@@ -29,6 +27,7 @@ class _Piece(NamedTuple):
     box: Region
     nbytes: int
     in_turn: bool
+    read_into: Callable[[Region, Array], object]
 
 
 class ReadAhead:
@@ -64,7 +63,7 @@ class ReadAhead:
     def _read(self, batch: list[_Piece], arrays: list[Array]) -> list[tuple[Array, int]]:
         entries = [piece.entry for piece in batch]
         for piece, array in zip(batch, arrays, strict=True):
-            read_box(piece.entry.source, piece.box, array)
+            piece.read_into(piece.box, array)
         return self._crew.compute(lambda read: list(map(_cast, read, entries)), arrays)
 
     def _deliver(
@@ -83,14 +82,26 @@ def _pieces(entry: Entry) -> Iterator[_Piece]:
     variable = entry.source
     source = variable._resolve()
     itemsize = max(element_bytes(variable), entry.dtype.numpy.itemsize)
-    boxes: Iterable[Region] = [tuple(map(range, variable.shape))]
-    in_turn = source.in_turn
+    boxes = [tuple(map(range, variable.shape))]
+    read_into: Callable[[Region, Array], object] = partial(read_box, variable)
     if variable.size * itemsize > CHUNK_BYTES:
-        order = [axis for axis in source.axis_order if variable.shape[axis] > 1]
-        nbytes = CHUNK_BYTES if order == sorted(order) else _TRANSPOSED_BYTES
-        in_turn |= order != sorted(order)  # One such chunk is already many reads at once.
-        boxes = split_in_order(variable.shape, nbytes // itemsize, source.grain)
-    return (_Piece(entry, box, box_size(box) * itemsize, in_turn) for box in boxes)
+        boxes = list(split_in_order(variable.shape, CHUNK_BYTES // itemsize, source.grain))
+        if _crosses(boxes[0], source) and not variable.dtype.numpy.hasobject:
+            boxes = list(
+                split_in_order(source.shape, CROSSED_BYTES // itemsize, [1] * variable.ndim)
+            )
+            if len(boxes) > 1:
+                read_into = Restaged(variable, boxes).read_into
+    return (
+        _Piece(entry, box, box_size(box) * itemsize, source.in_turn, read_into) for box in boxes
+    )
+
+
+def _crosses(box: Region, source: Source) -> bool:
+    """Whether boxes like this, in C order, are scattered in storage or cut its pieces up."""
+    order = [axis for axis in source.axis_order if source.shape[axis] > 1]
+    sides = zip(box, source.grain, source.shape, strict=True)
+    return order != sorted(order) or any(len(side) < min(unit, size) for side, unit, size in sides)
 
 
 def _batches(pieces: Iterable[_Piece], most: int) -> Iterator[list[_Piece]]:
