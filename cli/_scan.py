@@ -83,6 +83,8 @@ def _status(each: ScannedCheckpoint) -> Cell:
         return "unreadable", "yellow"
     if each.non_finite:
         return f"NaN or Inf in {plural(len(each.non_finite), 'variable')}", "red"
+    if each.non_finite is not None and each.skipped:
+        return f"finite, {len(each.skipped):,} skipped", "yellow"
     return "" if each.non_finite is None else "finite", "green"
 
 
@@ -96,6 +98,9 @@ def _print_findings(result: ScanResult, finite: bool) -> None:
     if errors or result.masks:
         say()
     count = plural(len(result.checkpoints), "checkpoint")
+    steps = {each.step for each in result.checkpoints}
+    if None not in steps and len(steps) < len(result.checkpoints):
+        count += f" at {plural(len(steps), 'step')}"
     count += f", {len(errors):,} unreadable" * bool(errors)
     if first := result.first_non_finite:
         step = "" if first.step is None else f" at step {first.step}"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from math import prod
+from posixpath import dirname
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...fs import CkptlensError, NotFound, Registry
@@ -21,7 +21,8 @@ from .finite import NonFinite, can_be_non_finite, non_finite
 from .results import FirstNonFinite, Problem, ScannedCheckpoint, ScanResult, Skipped, VariableStats
 from .runner import Globs, Hand, Unit, Uri, as_list, located, nothing_selected, run_units
 from .stats import variable_stats
-from .walk import Stop, checkpoints_below, is_about_storage, step_of
+from .steps import series_of
+from .walk import Stop, checkpoints_below, is_about_storage
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -78,6 +79,7 @@ def scan(
         crew.expect(len(stops))
         width = _OPEN_AT_ONCE_LOCAL if root.is_local else _OPEN_AT_ONCE_REMOTE
         readings = crew.map(partial(_read, crew, client, question, root.url), stops, width)
+    stops, readings = _without_sidecars(stops, readings)
     _check_something_matched(root.url, readings, names, question)
     entries = [reading.entry for reading in readings]
     masks: list[str] = []
@@ -91,7 +93,7 @@ def scan(
 def _read(
     crew: Crew, client: Client | None, question: _Question, root_url: str, stop: Stop
 ) -> _Reading:
-    entry = ScannedCheckpoint(stop.location.url, stop.format, step_of(stop.path))
+    entry = ScannedCheckpoint(stop.location.url, stop.format, stop.step)
     try:
         if stop.error is not None:
             raise stop.error
@@ -144,6 +146,20 @@ def _measure(
         return NonFinite(), Skipped(variable.name, str(error))
 
 
+def _without_sidecars(
+    stops: list[Stop], readings: list[_Reading]
+) -> tuple[list[Stop], list[_Reading]]:
+    """A file with no tensors, such as `scheduler.pt`, is no checkpoint if one lies beside it."""
+    pairs = list(zip(stops, readings, strict=True))
+    filled = {(dirname(stop.path), stop.step) for stop, reading in pairs if reading.keys}
+    kept = [
+        (stop, reading)
+        for stop, reading in pairs
+        if reading.keys or reading.entry.error or (dirname(stop.path), stop.step) not in filled
+    ]
+    return [stop for stop, _ in kept], [reading for _, reading in kept]
+
+
 def _check_something_matched(
     url: str, readings: list[_Reading], names: list[str], question: _Question
 ) -> None:
@@ -178,7 +194,7 @@ def _blame(
         at_step = list(group)
         for stop, (entry, suspects, _) in at_step:
             if entry.error is None:
-                series = re.sub(r"[0-9]+", "#", stop.path)
+                series = series_of(stop.path)
                 blamed = []
                 for key, counts in suspects:
                     if not _is_like_a_mask(key, counts):

@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from ...fs import CkptlensError, FileChanged, Location, StorageError, limits
 from .._catalog import all_formats
 from .._discovery import checkpoints_in
-from .._names import natural_sorted
 from .._target import Target
 from .crew import Crew
 from .runner import identity_of
+from .steps import step_candidates, steps_in_order
 
-_NUMBER = r"(\d{1,18})(?!\d)"
-_STEP_WORDS = (
-    re.compile(rf"(?:step|iter|iteration|update)s?[-_=.]?{_NUMBER}", re.IGNORECASE),
-    re.compile(rf"(?:checkpoint|ckpt)[-_=]?{_NUMBER}", re.IGNORECASE),
-    re.compile(rf"epoch[-_=.]?{_NUMBER}", re.IGNORECASE),
-    re.compile(rf"(?:^|/){_NUMBER}(?:/|$)"),
-)
-_NOT_STEPS = re.compile(
-    r"\d+-of-\d+|\d{4}-\d\d-\d\d[-_T\d]*|q\d_\d|(?:rank|shard|rng_state|version|run|seed)[-_]?\d+",
-    re.IGNORECASE,
-)
-# A number that is joined to another word, as in `gpt2` or `7b`, is part of a name.
-_BARE_STEP = re.compile(rf"(?:(?<![a-z\d])|model|weights|save){_NUMBER}(?![a-z])", re.IGNORECASE)
-_NO_STEP = re.compile("best|final|last|latest", re.IGNORECASE)
 _FOLDERS_AT_ONCE = 16
 
 
@@ -39,6 +24,7 @@ class Stop(NamedTuple):
     format: str | None = None
     error: CkptlensError | None = None
     is_linked: bool = False
+    step: int | None = None
 
 
 def is_about_storage(error: CkptlensError) -> bool:
@@ -48,7 +34,7 @@ def is_about_storage(error: CkptlensError) -> bool:
 
 def checkpoints_below(crew: Crew, root: Location) -> list[Stop]:
     if not Target(root).entries:  # A file, a prefix, or storage that does not list.
-        return [Stop(root.name, root)]
+        return _in_step_order([Stop(root.name, root)])
     found: list[Stop] = []
     level, linked, seen = [Stop("", root)], list[Stop](), set[object]()
     # Links wait until no real folder is left, so that `latest` never stands in for its target.
@@ -64,34 +50,19 @@ def checkpoints_below(crew: Crew, root: Location) -> list[Stop]:
             linked += [folder for folder in below if folder.is_linked]
 
     # Links that name a step are steps in their own right, as in a cache of deduplicated files.
-    aliases = [stop for stop in found if stop.is_linked and step_of(stop.path) is None]
+    aliases = [stop for stop in found if stop.is_linked and not step_candidates(stop.path)]
     if aliases:
         seen.clear()
         alias_paths = {stop.path for stop in aliases}
         proper = [stop for stop in found if stop.path not in alias_paths]
         _unseen(proper, seen)
         found = proper + _unseen(aliases, seen)
-    by_path = {stop.path: stop for stop in found}
-    ordered = sorted(natural_sorted(by_path), key=_step_order)
-    return [by_path[path] for path in ordered]
+    return _in_step_order(found)
 
 
-def step_of(path: str) -> int | None:
-    """The training step that a path names, as in `checkpoint-900/model.safetensors`."""
-    for pattern in _STEP_WORDS:
-        if numbers := pattern.findall(path):
-            return int(numbers[-1])
-    for name in reversed(path.split("/")):
-        if number := _BARE_STEP.search(_NOT_STEPS.sub("", name)):
-            return int(number[1])
-        if _NO_STEP.search(name):  # A number further up is the run's.
-            break
-    return None
-
-
-def _step_order(path: str) -> tuple[bool, int]:
-    step = step_of(path)
-    return step is None, step or 0  # `final` and `last` come last.
+def _in_step_order(stops: list[Stop]) -> list[Stop]:
+    by_path = {stop.path: stop for stop in stops}
+    return [by_path[path]._replace(step=step) for path, step in steps_in_order(by_path).items()]
 
 
 def _unseen(stops: list[Stop], seen: set[object]) -> list[Stop]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import InvalidArgument, NotFound, UnknownVariable, convert, scan
-from ckptlens.checkpoint._operations.walk import step_of
+from ckptlens.checkpoint._operations.steps import steps_in_order
 from ckptlens.fs import Registry
 from support.formats import FIXTURES, cases
 from support.http_server import serve_folder
@@ -41,13 +41,44 @@ def run(saved, tmp_path):
         ("model.fp16.safetensors", None),
         ("final/model.h5", None),
         ("model100.pt", 100),
+        ("lr1e-4/model.pt", None),
         ("version_0/checkpoints/last.ckpt", None),
         ("trial-7/final/model.pt", None),
         ("2024-05-01_10-30/gpt2-7b-q4_0.gguf", None),
     ],
 )
 def test_the_step_is_read_from_the_path(path, step):
-    assert step_of(path) == step
+    assert steps_in_order([path]) == {path: step}
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "resnet-50-{}.pt",
+        "llama-3-8b-{}.pt",
+        "model_20240101_{}.pt",
+        "loss=0.31-{}.pt",
+        "ep2-ba{}-rank0.pt",
+        "warmup_steps_500/checkpoint-{}/model.pt",
+        "checkpoint-{}/custom_checkpoint_0.pkl",
+        "{}/checkpoint_0",
+    ],
+)
+def test_the_step_is_the_number_that_changes(pattern):
+    steps = steps_in_order(map(pattern.format, [1000, 20, 900]))
+    assert list(steps.items()) == [(pattern.format(step), step) for step in (20, 900, 1000)]
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        ["epoch1_step100.pt", "epoch1_step500.pt", "epoch2_step100.pt", "best.pt"],
+        ["step_500.pt", "step_2k.pt", "step_2500.pt"],
+        ["step9/layer_02.pt", "step10/layer_01.pt", "step10/layer_02.pt"],
+    ],
+)
+def test_paths_come_in_the_order_of_training(paths):
+    assert list(steps_in_order(reversed(paths))) == paths
 
 
 def test_checkpoints_come_once_each_in_step_order(run, saved, tmp_path):
@@ -181,3 +212,11 @@ def test_finding_nothing_is_an_error(run, tmp_path):
     shutil.move(folder / "checkpoint-1/model.safetensors", tmp_path)
     with pytest.raises(NotFound, match="no checkpoint in this folder"):
         scan(folder)
+
+
+def test_a_file_without_tensors_beside_a_checkpoint_is_listed_only_if_damaged(run):
+    run({1: {"w": [1]}, 2: {"w": [1]}})
+    folder = run({1: {}, 2: {}, 3: {}}, "scheduler.safetensors")
+    (folder / "checkpoint-2/scheduler.safetensors").write_bytes(b"")
+    found = [(each.step, each.variables) for each in scan(folder).checkpoints]
+    assert found == [(1, 1), (2, 1), (2, None), (3, 0)]
