@@ -7,6 +7,7 @@ then --rename.
 import argparse
 
 from ..checkpoint import ConvertResult, convert
+from ..checkpoint._operations.convert import LOSS, OVERFLOW
 from ..fs import Registry
 from ..fs._units import format_size
 from ._arguments import add_checkpoint, opened
@@ -63,7 +64,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
     else:
         _print(result)
     for note in result.notes[len(checkpoint.problems) :]:  # `opened` has told of those.
-        complain(note, "warning" if note.startswith("Overflow") else "note")
+        complain(note, "warning" if note.startswith((OVERFLOW, LOSS)) else "note")
     return 0
 
 

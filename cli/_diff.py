@@ -9,6 +9,7 @@ from collections import Counter
 from math import prod
 
 from ..checkpoint import DiffResult, VariableDiff, diff
+from ..checkpoint._operations.diff import ROUNDED, SAME
 from ..fs import Registry
 from ._terminal import Cell, Style, complain, format_shape, print_json, print_table, say
 from ._work import add_renaming, add_work, arrow, figure, share, working
@@ -73,7 +74,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             **work,
         )
     counts = Counter[str](each.verdict for each in result.variables)
-    is_undecided = not result.same and counts.keys() <= {"equal", "close", "moved", "unreadable"}
+    is_undecided = not result.same and counts.keys() <= {*SAME, "unreadable"}
     if arguments.json:
         print_json(result.to_json())
     else:
@@ -139,7 +140,7 @@ def _hints(result: DiffResult, counts: Counter[str], arguments: argparse.Namespa
     hints = []
     if counts["added"] and counts["removed"] and not arguments.by_content:
         hints.append("If variables were renamed, --rename or --by-content pairs them.")
-    if any(each.verdict == "differs" and each.note for each in result.variables):
+    if any(each.verdict == "differs" and each.note == ROUNDED for each in result.variables):
         hints.append(
             "To accept rounding, give --rtol 0.004 for bfloat16, or --rtol 0.0005 --atol 3e-8 "
             "for float16."

@@ -72,8 +72,11 @@ def _print(result: VerifyResult, finite: bool) -> None:
         print_table(None, [((label, "bold"), value) for label, value in facts], "<<")
         say()
     _print_problems(result.problems)
-    if result.ok:
-        say(("OK", "green"), ": no damage found", ", and no NaN or Inf" * finite)
+    found = ": no damage found" + ", and no NaN or Inf" * finite
+    if result.ok and result.skipped:
+        say(("OK in part", "yellow"), f"{found}, but not everything could be examined")
+    elif result.ok:
+        say(("OK", "green"), found)
     else:
         say()
         say(("FAILED", "red"), f": {plural(len(result.problems), 'problem')}")

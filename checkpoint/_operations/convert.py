@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
@@ -20,13 +21,18 @@ from .read_ahead import ReadAhead
 from .renaming import Rules, parse_rules, prefix_rules, renamed
 from .results import ConvertedVariable, ConvertResult
 from .runner import Globs, Uri, as_list, located, opened, selected
+from .scales import scales_of
 from .writers import Entry, NpzWriter, SafetensorsWriter, Writer
+
+OVERFLOW, LOSS = "Overflow:", "Loss:"
+"""How the notes begin that tell of lost data."""
 
 _WRITERS = (SafetensorsWriter(), NpzWriter(), Hdf5Writer())
 # Each of these turns a value that is too large into Inf or NaN, so an overflow can be seen.
 _FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 _ALIASES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _MAX_NAMED = 3
+_MAX_EXCLUDED = 8
 
 
 def convert(
@@ -64,6 +70,11 @@ def convert(
             raise InvalidArgument(f"{checkpoint.uri}: there is no variable to convert.")
         origins, notes = renamed((variable.name for variable in variables), rules, checkpoint.uri)
         entries = _entries(checkpoint, origins, writer, floats)
+        if scaled := [entry.name for entry in entries if scales_of(checkpoint, entry.source)]:
+            notes.append(
+                f"{LOSS} the scales and zero points of {_some(scaled)} are not written, only the "
+                "stored integers. They are in the source's metadata."
+            )
         is_local = checkpoint._location.is_local
         with Crew(workers, progress, is_local=is_local) as crew:
             crew.map(Variable._resolve, variables, 1 if is_local else None)
@@ -131,7 +142,8 @@ def _float_dtype(text: str) -> DType:
 def _entries(
     checkpoint: Checkpoint, origins: dict[str, str], writer: Writer, floats: DType | None
 ) -> list[Entry]:
-    entries, refused = [], []
+    entries = []
+    refused: dict[DType, list[str]] = {}
     for name, old in origins.items():
         is_text = name.encode(errors="replace").decode() == name
         objection = (
@@ -145,19 +157,28 @@ def _entries(
         variable = checkpoint[old]
         wanted = floats if floats is not None and variable.dtype.kind == "float" else None
         if (stored := _stored_dtype(variable, wanted, writer)) is None:
-            refused.append((variable, wanted or variable.dtype))
+            refused.setdefault(wanted or variable.dtype, []).append(old)
         else:
             entries.append(Entry(name, stored, variable))
     if refused:
-        variable, dtype = refused[0]
-        remedy = f"Leave it out with --exclude {variable.name!r}"
-        if dtype.kind == "float":
-            remedy = "Choose one that it can, such as --dtype float32"
-        more = f" (and {len(refused) - 1:,} more variables)" if len(refused) > 1 else ""
-        raise UnsupportedFeature(
-            f"{variable._what}{more}: {writer.name} cannot hold the dtype {dtype}. {remedy}."
-        )
+        raise _refusal(checkpoint.uri, writer, refused)
     return entries
+
+
+def _refusal(url: str, writer: Writer, refused: dict[DType, list[str]]) -> UnsupportedFeature:
+    """Tells of every dtype at once, so that one more try is enough."""
+    dtypes = " or ".join(f"{dtype} ({_some(names)})" for dtype, names in refused.items())
+    others = [name for dtype, names in refused.items() if dtype.kind != "float" for name in names]
+    remedies = []
+    if any(dtype.kind == "float" for dtype in refused):
+        remedies.append("Choose a float that it can hold, such as --dtype float32.")
+    if others:
+        flags = " ".join(f"--exclude {shlex.quote(name)}" for name in others[:_MAX_EXCLUDED])
+        more = " and so on" if len(others) > _MAX_EXCLUDED else ""
+        remedies.append(f"Leave {'them' if others[1:] else 'it'} out with {flags}{more}")
+    return UnsupportedFeature(
+        f"{url}: {writer.name} cannot hold the dtype {dtypes}. {' '.join(remedies)}"
+    )
 
 
 def _stored_dtype(variable: Variable, wanted: DType | None, writer: Writer) -> DType | None:
@@ -203,11 +224,14 @@ def _notes(written: Sequence[ConvertedVariable], writer: Writer, floats: DType |
         notes.append(
             "HDF5 has no bfloat16. It is opaque with a dtype attribute, as Keras writes it."
         )
-    if spoilt := [each for each in written if each.overflowed]:
-        names = ", ".join(repr(each.name) for each in spoilt[:_MAX_NAMED])
-        more = f" and {len(spoilt) - _MAX_NAMED:,} more" if len(spoilt) > _MAX_NAMED else ""
+    if spoilt := [each.name for each in written if each.overflowed]:
         notes.append(
-            f"Overflow: {sum(each.overflowed for each in spoilt):,} of the values are too large "
-            f"for {floats} and are no longer finite, in {names}{more}."
+            f"{OVERFLOW} {sum(each.overflowed for each in written):,} of the values are too large "
+            f"for {floats} and are no longer finite, in {_some(spoilt)}."
         )
     return notes
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(map(repr, names[:_MAX_NAMED])) + more

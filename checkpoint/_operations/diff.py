@@ -20,9 +20,13 @@ from .pairs import compare, is_transposed
 from .renaming import Rules, parse_rules, renamed
 from .results import DiffResult, VariableDiff, Verdict
 from .runner import Globs, Hand, Unit, Uri, as_list, nothing_selected, opened, run_units
+from .scales import scales_of
 
 if TYPE_CHECKING:
     from distributed import Client
+
+SAME = ("equal", "close", "moved")
+ROUNDED = "only by rounding"
 
 _Pair = tuple[Variable | None, Variable | None]
 
@@ -67,8 +71,9 @@ def diff(
             else:
                 run = partial(run_units, crew, client)
                 entries = _by_values(run, first, second, pairs, Tolerance(rtol, atol), by_content)
+                entries = [_with_scales(entry, first, second) for entry in entries]
     damage = [str(problem) for problem in (*first.problems, *second.problems)]
-    same = not damage and all(entry.verdict in ("equal", "close", "moved") for entry in entries)
+    same = not damage and all(entry.verdict in SAME for entry in entries)
     return DiffResult(first.uri, second.uri, same, structure_only, (*entries,), (*damage, *notes))
 
 
@@ -143,6 +148,14 @@ def _by_values(
     ]
 
 
+def _with_scales(entry: VariableDiff, first: Checkpoint, second: Checkpoint) -> VariableDiff:
+    if entry.verdict in SAME and entry.name_b is not None:
+        a, b = scales_of(first, first[entry.name]), scales_of(second, second[entry.name_b])
+        if a and b and a != b:
+            return replace(entry, verdict="differs", note="in its scale or zero point")
+    return entry
+
+
 def _judge(
     hand: Hand, a: Variable, b: Variable, tolerance: Tolerance, by_content: bool
 ) -> VariableDiff:
@@ -177,5 +190,5 @@ def _measured(a: Variable, b: Variable, verdict: Verdict, found: Difference) -> 
         max_abs=found.max_abs,
         max_rel=found.max_rel,
         cosine=found.cosine,
-        note="only by rounding" if found.differing and found.rounded else None,
+        note=ROUNDED if found.differing and found.rounded else None,
     )

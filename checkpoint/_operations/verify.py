@@ -7,7 +7,7 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
-from ...fs import CkptlensError, Location, NotFound, Registry
+from ...fs import CkptlensError, InvalidArgument, LimitExceeded, Location, NotFound, Registry
 from .._checkpoint import Checkpoint
 from .._detect import detect
 from .._engine.chunking import CHUNK_BYTES
@@ -61,10 +61,12 @@ def verify(
                 raise
             return VerifyResult(location.url, False, (Problem(error.code, str(error)),))
 
-        if checkpoint.problems and not checkpoint.select(include, exclude):
-            variables = []  # What was asked for may be in the part that is missing.
-        else:
+        try:
             variables = selected(checkpoint, include, exclude)
+        except (InvalidArgument, LimitExceeded):
+            if not checkpoint.problems:
+                raise
+            variables = []  # The damage can explain both a missing name and an absurd size.
         crew = cleanup.enter_context(Crew(workers, progress, is_local=location.is_local))
         work = partial(_examine, finite=finite)
         findings = run_units(crew, client, work, [checkpoint], units_of(variables))

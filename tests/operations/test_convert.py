@@ -2,6 +2,7 @@ import io
 import json
 import os
 import resource
+import shlex
 import signal
 import subprocess
 import sys
@@ -28,7 +29,7 @@ from ckptlens.checkpoint._operations.encoding import as_bytes, encode_tensor
 from ckptlens.fs import Location, Registry
 from support import cli
 from support.builders import write_safetensors
-from support.formats import case_path, cases, expected
+from support.formats import FIXTURES, case_path, cases, expected
 from support.http_server import serve_folder
 
 RNG = np.random.default_rng(2)
@@ -368,3 +369,16 @@ def test_four_bit_floats_are_packed_across_chunks_of_odd_length():
     assert (
         b"".join(as_bytes([values[:1], values[1:4], values[4:]], DTYPES["F4"])) == b"\x21\x43\x65"
     )
+
+
+def test_losing_the_scales_of_quantised_tensors_is_a_warning(tmp_path):
+    done = cli.call("convert", str(FIXTURES / "pytorch/quantized/model.pt"), f"{tmp_path}/")
+    assert "warning: Loss: the scales and zero points of 'rows', 'whole'" in done.stderr
+
+
+def test_one_refusal_tells_how_to_get_past_every_dtype(tmp_path):
+    np.savez(tmp_path / "in.npz", w=[1.0], z=[1j], **{"my words": [b"a"]})
+    words = ["convert", str(tmp_path / "in.npz"), f"{tmp_path}/"]
+    advice = cli.call(*words).stderr.partition("out with")[2]
+    assert cli.call(*words, *shlex.split(advice)).returncode == 0
+    assert list(open_checkpoint(tmp_path / "model.safetensors")) == ["w"]

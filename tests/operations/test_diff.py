@@ -1,6 +1,8 @@
 import json
 import math
 import re
+import struct
+import zipfile
 
 import h5py
 import ml_dtypes
@@ -12,7 +14,7 @@ from hypothesis.extra import numpy as arrays
 
 from ckptlens.checkpoint import InvalidArgument, diff, open_checkpoint
 from ckptlens.checkpoint._operations.comparison import Tolerance, compare_numbers
-from support.formats import case_path, cases, expected
+from support.formats import FIXTURES, case_path, cases, expected
 from support.http_server import serve_folder
 
 RNG = np.random.default_rng(1)
@@ -290,3 +292,12 @@ def test_minilm_keeps_its_values_in_onnx():
     assert (found.count("equal"), found.count("moved"), found.count("removed")) == (66, 36, 2)
     assert len(found) == 104
     assert all(each.transposed for each in result.variables if each.verdict == "moved")
+
+
+def test_the_same_integers_under_another_scale_differ(tmp_path):
+    original = FIXTURES / "pytorch/quantized/model.pt"
+    with zipfile.ZipFile(original) as old, zipfile.ZipFile(tmp_path / "b.pt", "w") as new:
+        for name in old.namelist():
+            scales = struct.pack(">d", 0.125), struct.pack(">d", 0.25)
+            new.writestr(name, old.read(name).replace(*scales))
+    assert verdicts(diff(original, tmp_path / "b.pt")) == {"rows": "equal", "whole": "differs"}

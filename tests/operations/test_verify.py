@@ -124,3 +124,10 @@ def test_a_flipped_bit_that_torch_accepts_is_caught(tmp_path):
     flip(path, weights.numpy().tobytes())
     assert not torch.equal(torch.load(path)["w"], weights)
     assert [problem.variable for problem in verify(path).problems] == ["w"]
+
+
+def test_an_absurd_size_in_a_damaged_file_is_damage(tmp_path):
+    with open(tmp_path / "w.npy", "wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (1 << 40,)}
+        np.lib.format.write_array_header_1_0(file, header)
+    assert [each.code for each in verify(tmp_path / "w.npy").problems] == ["corrupt_checkpoint"]
