@@ -153,10 +153,17 @@ def _transfer(
     from ..fs._transfer import carry_out, plan
     from ._progress import progress_bar
 
+    sources, into_folder = [], arguments.destination.endswith("/")
+    for uri in arguments.uris:
+        if recursive and uri.rstrip("/").rpartition("/")[2] == ".":  # What the folder holds.
+            sources += [location for location, _ in registry.locate(uri)._entries()]
+            into_folder = True
+        else:
+            sources += _matches(registry, [uri])
     work = plan(
-        _matches(registry, arguments.uris),
+        list(dict.fromkeys(sources)),
         registry.locate(arguments.destination),
-        into_folder=arguments.destination.endswith("/"),
+        into_folder=into_folder,
         recursive=recursive,
         move=move,
     )

@@ -16,7 +16,7 @@ from ._plugins import fsspec_schemes
 from ._registry import Registry
 from ._root import Origin
 from ._schemes import scheme_name, taken
-from ._transfer import carry_out, plan
+from ._transfer import carry_out, plan, plan_pairs
 
 
 def _details(path: str, info: FileInfo) -> dict[str, Any]:
@@ -130,10 +130,9 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
                 if not self.isdir(found):
                     self.rm_file(found)
             return
-        for item in path if isinstance(path, list) else [path]:
-            for found in [item] if self.exists(item) else reversed(self.expand_path(item)):
-                location = self._locate(found)
-                location.remove_tree() if recursive else location.remove()
+        # Deepest first, since both a folder and what is in it may be named.
+        for location in sorted(set(self._expanded(path)), key=lambda each: -len(each._parts)):
+            location.remove_tree() if recursive else location.remove()
 
     def get(self, rpath: Any, lpath: Any, *args: Any, **kwargs: Any) -> None:
         super().get(self._with_parent(rpath), lpath, *args, **kwargs)
@@ -155,19 +154,22 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
             self._locate(path1).copy(self._locate(path2))
 
     def mv(self, path1: Any, path2: Any, *args: Any, **kwargs: Any) -> None:
-        if isinstance(path1, list) or isinstance(path2, list):
-            return super().mv(path1, path2, *args, **kwargs)  # type: ignore[no-any-return]
         # fsspec copies and then removes, which destroys a folder that is moved into itself.
-        sources = (
-            [self._locate(path1)]
-            if self.exists(path1)
-            else map(self._locate, self.expand_path(path1))
-        )
-        into = os.fspath(path2).endswith("/")
-        carry_out(
-            plan(list(sources), self._locate(path2), into_folder=into, recursive=True, move=True)
-        )
-        return None
+        if isinstance(path2, list):
+            pairs = zip(self._expanded(path1), map(self._locate, path2), strict=True)
+            carry_out(plan_pairs(pairs, recursive=True, move=True))
+            return
+        into = isinstance(path1, list) or os.fspath(path2).endswith("/")
+        sources, destination = self._expanded(path1), self._locate(path2)
+        carry_out(plan(sources, destination, into_folder=into, recursive=True, move=True))
+
+    def _expanded(self, paths: Any) -> list[Location]:
+        """What a path, a pattern or a list of them means. A path that exists is no pattern."""
+        return [
+            self._locate(found)
+            for path in (paths if isinstance(paths, list) else [paths])
+            for found in ([path] if self.exists(path) else self.expand_path(path))
+        ]
 
     def __reduce__(self) -> tuple[Any, ...]:
         mount = self._registry._mounts.get(self.protocol)

@@ -1,6 +1,6 @@
 """Copies and moves of many files: first a plan that changes nothing, then the work in parallel."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -55,9 +55,20 @@ def plan(
         raise NotAFolder(f"{destination.url}: is a file, not a folder.")
     into_folder = into_folder or bool(found and found.is_folder)
 
+    pairs = [
+        (source, destination._below(source.name) if into_folder and source.name else destination)
+        for source in sources
+    ]
+    work = plan_pairs(pairs, recursive=recursive, move=move)
+    if into_folder and found is None:
+        work.folders.insert(0, Step(destination, destination, 0))
+    return work
+
+
+def plan_pairs(pairs: Iterable[tuple[Location, Location]], *, recursive: bool, move: bool) -> Plan:
+    """Each source becomes its own target."""
     work = Plan([], [], [], move)
-    for source in sources:
-        target = destination._below(source.name) if into_folder and source.name else destination
+    for source, target in pairs:
         info = source.stat()
         if move:
             require_writable(source)
@@ -74,8 +85,6 @@ def plan(
         else:
             _add_tree(work, source, target)
     _refuse_clashes(work)
-    if into_folder and found is None:
-        work.folders.insert(0, Step(destination, destination, 0))
     return work
 
 

@@ -87,7 +87,7 @@ class _Opening:
     def attempt(self) -> Blob:
         known = self.files.remote.known_version(self.path)
         if known is None:
-            return self._get({}, None)
+            return self._get()
         validators = Validators.from_signature(known.signature)
         if self.immutable:
             return HttpBlob(self, self.home, known.size, validators, reusable=True)
@@ -98,8 +98,7 @@ class _Opening:
                 return HttpBlob(self, reply.address, known.size, validators, reusable=True)
             if reply.status in _NO_HEAD:
                 self.files.without_head.put(self.home.origin, True)
-        # Not If-Modified-Since, which takes a file that was rolled back for an unchanged one.
-        return self._get({"If-None-Match": validators.etag} if validators.etag else {}, known)
+        return self._get_unless_known(known, validators)
 
     def _is_worth_a_head(self, known: Validators) -> bool:
         """Simple servers send an ETag but ignore If-None-Match. Those that sign URLs honour it."""
@@ -130,20 +129,33 @@ class _Opening:
                 raise IsAFolder(f"{self.url}: is a folder.")
         return reply
 
-    def _get(self, condition: dict[str, str], known: FileVersion | None) -> Blob:
-        with self._request("GET", _range(0, HEAD_BYTES) | condition) as reply:
-            if reply.status == 206:
-                return self._from_part(reply)
-            if reply.status == 200:
-                if known and Validators.of(reply).signature(reply.length or 0) == known.signature:
-                    return self._blob(reply, known.size)  # Range is ignored. Spare the download.
-                return self._from_whole(reply)
-            if reply.status != 304 or known is None or not condition:
-                return self._blob(reply, self._size_if_empty(reply))
-        before, now = Validators.from_signature(known.signature), Validators.of(reply)
-        if now.place != before.place or before.confirmed_by(now) is False:
-            return self._get({}, None)
-        return HttpBlob(self, reply.address, known.size, before, reusable=True)
+    def _get(self) -> Blob:
+        with self._request("GET", _range(0, HEAD_BYTES)) as reply:
+            return self._from_reply(reply)
+
+    def _from_reply(self, reply: Reply) -> Blob:
+        if reply.status == 206:
+            return self._from_part(reply)
+        if reply.status == 200:
+            return self._from_whole(reply)
+        return self._blob(reply, self._size_if_empty(reply))
+
+    def _get_unless_known(self, known: FileVersion, before: Validators) -> Blob:
+        # Not If-Modified-Since, which takes a file that was rolled back for an unchanged one.
+        condition = {"If-None-Match": before.etag} if before.etag else {}
+        with self._request("GET", _range(0, 1) | condition) as reply:
+            now = Validators.of(reply)
+            if reply.status == 304 and condition:
+                is_same = now.place == before.place and before.confirmed_by(now) is not False
+            elif reply.status == 206:
+                is_same = (span_of(reply, 0).size, now) == (known.size, before)
+            elif (reply.status, reply.length, now) == (200, known.size, before):
+                is_same = True  # Range is ignored, but the download can wait until it is needed.
+            else:
+                return self._from_reply(reply)
+        if is_same:
+            return HttpBlob(self, reply.address, known.size, before, reusable=True)
+        return self._get()
 
     def _size_if_empty(self, reply: Reply) -> int:
         """Only an empty file has no first byte."""

@@ -188,3 +188,9 @@ def test_a_move_never_replaces_one_of_its_own_sources():
 def test_a_folder_does_not_go_into_a_mount_that_lies_inside_it():
     Path("config.toml").write_text('[mounts.inner]\ntarget = "run/sub"\nwritable = true')
     assert "inside itself" in refusal("cp", "-r", "run", "inner://", "--config", "config.toml")
+
+
+def test_a_dot_means_what_the_folder_holds():
+    Path("copy").mkdir()
+    fs("cp", "-r", "run/.", "copy")
+    assert sorted(os.listdir("copy")) == sorted(os.listdir("run"))

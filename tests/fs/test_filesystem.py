@@ -146,6 +146,17 @@ def test_ranges_follow_python_s_slices(fs):
         assert fs.cat_file("a", start, end) == b"0123456789"[start:end]
 
 
+def test_moves_of_lists_lose_nothing(fs):
+    fs.mkdir("a")
+    fs.pipe({"a/1": b"1", "a/2": b"2"})
+    for sources, destination in (["a"], "a/b"), (["a"], ["a/b"]), (["a/1", "a/2"], ["a/2", "a/3"]):
+        with pytest.raises(InvalidArgument):
+            fs.mv(sources, destination, recursive=True)
+    fs.mv(["a/1", "a/2"], ["a/3", "a/4"])
+    fs.mv(["a/3"], "b")
+    assert fs.cat("*/*") == {"a/4": b"2", "b/3": b"1"}
+
+
 def test_moves_and_removals_take_folders_and_patterns(fs):
     fs.makedirs("a/b")
     fs.pipe({"a/b/x1": b"1", "a/b/x[1]": b"2", "a/y": b"3"})

@@ -43,6 +43,14 @@ def test_files_of_every_awkward_size_read_back(root, open_model, data, size):
     assert open_model(name="small").read() == open_model(name="small").read() == data[:size]
 
 
+def test_with_only_a_time_and_no_head_a_second_open_costs_one_byte(server, open_model, data):
+    server.fault = together(only_time, refuse_head)
+    open_model()
+    server.reset()
+    assert open_model().read(0, 60_000) == data[:60_000]
+    assert [r.bytes_sent for r in server.requests if r.method == "GET"] == [1]
+
+
 def test_a_second_open_tries_head_until_the_server_refuses_it(server, open_model):
     open_model()
     server.reset()
