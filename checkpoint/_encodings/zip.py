@@ -18,7 +18,7 @@ from .deflate import InflatedBlob, check_inflated_metadata
 MAGIC = b"PK\x03\x04"
 EMPTY_MAGIC = b"PK\x05\x06"
 
-_LOCAL = struct.Struct("<4s4xH16xHH")
+_LOCAL = struct.Struct("<4s2xHH16xHH")
 _ENTRY = struct.Struct("<4s4xHH4xIIIHHH8xI")
 _END = struct.Struct("<4s6xHIIH")
 _LOCATOR = struct.Struct("<4s4xQ4x")
@@ -78,18 +78,18 @@ class ZipArchive:
         member = self.members.get(name)
         if member is None:
             raise self._corrupt(f"the archive has no member {name!r}")
+        raw_name = name.encode(errors="surrogateescape")
+        header = self.blob.read(member.header_offset, _LOCAL.size + len(raw_name))
+        magic, flags, method, name_length, extra_length = _LOCAL.unpack_from(header)
+        found = (magic, method, flags & _ENCRYPTED, name_length, header[_LOCAL.size :])
+        if found != (MAGIC, member.method, member.flags & _ENCRYPTED, len(raw_name), raw_name):
+            raise self._corrupt(f"the archive's directory and its header for {name!r} disagree")
         if member.flags & _ENCRYPTED or member.method not in (_STORED, _DEFLATED):
             how = "encrypted" if member.flags & _ENCRYPTED else f"in zip method {member.method}"
             raise UnsupportedFeature(
                 f"{self.blob.url}: the member {name!r} is {how}. Only stored and deflated "
                 "members can be read."
             )
-        raw_name = name.encode(errors="surrogateescape")
-        header = self.blob.read(member.header_offset, _LOCAL.size + len(raw_name))
-        magic, method, name_length, extra_length = _LOCAL.unpack_from(header)
-        found = (magic, method, name_length, header[_LOCAL.size :])
-        if found != (MAGIC, member.method, len(raw_name), raw_name):
-            raise self._corrupt(f"the archive's directory and its header for {name!r} disagree")
         start = member.header_offset + len(header) + extra_length
         stored = self.blob.window(start, member.stored_size, f"{self.blob.url} ({name})")
         if member.method == _DEFLATED:
@@ -146,6 +146,8 @@ class ZipArchive:
             raise self._corrupt(
                 f"the zip directory ends at byte {offset + size:,} of {self.blob.size:,}"
             )
+        if count * _ENTRY.size > size:
+            raise self._corrupt(f"the zip directory's {size:,} bytes cannot hold {count:,} entries")
         return count, size, offset
 
     def _corrupt(self, cause: str) -> CorruptCheckpoint:

@@ -145,3 +145,17 @@ def test_members_that_are_not_arrays_are_pointed_out(tmp_path):
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("model.pt", b"weights")
     assert "'model.pt'" in open_checkpoint(path).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("record", "offset", "cause"),
+    [(b"PK\1\2", 8, "disagree"), (b"PK\1\2", 10, "disagree"), (b"PK\5\6", 11, "cannot hold")],
+    ids=["encryption", "method", "count"],
+)
+def test_a_flipped_zip_field_is_damage_and_not_a_feature(tmp_path, record, offset, cause):
+    np.savez(path := tmp_path / "a.npz", a=np.ones(1))
+    data = bytearray(path.read_bytes())
+    data[data.index(record) + offset] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(CorruptCheckpoint, match=cause):
+        open_checkpoint(path)
