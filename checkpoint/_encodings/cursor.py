@@ -32,8 +32,8 @@ class Cursor:
 
     def fill(self, length: int) -> None:
         """Have at least `length` bytes in `buffer` from `at`, or raise `OutOfRange`."""
-        kept = self.buffer[self.at :] if self.at + length > len(self.buffer) else None
-        if kept is not None:
+        if self.at + length > len(self.buffer):
+            kept = self.buffer[self.at :]
             wanted = max(length, min(self._ahead, self.remaining))
             fetched = self._fetch(self.position + len(kept), wanted - len(kept))
             self._start, self.at, self.buffer = self.position, 0, kept + fetched
@@ -41,21 +41,27 @@ class Cursor:
     def read(self, length: int) -> bytes:
         if length < 0:
             raise ValueError(f"a length of {length:,} at byte {self.position:,}")
-        self.fill(length)
+        if self.at + length > len(self.buffer):
+            self.fill(length)
         self.at += length
         return self.buffer[self.at - length : self.at]
 
     def unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
-        return layout.unpack(self.read(layout.size))
+        size = layout.size
+        if self.at + size > len(self.buffer):
+            self.fill(size)
+        self.at += size
+        return layout.unpack_from(self.buffer, self.at - size)
 
     def skip(self, length: int) -> None:
         """Move on without reading, or raise `OutOfRange` if the blob ends first."""
+        if 0 <= length <= len(self.buffer) - self.at:
+            self.at += length
+            return
         self.blob._check_range(self.position, length)
-        self.at += length
-        if self.at > len(self.buffer):
-            if self.at - len(self.buffer) > _FIRST_READ:
-                self._ahead = _FIRST_READ
-            self._start, self.at, self.buffer = self.position, 0, b""
+        if self.at + length - len(self.buffer) > _FIRST_READ:
+            self._ahead = _FIRST_READ
+        self._start, self.at, self.buffer = self.position + length, 0, b""
 
     def _fetch(self, offset: int, length: int) -> bytes:
         self._ahead = min(4 * self._ahead, _MAX_READ_AHEAD)

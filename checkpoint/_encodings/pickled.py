@@ -16,8 +16,10 @@ STEP_BYTES = 256
 class Budget:
     """Steps for reading one file's pickles and going through them, earned by the bytes read."""
 
-    def __init__(self, url: str, stored_bytes: int) -> None:
+    def __init__(self, url: str, stored_bytes: int, free_bytes: int | None = None) -> None:
+        """`free_bytes` is what may be spent unearned, if that has to be shared with other files."""
         self.url = url
+        self._free_bytes = limits.expansion_bytes if free_bytes is None else free_bytes
         self.justified_bytes = 0
         """The bytes read so far, or the file's size if they came from decompressing it."""
         self._stored_bytes = stored_bytes
@@ -29,7 +31,7 @@ class Budget:
         self._read += nbytes
         limits.check("header_bytes", self._read, f"{self.url}: the size of its pickles")
         self.justified_bytes = min(self._read, self._stored_bytes)
-        memory = max(limits.expansion_bytes, self.justified_bytes * limits.expansion_ratio)
+        memory = max(self._free_bytes, self.justified_bytes * limits.expansion_ratio)
         self._allowed = min(limits.pickle_steps, memory // STEP_BYTES)
 
     def spend(self, steps: int) -> None:
@@ -38,6 +40,8 @@ class Budget:
             limits.check("pickle_steps", self._spent, f"{self.url}: the number of pickle steps")
             what = f"{self.url}: its pickle"
             limits.check_expansion(self._spent * STEP_BYTES, self.justified_bytes, what)
+            fact = f"{what} takes over {self._allowed:,} steps for {self.justified_bytes:,} bytes"
+            raise limits.exceeded("expansion_ratio", fact)
 
 
 class Global:
@@ -95,13 +99,15 @@ class Persistent:
 class Span:
     """Long bytes or UTF-8 text, left in the file."""
 
-    __slots__ = ("is_text", "offset", "size", "whole")
+    __slots__ = ("decoded", "is_text", "offset", "size", "whole")
 
     def __init__(self, whole: Blob, offset: int, size: int, *, is_text: bool) -> None:
         self.whole = whole
         self.offset = offset
         self.size = size
         self.is_text = is_text
+        self.decoded: Blob | None = None
+        """The bytes that the text stands for, kept because finding them takes a pass over it."""
 
     @property
     def blob(self) -> Blob:
@@ -132,11 +138,15 @@ def fields_of(mapping: Any, budget: Budget) -> dict[str, Any]:
 def attributes_of(record: Record, budget: Budget) -> dict[str, Any] | None:
     """The object's attributes, or None if its state means something only to its class."""
     state = record.state
-    if type(state) is tuple and len(state) == 2 and type(state[1]) is Dict:
-        if state[0] is None or type(state[0]) is Dict:  # `__dict__`, then `__slots__`.
-            return fields_of(state[0], budget) | fields_of(state[1], budget)
-    elif type(state) is Dict or is_record(state, "collections.OrderedDict"):
+    if state is None:
+        return {}
+    if type(state) is Dict or is_record(state, "collections.OrderedDict"):
         pairs = pairs_of(state, budget)
-        if all(type(key) is str for key, _ in pairs):
-            return dict(pairs)
-    return {} if state is None else None
+    elif type(state) is tuple and len(state) == 2 and type(state[1]) is Dict:
+        if state[0] is not None and type(state[0]) is not Dict:
+            return None
+        pairs = pairs_of(state[0], budget) + pairs_of(state[1], budget)  # `__dict__`, `__slots__`.
+    else:
+        return None
+    attributes = {key: value for key, value in pairs if type(key) is str}
+    return attributes if len(attributes) == len(pairs) else None

@@ -34,8 +34,28 @@ def decompress(data: bytes, max_bytes: int, what: str) -> bytes:
             pieces.append(piece)
             left -= len(piece)
     except zstandard.ZstdError as error:
-        raise CorruptCheckpoint(f"{what} cannot be decompressed ({error}).") from None
+        raise _undecodable(what, error) from None
     return b"".join(pieces)
+
+
+def measure(stored: Blob, max_bytes: int, tail_bytes: int, what: str) -> tuple[int, bytes]:
+    """The size that `stored` expands to, and its last bytes. It stops once past `max_bytes`."""
+    import zstandard
+
+    decoder = _Decoder(stored)
+    decoder.input.needed = stored.size
+    size, tail = 0, b""
+    try:
+        while size <= max_bytes and (piece := decoder.reader.read(_STEP)):
+            size += len(piece)
+            tail = (tail + piece[-tail_bytes:])[-tail_bytes:]
+    except zstandard.ZstdError as error:
+        raise _undecodable(what, error) from None
+    return size, tail
+
+
+def _undecodable(what: str, error: Exception) -> CorruptCheckpoint:
+    return CorruptCheckpoint(f"{what} cannot be decompressed ({error}).")
 
 
 class _Input:
@@ -160,7 +180,7 @@ class ZstdBlob(Blob):
                 if end == self.size and decoder.reader.read(1):
                     raise self._wrong_size(f"over {end:,}")
             except zstandard.ZstdError as error:
-                raise CorruptCheckpoint(f"{self._what} cannot be decompressed ({error}).") from None
+                raise _undecodable(self._what, error) from None
 
     def _wrong_size(self, found: str) -> CorruptCheckpoint:
         return CorruptCheckpoint(

@@ -136,6 +136,7 @@ def test_one_unreadable_array_hides_no_other(bad, error, words, write):
         (b"\xdd\xff\xff\xff\xff", CorruptCheckpoint),
         (b"\xdb\xff\xff\xff\xff", CorruptCheckpoint),
         ({"k" * 50_000: [b"\x90"] * 50_000}, LimitExceeded),
+        ({"12ab" * 5000: [array()] * 2000}, LimitExceeded),
     ],
     ids=["nesting", "items", "text", "names"],
 )

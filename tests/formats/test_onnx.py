@@ -213,6 +213,14 @@ class TestExternalData:
         (tmp_path / "data").write_bytes(self.DATA[::-1])
         assert "SHA-1" in str(verify(path).problems)
 
+    def test_a_file_is_summed_once_whatever_its_tensors_say(self, tmp_path):
+        (tmp_path / "data").write_bytes(self.DATA)
+        sums = [hashlib.sha1(self.DATA).hexdigest(), "1", "2"]
+        tensors = (tensor(x, FLOAT, [1], external(location="data", checksum=x)) for x in sums)
+        [check] = open_checkpoint(write(tmp_path, *tensors))._contents.checks
+        with pytest.raises(CorruptCheckpoint, match="SHA-1"):
+            check.run()
+
 
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(9))

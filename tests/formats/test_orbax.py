@@ -190,6 +190,24 @@ class TestChunks:
         with pytest.raises(LimitExceeded, match="its chunks"):
             open_checkpoint(item)["moments.0"].read()
 
+    def test_arrays_cannot_each_claim_just_under_that(self, copy):
+        item = copy("zarr2")
+        edit(item / "_METADATA", store_array_data_equal_to_fill_value=False)
+        edit(item / "moments.0/.zarray", shape=[50_000], chunks=[1], fill_value=0)
+        shutil.copytree(item / "moments.0", item / "another")
+        checkpoint = open_checkpoint(item)
+        assert checkpoint["moments.0"][-1] == 0
+        with pytest.raises(LimitExceeded, match="its chunks"):
+            checkpoint["another"][-1]
+        assert checkpoint["step"].read() == 7
+
+    def test_a_key_may_end_in_a_slash(self, copy):
+        item = copy("zarr2")
+        tree = (item / "_METADATA").read_text()
+        assert '"key": "step"' in tree
+        (item / "_METADATA").write_text(tree.replace('"key": "step"', '"key": "step/"'))
+        assert open_checkpoint(item)["step"].read() == 7
+
     def test_verify_refuses_a_bomb(self, copy):
         item = copy("zarr2")
         edit(item / "moments.0/.zarray", shape=[100 << 20], chunks=[100 << 20])

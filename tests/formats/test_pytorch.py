@@ -18,6 +18,7 @@ from ckptlens.checkpoint import (
     UnsupportedFeature,
     open_checkpoint,
 )
+from ckptlens.checkpoint._encodings import latin1
 from ckptlens.fs import Registry
 from support.formats import FIXTURES, assert_reads_as, case_path
 from support.http_server import serve_folder
@@ -38,6 +39,11 @@ class AttributeDict(dict):
     def __init__(self, **entries):
         super().__init__(entries)
         vars(self).update(entries)
+
+
+class TwoParts:
+    def __getstate__(self):
+        return {"w": np.ones(1), 7: np.ones(2)}, {"w": np.ones(3)}
 
 
 def fixture(name):
@@ -389,3 +395,33 @@ def test_listing_skips_large_arrays_inside_the_pickle(tmp_path, protocol):
         checkpoint = open_checkpoint(f"{server.url}/model.pt", registry=Registry())
         assert server.bytes_sent < 300_000
         assert_reads_as(checkpoint["c"], arrays["c"])
+
+
+def test_arrays_under_one_key_in_two_parts_of_an_object_are_all_listed(tmp_path):
+    both = AttributeDict(w=np.ones(4), same=np.ones(6))
+    both.w = np.ones(5)
+    checkpoint = open_checkpoint(saved(tmp_path, {"a": TwoParts(), "b": both}))
+    sizes = {name: variable.size for name, variable in checkpoint.items()}
+    assert sizes == {"a.0.w": 1, "a.0.7": 2, "a.1.w": 3, "b.w": 4, "b.w#2": 5, "b.same": 6}
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_a_masked_array_is_its_data_and_its_mask(tmp_path, protocol):
+    masked = np.ma.masked_less(np.arange(6.0).reshape(2, 3), 2).T
+    checkpoint = open_checkpoint(saved(tmp_path, {"m": masked}, protocol))
+    assert_reads_as(checkpoint["m.data"], masked.data)
+    assert_reads_as(checkpoint["m.mask"], masked.mask)
+
+
+def test_bytes_stored_as_text_are_gone_through_once_for_all_that_share_them(tmp_path, monkeypatch):
+    passes, real = [], latin1.Latin1Blob
+    monkeypatch.setattr(latin1, "Latin1Blob", lambda blob: passes.append(blob) or real(blob))
+    values = open_checkpoint(saved(tmp_path, [np.arange(1000.0)] * 3))
+    assert [variable[-1] for variable in values.values()] == [999] * 3
+    assert len(passes) == 1
+
+
+def test_a_small_file_cannot_have_megabytes_of_names(tmp_path):
+    opcodes = mapping(**{"12ab" * 1000: b"(" + tensor() + b"2" * 5000 + b"l"})
+    with pytest.raises(LimitExceeded):
+        open_checkpoint(write_archive(tmp_path / "model.pt", opcodes))

@@ -1,14 +1,18 @@
 import shutil
+import tracemalloc
 
+import numpy as np
 import pytest
+import zstandard
 
-from ckptlens.checkpoint import CorruptCheckpoint, NotFound, open_checkpoint
+from ckptlens.checkpoint import CorruptCheckpoint, LimitExceeded, NotFound, open_checkpoint
 from ckptlens.checkpoint._catalog import all_formats
 from ckptlens.checkpoint._discovery import checkpoints_in
 from ckptlens.checkpoint._target import Target
 from ckptlens.fs import Registry
 from support.formats import FIXTURES
 from support.http_server import serve_folder
+from support.pytorch import literal, mapping, tensor, text, write_archive
 
 ORIGINAL = FIXTURES / "pytorch-dcp/two-ranks/step-40"
 NAMES = ["model.columns", "model.count", "model.rows"]
@@ -90,3 +94,72 @@ def test_a_piece_must_be_what_the_index_says(folder):
     replace_in(folder / ".metadata", b"float32", b"float16")
     with pytest.raises(CorruptCheckpoint, match="should be float16"):
         open_checkpoint(folder)["model.rows"].read()
+
+
+def write_by_hand(folder, piece, size, count, *, zstd=False, apart=True):
+    """`count` float32 vectors of that size, each of which is stored as the bytes `piece`."""
+
+    def record(kind, **fields):
+        return f"ctorch.distributed.checkpoint.metadata\n{kind}\n)".encode() + b"\x81%bb" % mapping(
+            **fields
+        )
+
+    piece = zstandard.compress(piece) if zstd else piece
+    entry = record(
+        "TensorStorageMetadata",
+        properties=record("TensorProperties", dtype=b"ctorch\nfloat32\n"),
+        size=literal((size,)),
+        chunks=b"(%bl" % record("Chunk", offsets=literal((0,)), sizes=literal((size,))),
+    )
+    places = b"".join(
+        record("MetadataIndex", fqn=text(f"w{n}"), offset=literal((0,)))
+        + record(
+            "_StorageInfo",
+            relative_path=text("__0_0.distcp"),
+            offset=literal(n * len(piece) * apart),
+            length=literal(len(piece)),
+            transform_descriptors=literal(["stream.zstd/1"] * zstd),
+        )
+        for n in range(count)
+    )
+    entries = mapping(**{f"w{n}": entry for n in range(count)})
+    index = record("Metadata", state_dict_metadata=entries, storage_data=b"(%bd" % places)
+    (folder / ".metadata").write_bytes(b"\x80\x02%b." % index)
+    (folder / "__0_0.distcp").write_bytes(piece * count)
+    return folder
+
+
+def archive_of(values, folder):
+    opcodes = tensor(count=values.size, shape=values.shape)
+    return write_archive(folder / "piece", opcodes, {"0": values}).read_bytes()
+
+
+def test_compressed_pieces_are_not_held_in_memory(tmp_path):
+    values = np.arange(4 << 20, dtype="<f4") % 251
+    write_by_hand(tmp_path, archive_of(values, tmp_path), values.size, 3, zstd=True)
+    checkpoint = open_checkpoint(tmp_path)
+    assert np.array_equal(checkpoint["w0"].read(), values)
+    tracemalloc.start()
+    try:
+        for name in ("w1", "w2"):
+            assert np.array_equal(checkpoint[name][-99_999::5000], values[-99_999::5000])
+        assert tracemalloc.get_traced_memory()[1] < values.nbytes / 2
+    finally:
+        tracemalloc.stop()
+
+
+def test_pieces_cannot_overlap(tmp_path):
+    write_by_hand(tmp_path, archive_of(np.ones(4, "<f4"), tmp_path), 4, 2, apart=False)
+    with pytest.raises(CorruptCheckpoint, match="overlap"):
+        open_checkpoint(tmp_path, partial=True)
+
+
+@pytest.mark.parametrize("bomb", ["pickle", "zstd"])
+def test_many_pieces_cannot_each_take_what_one_file_may(tmp_path, bomb):
+    if bomb == "pickle":  # Each step doubles the number of paths to the tensor.
+        piece = write_archive(tmp_path / "piece", tensor() + b"2\x86" * 12).read_bytes()
+    else:
+        piece = bytes(20 << 20)
+    checkpoint = open_checkpoint(write_by_hand(tmp_path, piece, 4, 200, zstd=bomb == "zstd"))
+    with pytest.raises(LimitExceeded, match="expansion_ratio"):
+        checkpoint["w0"].read()

@@ -199,6 +199,7 @@ def test_frozen_and_quantized_modules_still_show_their_weights(torch, tmp_path):
     ]:
         save(path)
         assert digest(as_numpy(weight)) in map(digest, open_checkpoint(path).read_all().values())
+    assert open_checkpoint(path).metadata["0.scale"] == quantized[0].scale
 
 
 @pytest.mark.parametrize("pickler", ["cloudpickle", "dill"])

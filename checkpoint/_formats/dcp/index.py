@@ -5,6 +5,8 @@ Metadata(state_dict_metadata={name: TensorStorageMetadata(properties, size, chun
          storage_data={MetadataIndex(fqn, offset): _StorageInfo(relative_path, offset, length)})
 """
 
+import posixpath
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ....fs import Blob, limits
@@ -59,6 +61,19 @@ class Index:
                 self._add_tensor(name, self._fields(entry), pieces)
             elif self.objects.get(name) is None:
                 self.objects[name] = pieces.get((name, ""))
+
+    def count_pieces(self) -> int:
+        """Refuses pieces that overlap, since the same bytes would be worked through for each."""
+        chunks = (chunk for entry in self.tensors.values() for chunk in entry.chunks.values())
+        pieces = filter(None, [*self.objects.values(), *(chunk.piece for chunk in chunks)])
+        paths = {file: posixpath.normpath(file) for file in self.files}
+        spans = sorted((paths[each.file], each.offset, each.length) for each in pieces)
+        for (file, offset, length), (next_file, next_offset, _) in pairwise(spans):
+            if file == next_file and next_offset < offset + length:
+                raise CorruptCheckpoint(
+                    f"{self._url}: two pieces of {file!r} overlap at byte {next_offset:,}."
+                )
+        return len(spans)
 
     def _add_tensor(
         self, name: str, fields: dict[str, Any], pieces: dict[tuple[str, str], Piece]

@@ -1,6 +1,7 @@
 """Puts tensors together from their chunks. Listing reads only the index."""
 
 from functools import partial
+from math import prod
 from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
@@ -12,8 +13,10 @@ from ..._format import Check, Contents
 from ..._names import unique_name
 from ..._target import Target
 from ..._variable import Variable
+from ..pytorch.plain import MIN_ROOM
 from . import RANK_INDEX
 from .index import Entry, Index, Piece
+from .pieces import Pieces, Saved, verify_store
 
 _MAX_OBJECT_BYTES = 64 << 10
 _MAX_OBJECTS = 256
@@ -48,16 +51,19 @@ def read_contents(target: Target) -> Contents:
                     f"but the file has only {size:,} bytes. {CUT_SHORT}"
                 )
             )
+    pieces = Pieces(target, index.count_pieces(), sum(files.values()))
     variables = [
-        Variable(name, entry.shape, entry.dtype, partial(_assembled, target, name, entry))
+        Variable(name, entry.shape, entry.dtype, partial(_assembled, pieces, name, entry))
         for name, entry in index.tensors.items()
     ]
     checks = [
-        Check(name, partial(_verify_object, target, name, piece))
+        Check(name, partial(_verify_object, pieces, name, piece))
         for name, piece in index.objects.items()
     ]
-    metadata = partial(_metadata, target, index.objects, index.globals, width)
-    return Contents(variables, files, metadata, problems, checks=checks)
+    metadata = partial(_metadata, pieces, index.objects, index.globals, width)
+    return Contents(
+        variables, files, metadata, problems, checks=checks, close=pieces.decoders.clear
+    )
 
 
 def _indexes(target: Target) -> list[Target]:
@@ -78,48 +84,39 @@ def _size(folder: Target, name: str) -> int | None:
     return listed.size if listed and listed.size else folder.child(name).blob.size
 
 
-def _assembled(index: Target, name: str, entry: Entry) -> Source:
+def _assembled(pieces: Pieces, name: str, entry: Entry) -> Source:
     from ..._engine.tiled import Tile, Tiled
 
+    index, bytes_of = pieces.index, entry.dtype.stored_bytes
     tiles = [
-        Tile(chunk.origin, chunk.shape, partial(_chunk_source, index, name, chunk.piece))
-        for chunk in entry.chunks.values()
+        Tile(origin, shape, partial(pieces.chunk, name, piece, bytes_of(prod(shape))))
+        for origin, shape, piece in entry.chunks.values()
     ]
     what = f"{index.url}: {name!r}"
     return Tiled(entry.shape, entry.dtype, tiles, what, is_local=index.blob.is_local)
 
 
-def _chunk_source(index: Target, name: str, piece: Piece | None) -> Source:
-    from .pieces import Saved
-
-    return Saved(index, name, piece).source()
-
-
-def _verify_object(index: Target, name: str, piece: Piece | None) -> bool:
-    from .pieces import Saved
-
-    with parsing(index.url, name):
-        return Saved(index, name, piece).verify()
+def _verify_object(pieces: Pieces, name: str, piece: Piece | None) -> bool:
+    with parsing(pieces.index.url, name):
+        return verify_store(pieces.open(name, piece).store)
 
 
 def _metadata(
-    index: Target, objects: dict[str, Piece | None], named: set[str], width: int
+    pieces: Pieces, objects: dict[str, Piece | None], named: set[str], width: int
 ) -> dict[str, Any]:
     """Each object is an archive of its own, so only the first few small ones are read."""
-    from ..pytorch.plain import MIN_ROOM
-    from .pieces import Saved
-
+    index = pieces.index
     cheap = [
         name
         for name, piece in objects.items()
         if piece and piece.length <= _MAX_OBJECT_BYTES and not piece.transforms
     ][:_MAX_OBJECTS]
-    budget = Budget(index.url, index.blob.size)  # One for all, as they could be the same bytes.
+    budget = Budget(index.url, index.blob.size)  # One for all, to keep `info` quick.
 
     def read(name: str) -> Saved | None:
         try:
             with parsing(index.url, name):
-                return Saved(index, name, objects[name], budget)
+                return pieces.open(name, objects[name], budget)
         except StorageError:
             raise
         except CkptlensError:

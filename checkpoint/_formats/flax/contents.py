@@ -17,6 +17,7 @@ from ..._variable import Variable
 from .tree import ForeignExtension, StoredArray, read_tree
 
 _CHUNKED = "__msgpack_chunked_array__"
+_NAME_COST = 32  # Bytes of memory for each character, while names are sorted.
 _NUMBERS: dict[type, tuple[str, str]] = {
     bool: ("bool", "?"),
     int: ("int64", "<q"),
@@ -46,7 +47,7 @@ def read_contents(blob: Blob, separator: str, *, numbers_are_variables: bool = F
         name_bytes += len(path or "")
         if name_bytes > checked_bytes:  # A long key is repeated in the name of every leaf below it.
             limits.check("header_bytes", name_bytes, f"{blob.url}: the size of its names")
-            limits.check_expansion(name_bytes, blob.size, f"{blob.url}: its names")
+            limits.check_expansion(_NAME_COST * name_bytes, blob.size, f"{blob.url}: its names")
             checked_bytes += 1 << 20
         name = "tensor" if path is None else path
         if isinstance(leaf, StoredArray) and (numbers_are_variables or not leaf.is_scalar):

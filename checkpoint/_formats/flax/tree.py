@@ -10,6 +10,7 @@ from ..._encodings.msgpack import Unpacker
 
 _ARRAY, _COMPLEX, _SCALAR, _TUPLE = 1, 2, 3, 4
 _MIN_TELLING_BYTES = 4
+_USUAL_RANK = 8
 
 
 class StoredArray(NamedTuple):
@@ -96,7 +97,8 @@ def _array(unpacker: Unpacker, length: int, *, is_scalar: bool) -> StoredArray:
         return number
 
     parts, rank = expect(msgpack.ARRAY), expect(msgpack.ARRAY)
-    limits.check("rank", rank, f"{cursor.blob.url}: the rank of an array")
+    if rank > _USUAL_RANK:  # Looking a limit up costs more than the rest.
+        limits.check("rank", rank, f"{cursor.blob.url}: the rank of an array")
     shape = tuple([expect(msgpack.VALUE) for _ in range(rank)])
     dtype = cursor.read(min(expect(msgpack.TEXT), 64)).decode(errors="backslashreplace")
     size = expect(msgpack.BINARY)

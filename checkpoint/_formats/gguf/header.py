@@ -1,7 +1,7 @@
 """Everything in one GGUF file that comes before the values."""
 
 import struct
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ....fs import Blob, limits
@@ -92,13 +92,15 @@ class _Reader:
     def entries(self, count: int) -> list[Entry]:
         entries = []
         max_rank = limits.rank
+        rank_layout = struct.Struct(f"{self._order}I")
+        layout_for = cache(lambda rank: struct.Struct(f"{self._order}{rank}QIQ"))
         for _ in range(count):
             name = self.string()
-            [rank] = self.numbers("I")
+            [rank] = self.cursor.unpack(rank_layout)
             if rank > max_rank:
                 limits.check("rank", rank, f"{self._url}: the rank of {name!r}")
-            *dims, code, offset = self.numbers(f"{rank}QIQ")
-            entries.append(Entry(name, tuple(reversed(dims)), code, offset))
+            fields = self.cursor.unpack(layout_for(rank))  # Dimensions, type and offset.
+            entries.append(Entry(name, fields[-3::-1], fields[-2], fields[-1]))
         return entries
 
     def value(self, kind: int, depth: int) -> Any:

@@ -77,19 +77,24 @@ def read_contents(target: Target) -> Contents:
         variables[name] = Variable(name, weight.dims, dtype, source, nbytes)
 
     files = [blob, *(file for file in data_files.values() if isinstance(file, Blob))]
-    digests = {(entry.get("location", ""), entry.get("checksum", "")) for entry in external}
     return Contents(
         list(variables.values()),
         {file.url: file.size for file in files},
         model.metadata,
         list(dict.fromkeys(problems)),
         notes,
-        [
-            Check(file.url, partial(_check_sha1, file, digest))
-            for location, digest in sorted(digests)
-            if digest and isinstance(file := data_files[location], Blob)
-        ],
+        _checks(external, data_files),
     )
+
+
+def _checks(external: list[dict[str, str]], data_files: _DataFiles) -> list[Check]:
+    """One for each file, however many tensors give its checksum."""
+    digests: dict[str, tuple[Blob, set[str]]] = {}
+    for entry in external:
+        file = data_files[entry.get("location", "")]
+        if entry.get("checksum") and isinstance(file, Blob):
+            digests.setdefault(file.url, (file, set()))[1].add(entry["checksum"].lower())
+    return [Check(url, partial(_check_sha1, *each)) for url, each in digests.items()]
 
 
 def _weights(model: Model, *, is_whole: bool) -> tuple[list[Weight], list[str]]:
@@ -166,7 +171,7 @@ def _external_bytes(data_files: _DataFiles, tensor: Tensor, what: str) -> Blob |
     return file.window(offset, end - offset)
 
 
-def _check_sha1(file: Blob, expected: str) -> bool:
+def _check_sha1(file: Blob, expected: set[str]) -> bool:
     import hashlib
 
     digest = hashlib.sha1(usedforsecurity=False)
@@ -174,9 +179,9 @@ def _check_sha1(file: Blob, expected: str) -> bool:
         piece = bytearray(min(_HASH_STEP, file.size - offset))
         file.read_into(offset, piece)
         digest.update(piece)
-    if digest.hexdigest() != expected.lower():
+    if wrong := expected - {digest.hexdigest()}:
         raise CorruptCheckpoint(
-            f"{file.url}: fails its SHA-1 checksum: the model has {expected[:64]!r}, "
+            f"{file.url}: fails its SHA-1 checksum: the model has {min(wrong)[:64]!r}, "
             f"computed {digest.hexdigest()!r}. The file is damaged, or belongs to another model."
         )
     return True

@@ -66,10 +66,14 @@ def walk(cursor: Cursor, length: int) -> Iterator[tuple[int, int, int, int]]:
             cursor.fill(min(_MAX_FIELD_HEADER, size - position))
         buffer, start = cursor.buffer, cursor.at
         try:
-            tag, value_at = read_varint(buffer, start)
+            tag, value_at = buffer[start], start + 1
+            if tag > 0x7F:  # Most numbers take one byte, and are not worth a call.
+                tag, value_at = read_varint(buffer, start)
             wire_type = tag & 7
             if wire_type in (VARINT, DELIMITED):
-                value, at = read_varint(buffer, value_at)
+                value, at = buffer[value_at], value_at + 1
+                if value > 0x7F:
+                    value, at = read_varint(buffer, value_at)
             elif wire_type in (FIXED32, FIXED64):
                 value, at = 4 if wire_type == FIXED32 else 8, value_at
             else:

@@ -18,7 +18,7 @@ class Sparse(Source):
         super().__init__(shape, values.dtype)
         count = prod(values.shape)
         fits = indices.shape in ((count,), (count, len(shape))) and indices.dtype.kind == "int"
-        if not (fits and shape):
+        if not (fits and shape) or count > prod(shape):
             raise CorruptCheckpoint(
                 f"{what} has {count:,} sparse values in shape {list(shape)}, "
                 f"but {indices.dtype} indices of shape {list(indices.shape)}."

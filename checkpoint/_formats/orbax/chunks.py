@@ -21,6 +21,7 @@ from ..._engine.source import Array, Region, Source
 from ..._engine.strided import Strided, c_strides
 from ..._engine.tiled import Gridded
 from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from .budget import Budget
 from .codecs import COMPRESSORS, decode, overhead
 from .store import InlineBlob
 from .zarr import Codec, ZarrArray, check_chunk_shape, grid_of, parse_codec
@@ -39,8 +40,8 @@ class Context(NamedTuple):
     """Whether the writer stored every chunk, so that an absent one is lost and not just unset."""
     decoders: Decoders
     is_local: bool
-    stored_bytes: int
-    """Of the whole checkpoint."""
+    budget: Budget
+    """For the arrays of one item that take far more work than their size suggests."""
 
 
 class _Encoding:
@@ -101,8 +102,8 @@ def array_source(array: ZarrArray, find: Callable[[str], Blob | None], context: 
     innermost = encoding.innermost
     # Chunks at the edge are stored full size, and a tiny or absent one still takes time.
     work = prod(grid_of(array.shape, innermost.shape)) * max(innermost.nbytes, _MIN_CHUNK_COST)
-    if work > 4 * array.dtype.stored_bytes(prod(array.shape)):
-        limits.check_expansion(work, context.stored_bytes, f"{context.what}: its chunks")
+    if work > max(4 * array.dtype.stored_bytes(prod(array.shape)), _MIN_CHUNK_COST):
+        context.budget.spend(work)
     fill = _fill_value(array.fill, array.dtype)
     return _Chunks(array.shape, encoding, lambda position: find(array.key(position)), fill, context)
 

@@ -14,6 +14,7 @@ from ..._target import Target
 from ..._variable import Variable
 from ..flax.contents import read_contents as read_flax
 from . import layout
+from .budget import Budget
 from .ocdbt import read_database
 from .store import Store, read_folder
 from .zarr import DOCUMENTS, ZarrArray, parse_array
@@ -37,7 +38,8 @@ def read_item(folder: Target, decoders: Decoders) -> Contents:
 
     store, checks = _open_store(folder, tree, promised)
     arrays, problems = _read_arrays(store, promised)
-    if absent := set(promised).difference(arrays):
+    # A key that ends in a slash is stored without it.
+    if absent := {x for x in promised if x not in arrays and x.removesuffix("/") not in arrays}:
         absent -= layout.read_document(folder, _STRINGS).keys()
     if absent:
         more = f" So are {len(absent) - 1:,} more." if len(absent) > 1 else ""
@@ -51,7 +53,7 @@ def read_item(folder: Target, decoders: Decoders) -> Contents:
         arrays.items(),
         1 if store.is_listed else store.width,
     )
-    stored_bytes = sum(store.files.values())
+    budget = Budget(f"{folder.url}: its chunks", sum(store.files.values()))
     # TensorStore stores every chunk of an array that has no fill value. Early versions may not.
     recent = bool(tree) or folder.has_file(layout.MANIFEST)
     unset = 0
@@ -63,7 +65,7 @@ def read_item(folder: Target, decoders: Decoders) -> Contents:
             )
         unset += bool(key) and not all_stored
         name = unique_name(path or "tensor", variables)
-        source = partial(_source, store, path, array, all_stored, decoders, stored_bytes)
+        source = partial(_source, store, path, array, all_stored, decoders, budget)
         variables[name] = Variable(name, array.shape, array.dtype, source)
     note = (
         f"{unset:,} of the arrays in {folder.url} have chunks that are not stored, and read as "
@@ -191,10 +193,10 @@ def _source(
     array: ZarrArray,
     all_stored: bool,
     decoders: Decoders,
-    stored_bytes: int,
+    budget: Budget,
 ) -> Source:
     from .chunks import Context, array_source
 
     what = f"{store.folder.url}: {path!r}"
-    context = Context(what, all_stored, decoders, store.folder.location.is_local, stored_bytes)
+    context = Context(what, all_stored, decoders, store.folder.location.is_local, budget)
     return array_source(array, lambda key: store.get(_key(path, key)), context)

@@ -14,7 +14,6 @@ Small values lie in the leaves. Large ones lie in data files and have no checksu
 
 import posixpath
 import re
-import threading
 from typing import NamedTuple
 
 from ....fs import Blob, NotFound, limits
@@ -24,6 +23,7 @@ from ..._encodings.protobuf import read_varint
 from ..._encodings.zstd import decompress
 from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
 from ..._target import Target
+from .budget import Budget
 from .layout import MANIFEST
 from .store import Extent, Store
 
@@ -40,30 +40,10 @@ class _Node(NamedTuple):
     base: str
 
 
-class _Budget:
-    """Holds what a database expands to in memory to a multiple of the bytes that were read."""
-
-    def __init__(self, url: str) -> None:
-        self._what = f"{url}: its OCDBT index"
-        self._lock = threading.Lock()  # Guards the counts.
-        self._stored = self._spent = 0
-
-    def earn(self, stored: int) -> int:
-        """Returns how much may now be spent."""
-        with self._lock:
-            self._stored += stored
-            return max(limits.expansion_bytes, self._stored * limits.expansion_ratio) - self._spent
-
-    def spend(self, amount: int) -> None:
-        with self._lock:
-            self._spent += amount
-            limits.check_expansion(self._spent, self._stored, self._what)
-
-
 class _Body:
     """The checked and decompressed body of a manifest or a node, read front to back."""
 
-    def __init__(self, blob: Blob, magic: bytes, budget: _Budget) -> None:
+    def __init__(self, blob: Blob, magic: bytes, budget: Budget) -> None:
         what = f"{blob.url}: an OCDBT {'node' if magic == _NODE_MAGIC else 'manifest'}"
         limits.check("header_bytes", blob.size, f"{what}'s size")
         data = blob.read()
@@ -142,7 +122,7 @@ class _Body:
 def read_database(folder: Target, bases: list[str]) -> Store:
     """The latest entries of the databases in `bases`, which are "" or subfolders ending in "/"."""
     store = Store(folder)
-    budget = _Budget(folder.url)
+    budget = Budget(f"{folder.url}: its OCDBT index")
     roots = parallel_map(lambda base: _read_root(store, base, budget), bases, store.width)
     level = [root for root in roots if root]
     seen: set[Extent] = set()
@@ -172,7 +152,7 @@ def _missing(store: Store, path: str) -> NotFound:
     return NotFound(f"{store.folder.url}: the OCDBT file {path!r} is missing. {CUT_SHORT}")
 
 
-def _read_root(store: Store, base: str, budget: _Budget, name: str = MANIFEST) -> _Node | None:
+def _read_root(store: Store, base: str, budget: Budget, name: str = MANIFEST) -> _Node | None:
     blob = _open(store, base + name)
     with parsing(blob.url):
         body = _Body(blob, _MANIFEST_MAGIC, budget)
@@ -195,7 +175,7 @@ def _read_root(store: Store, base: str, budget: _Budget, name: str = MANIFEST) -
 
 
 def _read_node(
-    store: Store, node: _Node, budget: _Budget
+    store: Store, node: _Node, budget: Budget
 ) -> tuple[list[_Node], dict[str, bytes | Extent]]:
     blob = _open(store, node.extent.path)
     with parsing(blob.url):

@@ -2,6 +2,7 @@
 
 _reconstruct(class, ...), then the state (version, shape, dtype, is_fortran, bytes)
 _frombuffer(bytes, dtype, shape, order[, axes])       in protocol 5
+_mareconstruct(...), then such a state followed by (the mask's bytes, fill value)
 scalar(dtype, bytes)
 dtype(code, ...), then the state (version, byte order, ...)
 """
@@ -16,7 +17,7 @@ from ....fs import Blob
 from ....fs._blob import BytesBlob
 from ..._dtypes import DType
 from ..._encodings.checksum import verify_blob
-from ..._encodings.pickled import Global, Record, Span, is_record
+from ..._encodings.pickled import Dict, Global, Record, Span, is_record
 from ..._engine.source import Source, unreadable
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from ..._variable import Variable
@@ -30,6 +31,7 @@ ARRAY_MAKERS = (*_RECONSTRUCT, *_FROM_BUFFER, *_WRAPPING)
 SCALAR_MAKERS = tuple(f"{core}.multiarray.scalar" for core in _CORES)
 BYTES_MAKERS = ("_codecs.encode", "builtins.bytes", "builtins.bytearray")
 
+_BOOL = Record(Global("numpy.dtype"), ("b1",))
 _CHEAP_TO_CHECK = 16 << 20
 _NUMBERS = "b1:? f2:e f4:f f8:d c8:ff c16:dd i1:b i2:h i4:i i8:q u1:B u2:H u4:I u8:Q"
 _STRUCT_CODES = dict(pair.split(":") for pair in _NUMBERS.split())
@@ -54,7 +56,9 @@ def inline_blob(value: Any, url: str) -> Blob:
     data = inline_bytes(value)
     if isinstance(data, bytes):
         return BytesBlob(data, url)
-    return Latin1Blob(data.blob) if data.is_text else data.blob
+    if data.decoded is None:
+        data.decoded = Latin1Blob(data.blob) if data.is_text else data.blob
+    return data.decoded
 
 
 def scalar(record: Record) -> Any:
@@ -123,6 +127,17 @@ def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
     if axes and sorted(axes) != list(range(len(shape))):
         raise ValueError("an array's axes are not a permutation")
     return Variable(name, [shape[at] for at in axes] if axes else shape, element, source, nbytes)
+
+
+def masked_parts(record: Record) -> Dict:
+    """A masked array, as two plain ones."""
+    _, shape, dtype, is_fortran, data, mask, _ = record.state
+    parts = Dict()
+    for key, element, values in (("data", dtype, data), ("mask", _BOOL, mask)):
+        part = Record(Global(_RECONSTRUCT[0]), ())
+        part.state = shape, element, is_fortran, values
+        parts += key, part
+    return parts
 
 
 def _viewed(dtype: DType, values: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....fs import limits
 from ..._dtypes import DType
-from ..._encodings.pickled import Persistent, Record, attributes_of, fields_of, is_record
+from ..._encodings.pickled import Persistent, Record, Span, attributes_of, fields_of, is_record
 from ..._engine.source import Source, resolve, unreadable
 from ..._errors import UnsupportedFeature
 from ..._metadata import LazyList
@@ -77,14 +77,16 @@ class Tensors:
     def _inline_storage(self, name: str, record: Record) -> Any:
         from .stream import StreamStore
 
-        if id(record) not in self._inline:
-            self._spend(64)
-            inner = StreamStore(arrays.inline_blob(record.args[0], self._url), self._store.budget)
+        data = arrays.inline_bytes(record.args[0])
+        key = id(data if type(data) is Span else record)
+        if key not in self._inline:
+            self._spend(256)
+            inner = StreamStore(arrays.inline_blob(data, self._url), self._store.budget)
             storage = inner.resolve(inner.root.id)
             if type(storage) is not Storage:
                 raise ValueError("a pickled storage holds something else")
-            self._inline[id(record)] = record, storage  # Holding the record keeps its id its own.
-        return self._inline[id(record)][1]
+            self._inline[key] = record, storage  # Holding the record keeps the id from reuse.
+        return self._inline[key][1]
 
     def _version_1(self, name: str, record: Record) -> Any:
         args = record.args or record.state
@@ -231,6 +233,7 @@ _REBUILDERS: dict[str, Callable[[Tensors, str, Record], Any]] = {
     "torch._tensor._rebuild_from_type_v2": Tensors._subclass,
     "torch.tensor._rebuild_from_type": Tensors._subclass,
     "torch.storage._load_from_bytes": Tensors._inline_storage,
+    "numpy.ma.core._mareconstruct": lambda _, name, record: arrays.masked_parts(record),
     **dict.fromkeys(OLD_TENSOR_CLASSES, Tensors._version_1),
     **dict.fromkeys(_HOLDERS, Tensors._first),
     **dict.fromkeys(arrays.ARRAY_MAKERS, Tensors._array),

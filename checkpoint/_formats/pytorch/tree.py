@@ -65,6 +65,7 @@ class Tree:
             self._budget.spend(8 + len(label) // 2)
         value = self.tensors.interpret(label, value)
         if type(value) is Variable:
+            self._budget.spend(len(label) // 4)  # Sorting takes many times a name's length.
             self.variables[label] = value
             if len(self.variables) > self._max_variables:
                 what = f"{self._budget.url}: the number of variables"
@@ -120,7 +121,7 @@ class Tree:
         if kind == "torch.fx.graph_module.reduce_graph_module":
             attributes = fields_of(record.args[0], budget)
         if attributes and all(part in attributes for part in _MODULE_PARTS):
-            yield from self._module_state(attributes)
+            yield from self._module_state(attributes, is_quantized=".quantized." in kind)
             return
         if attributes and kind in self._script_classes and not self._every_attribute:
             yield from self._script_state(attributes, self._script_classes[kind])
@@ -138,12 +139,15 @@ class Tree:
         elif attributes:
             # Dicts with attribute access store each entry twice. `_metadata` is the version of
             # each module that a state dict came from.
-            repeated = {key for key, _ in pairs if type(key) is str}
+            entries = {key: value for key, value in pairs if type(key) is str}
             if kind == "collections.OrderedDict":
-                repeated.add("_metadata")
-            yield from (pair for pair in attributes.items() if pair[0] not in repeated)
+                attributes.pop("_metadata", None)
+            for key, value in attributes.items():
+                may_hold_more = isinstance(value, Record | list | tuple)
+                if key not in entries or (may_hold_more and value is not entries[key]):
+                    yield key, value
 
-    def _module_state(self, attributes: dict[str, Any]) -> _Children:
+    def _module_state(self, attributes: dict[str, Any], *, is_quantized: bool) -> _Children:
         transient = attributes.get("_non_persistent_buffers_set")
         if is_record(transient, "builtins.set"):
             transient = transient.args[0] if transient.args else None  # type: ignore[union-attr]
@@ -154,9 +158,10 @@ class Tree:
             for key, value in self._entries(pairs_of(attributes[part], self._budget)):
                 if value is not None and not (part == "_buffers" and key in left_out):
                     yield key, value
+        # A quantized layer adds these to its state by hand.
+        added = ("_packed_params", "scale", "zero_point") if is_quantized else ("_packed_params",)
         for key, value in attributes.items():
-            # A quantized layer has its weights in `_packed_params`.
-            if key == "_packed_params" or (self._every_attribute and key not in _MODULE_PARTS):
+            if key in added or (self._every_attribute and key not in _MODULE_PARTS):
                 yield key, value
 
     def _script_state(self, attributes: dict[str, Any], state: frozenset[str] | None) -> _Children:
