@@ -138,7 +138,7 @@ def test_one_unreadable_array_hides_no_other(bad, error, words, write):
         ({"k" * 50_000: [b"\x90"] * 50_000}, LimitExceeded),
         ({"12ab" * 5000: [array()] * 2000}, LimitExceeded),
     ],
-    ids=["nesting", "items", "text", "names"],
+    ids=["nesting", "items", "text", "names", "names-to-sort"],
 )
 def test_a_small_file_cannot_claim_much(hostile, error, write):
     with pytest.raises(error):

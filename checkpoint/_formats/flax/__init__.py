@@ -34,7 +34,7 @@ class Flax(Format):
         return starts_a_tree(file.head, file.blob.size, named=file.name.endswith(self.suffixes))
 
     def find(self, folder: Target) -> Target | None:
-        return next((folder.child(name) for name in _USUAL_NAMES if folder.has_file(name)), None)
+        return folder._first_file(_USUAL_NAMES)
 
     def open(self, target: Target) -> Contents:
         from .contents import read_contents

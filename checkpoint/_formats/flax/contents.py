@@ -17,7 +17,7 @@ from ..._variable import Variable
 from .tree import ForeignExtension, StoredArray, read_tree
 
 _CHUNKED = "__msgpack_chunked_array__"
-_NAME_COST = 32  # Bytes of memory for each character, while names are sorted.
+_NAME_COST = 32  # Bytes for each character, which is copied at each level and then sorted.
 _NUMBERS: dict[type, tuple[str, str]] = {
     bool: ("bool", "?"),
     int: ("int64", "<q"),

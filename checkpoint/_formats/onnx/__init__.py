@@ -62,7 +62,7 @@ class Onnx(Format):
             return False
 
     def find(self, folder: Target) -> Target | None:
-        return folder.child("model.onnx") if folder.has_file("model.onnx") else None
+        return folder._first_file(["model.onnx"])
 
     def redirect(self, target: Target) -> Target | None:
         match = _DATA_FILE.fullmatch(target.name)

@@ -21,7 +21,7 @@ from ....fs._parallel import parallel_map
 from ..._encodings.checksum import crc
 from ..._encodings.protobuf import read_varint
 from ..._encodings.zstd import decompress
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
+from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, check_checksum, parsing
 from ..._target import Target
 from .budget import Budget
 from .layout import MANIFEST
@@ -52,11 +52,7 @@ class _Body:
         if (length := int.from_bytes(data[4:12], "little")) != len(data):
             raise CorruptCheckpoint(f"{what} has {len(data):,} of {length:,} bytes. {CUT_SHORT}")
         stored, computed = int.from_bytes(data[-4:], "little"), crc("CRC-32C", data[:-4])
-        if stored != computed:
-            raise CorruptCheckpoint(
-                f"{what} fails its CRC-32C checksum: stored {stored:#010x}, "
-                f"computed {computed:#010x}. The bytes are damaged."
-            )
+        check_checksum(stored, computed, "CRC-32C", what, blob.url)
         version, compression = data[12:14]
         if version or compression > 1:
             raise UnsupportedFeature(f"{what} has version {version} and compression {compression}.")

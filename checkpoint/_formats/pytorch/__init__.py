@@ -35,11 +35,7 @@ class Pytorch(Format):
         return is_stream(head) or is_tar(head) or _is_plain_pickle(head)
 
     def find(self, folder: Target) -> Target | None:
-        for name in _USUAL_NAMES:
-            for candidate in (name, f"{name}.index.json"):
-                if folder.has_file(candidate):
-                    return folder.child(candidate)
-        return None
+        return folder._first_file(x + end for x in _USUAL_NAMES for end in ("", ".index.json"))
 
     def open(self, target: Target) -> Contents:
         from .contents import read_contents

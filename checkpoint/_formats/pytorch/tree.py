@@ -65,7 +65,6 @@ class Tree:
             self._budget.spend(8 + len(label) // 2)
         value = self.tensors.interpret(label, value)
         if type(value) is Variable:
-            self._budget.spend(len(label) // 4)  # Sorting takes many times a name's length.
             self.variables[label] = value
             if len(self.variables) > self._max_variables:
                 what = f"{self._budget.url}: the number of variables"
