@@ -66,3 +66,12 @@ def test_the_treemap_is_zoomed_by_keys(tab):
     expect(trail).to_have_text(["All", "model", "layers", "1"])
     tab.press("Escape")
     expect(trail).to_have_text(["All", "model", "layers"])
+
+
+def test_the_points_of_a_plot_are_read_and_opened_by_keys(tab):
+    tab.open("scan", uri="m://diverged", name="weight")
+    tab_to(tab, tab.page.locator(".plot a").first)
+    tab.press("ArrowRight")
+    expect(tab.card("Over steps")).to_contain_text("step-200.safetensors · L2 norm: 8")
+    tab.press("Enter")
+    expect(tab.figure("Mean")).to_have_text("2")

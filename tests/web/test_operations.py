@@ -75,7 +75,7 @@ def test_a_scan_plots_steps_and_calls_out_the_first_non_finite_checkpoint(tab):
     expect(tab.page.locator(".callout")).to_contain_text("step 300, step-300.safetensors")
     tab.role("combobox", "Measure").select_option("Mean")
     tab.page.reload()
-    expect(tab.role("img", "Mean").locator(".dot.bad")).to_have_count(2)
+    expect(tab.role("group", "Mean").locator(".dot.bad")).to_have_count(2)
     for attribute in "cx", "cy":
         places = [float(dot.get_attribute(attribute)) for dot in tab.page.locator(".dot").all()]
         assert np.diff(places) / (places[1] - places[0]) == pytest.approx([1, 1, 7])

@@ -23,3 +23,12 @@ export function focusMain() {
   wanted = null;
   document.querySelector("main").focus({ preventScroll: true });
 }
+
+/** Actions for `keys` that move the focus among what `selector` finds in `container()`. */
+export function arrowsAmong(container, selector) {
+  const step = (by) => () => {
+    const all = [...container().querySelectorAll(selector)];
+    all.at((all.indexOf(document.activeElement) + by) % all.length)?.focus();
+  };
+  return { ArrowRight: step(1), ArrowDown: step(1), ArrowLeft: step(-1), ArrowUp: step(-1) };
+}

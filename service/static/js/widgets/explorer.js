@@ -7,6 +7,9 @@ import { NameNode, matcher } from "../data/name-tree.js";
 import { checkbox, searchBox } from "./parts.js";
 import { Tree } from "./tree.js";
 
+// The first letter typed matches nearly everything, and must not build the whole tree.
+const MOST_MATCHES_OPENED = 5000;
+
 // As in the API, `size` puts the largest first and a leading `-` reverses.
 const ORDERS = new Map([
   ["name", (nodes) => nodes],
@@ -60,7 +63,8 @@ export function explorer(root, signal) {
     const [key, reversed] = [sort.replace(/^-/, ""), sort.startsWith("-")];
     const forwards = ORDERS.get(key) ?? ORDERS.get("name");
     const order = reversed ? (nodes) => forwards(nodes).toReversed() : forwards;
-    tree.show(matching, { order, flat, opensAll: matching !== root });
+    const opensAll = matching !== root && matching.variables.length <= MOST_MATCHES_OPENED;
+    tree.show(matching, { order, flat, opensAll });
     flatBox.control.checked = flat;
     const direction = reversed === (key === "size") ? "ascending" : "descending";
     for (const sorter of sorters) {

@@ -1,6 +1,7 @@
 // A measure over the steps of a run.
 
-import { fill, h, onResize, svg } from "../core/dom.js";
+import { fill, h, keys, onResize, svg } from "../core/dom.js";
+import { arrowsAmong } from "../core/focus.js";
 
 const HEIGHT = 260;
 const MARGIN = { top: 24, right: 28, bottom: 28, left: 72 };
@@ -8,7 +9,7 @@ const MOST_DOTS = 400;
 
 /** A point is `{x, y, text, href, isBad}`. One whose y is not finite breaks the line. */
 export function linePlot({ label, points, formatX, formatY, wholeY }, signal) {
-  const frame = h("div.plot");
+  const frame = h("div.plot", { onkeydown: keys(arrowsAmong(() => frame, "a")) });
   const readout = h("p.readout", "Point at a checkpoint to read it, or click to open it.");
   const xs = points.map(({ x }) => x);
   const ys = points.map(({ y }) => y).filter(Number.isFinite);
@@ -27,11 +28,12 @@ export function linePlot({ label, points, formatX, formatY, wholeY }, signal) {
       svg("text.y", { x: left - 10, y: up.place(tick) }, formatY(tick)),
     ];
     const xLabel = (tick) => svg("text.x", { x: across.place(tick), y: HEIGHT - 6 }, formatX(tick));
-    const dot = ({ x, y, text, href, isBad }) => {
+    const dot = ({ x, y, text, href, isBad }, at) => {
+      const tell = () => fill(readout, text);
       const center = { cx: across.place(x), cy: Number.isFinite(y) ? up.place(y) : top };
       return svg(
         "a",
-        { href, tabindex: -1, onpointerenter: () => fill(readout, text) },
+        { href, tabindex: at ? -1 : 0, "aria-label": text, onpointerenter: tell, onfocus: tell },
         svg("circle.reach", { ...center, r: 12 }),
         svg("circle.dot", { ...center, r: xs.length > MOST_DOTS ? 1 : 4, class: isBad && "bad" }),
       );
@@ -39,7 +41,7 @@ export function linePlot({ label, points, formatX, formatY, wholeY }, signal) {
     const firstBad = points.find(({ isBad }) => isBad);
     const picture = svg(
       "svg",
-      { width: "100%", height: HEIGHT, role: "img", "aria-label": label },
+      { width: "100%", height: HEIGHT, role: "group", "aria-label": label },
       firstBad && onset(across.place(firstBad.x), left, right, bottom),
       up.ticks.map(gridLine),
       across.ticks.map(xLabel),

@@ -1,6 +1,7 @@
 // Where the bytes go: nested boxes whose areas are sizes and whose colours are roles.
 
 import { button, fill, h, keys, onResize } from "../core/dom.js";
+import { arrowsAmong } from "../core/focus.js";
 import { formatShape, formatShare, formatSize, plural } from "../core/format.js";
 import { amend } from "../core/route.js";
 import { bytesByRole, roleOf, shortName } from "../data/roles.js";
@@ -8,6 +9,7 @@ import { layOutTiles } from "../data/tiles.js";
 import { card } from "./parts.js";
 
 const HUES = 8;
+const LETTER_WIDTH = 6.5;
 const HINT = "Choose a group to zoom in, or a variable to open it.";
 
 /** `zoom` is the path of the branch that fills the picture. */
@@ -26,23 +28,16 @@ export function treemap(root, zoom, signal) {
     "aria-label": "Sizes. Arrow keys move, Enter opens, Escape zooms out.",
     onpointerleave: () => fill(readout, HINT),
     onkeydown: keys({
-      ArrowRight: () => step(1),
-      ArrowDown: () => step(1),
-      ArrowLeft: () => step(-1),
-      ArrowUp: () => step(-1),
+      ...arrowsAmong(() => picture, ".outermost"),
       Escape: () => zoomTo(focus.parent ?? root),
     }),
   });
 
-  function step(by) {
-    const tiles = [...picture.querySelectorAll(".outermost")];
-    tiles.at((tiles.indexOf(document.activeElement) + by) % tiles.length)?.focus();
-  }
-
   function tile({ node, box, under, isGroup }) {
     const text = describe(node, root);
     const tell = () => fill(readout, text);
-    const label = node.variable ? shortName(node.path, under.path) : node.label;
+    const name = node.variable ? shortName(node.path, under.path) : node.label;
+    const label = node.variable && name.length * LETTER_WIDTH > box.width ? roleOf(name) : name;
     const element = button(
       caption(label, node.nbytes, box, isGroup),
       () => (node.variable ? amend({ name: node.path, slice: null }) : zoomTo(node)),
@@ -89,7 +84,7 @@ function remainder({ box, rest, nbytes }) {
 /** As much of a name and a size as there is room for. */
 function caption(label, nbytes, { width, height }, isOneLine) {
   if (width < 42 || height < 20) return null;
-  const fitsBeside = width > 6.5 * label.length + 70;
+  const fitsBeside = width > LETTER_WIDTH * label.length + 70;
   const fitsBelow = !isOneLine && width > 60 && height > 38;
   return [h("span", label), (fitsBeside || fitsBelow) && h("small", formatSize(nbytes))];
 }
