@@ -9,12 +9,13 @@ from itertools import chain
 from typing import Any, Self
 
 from ..fs import CkptlensError, Location, Registry, default_registry, limits
-from ..fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_map
+from ..fs._parallel import REMOTE_WIDTH, parallel_map
 from ._detect import detect
 from ._engine.source import Array
 from ._errors import CorruptCheckpoint, UnknownVariable, parsing
 from ._format import Contents
 from ._names import matcher, natural_sorted, near_names, suggestion
+from ._read_all import read_together
 from ._target import Target
 from ._variable import Origin, Variable
 
@@ -96,10 +97,7 @@ class Checkpoint(Mapping[str, Variable]):
             names = [names]
         variables = self.select() if names is None else [self[name] for name in names]
         self._check_expansion(variables)
-        # Largest first, so that the end of the job is not one thread with one big variable.
-        by_size = sorted(variables, key=lambda variable: -variable.nbytes)
-        width = LOCAL_WIDTH if self._location.is_local else REMOTE_WIDTH
-        values = dict(zip(by_size, parallel_map(Variable.read, by_size, width), strict=True))
+        values = read_together(variables, is_local=self._location.is_local)
         return {variable.name: values[variable] for variable in variables}
 
     def close(self) -> None:

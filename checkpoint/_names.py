@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
 
-_DIGITS = re.compile(r"([0-9]+)")
+_DIGITS = re.compile(r"([0-9][0-9]*)")  # Unlike [0-9]+, this lets `re` skip ahead to a digit.
 _MAX_NAMED = 8
 
 

@@ -64,6 +64,13 @@ class Blob(ABC):
         self._read_into(offset, memoryview(buffer))
         return bytes(buffer)
 
+    def _read_ahead(self, offset: int, length: int) -> None:  # noqa: B027
+        """A hint that these bytes are about to be read in small pieces."""
+
+    def _stored_at(self, offset: int) -> "tuple[Blob, int]":
+        """The outermost blob that holds the byte at `offset` unchanged, and its offset there."""
+        return self, offset
+
     def _check_range(self, offset: int, length: int) -> None:
         if offset < 0 or length < 0 or offset + length > self.size:
             raise OutOfRange(
@@ -84,6 +91,9 @@ class _Window(Blob):
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         self._whole.read_into(self._offset + offset, view)
+
+    def _stored_at(self, offset: int) -> tuple[Blob, int]:
+        return self._whole._stored_at(self._offset + offset)
 
 
 class BytesBlob(Blob):

@@ -10,13 +10,14 @@ from ._blob import Blob
 from ._block_cache import BlockCache
 from ._file_version import FileVersion
 from ._fork import reset_after_fork
+from ._parallel import REMOTE_WIDTH
 from ._retry import RetryPolicy, TransientError
 
 Result = TypeVar("Result")
 
 HEAD_BYTES = 64 << 10
 """This much of the start of a file is fetched at once. It holds most headers."""
-_BULK_BYTES = 256 << 10
+BULK_BYTES = 256 << 10
 """A `read_into` of more than this passes memory by, so that values do not evict headers."""
 _PROGRESS_BYTES = 256 << 10
 """An attempt that brought this much before it broke does not count against the retries."""
@@ -119,10 +120,18 @@ class RemoteBlob(Blob):
         return self._remote.blocks.read(self._version, offset, length, self._fetch_with_retries)
 
     def _read_into(self, offset: int, view: memoryview) -> None:
-        if len(view) > _BULK_BYTES:
+        if len(view) > BULK_BYTES:
             self._remote.blocks.read_bulk(self._version, offset, view, self._fetch_with_retries)
         else:
             view[:] = self._read(offset, len(view))
+
+    def _read_ahead(self, offset: int, length: int) -> None:
+        # Only if every thread's bytes fit in the cache at once, or they would be fetched twice.
+        if (
+            self._remote.blocks.block_size
+            and 2 * REMOTE_WIDTH * length <= self._remote.blocks.max_bytes
+        ):
+            self.read(offset, length)
 
     def _fetch_with_retries(self, offset: int, view: memoryview) -> None:
         done = 0

@@ -101,6 +101,9 @@ class ChecksummedBlob(Blob):
         self._blob.read_into(offset, view)
         self._account(offset, view)
 
+    def _stored_at(self, offset: int) -> tuple[Blob, int]:
+        return self._blob._stored_at(offset)
+
     def _account(self, start: int, data: memoryview) -> None:
         end, part = start + len(data), crc(self._algorithm, data)
         with self._lock:

@@ -7,10 +7,14 @@ from typing import Any
 from ...fs import Blob, limits
 from .._errors import CorruptCheckpoint
 
+_PART_BYTES = 1 << 20
+
 
 def read_json(blob: Blob) -> Any:
     limits.check("header_bytes", blob.size, f"{blob.url}: its size")
-    return parse_json(blob.read(), blob.url)
+    # An index of many shards has megabytes, and each connection only so much bandwidth.
+    parts = ((at, min(_PART_BYTES, blob.size - at)) for at in range(0, blob.size, _PART_BYTES))
+    return parse_json(b"".join(blob.read_ranges(parts)), blob.url)
 
 
 def parse_json(data: bytes, what: str, *, check_keys: bool = True) -> Any:

@@ -55,7 +55,8 @@ class Strided(Source):
             )
         end = offset + dtype.block_bytes
         end += sum((size - 1) * stride for size, stride in zip(shape, self._strides, strict=True))
-        if 0 not in self.shape and end > blob.size:
+        self._length = 0 if 0 in self.shape else end - offset
+        if self._length and end > blob.size:
             raise CorruptCheckpoint(
                 f"{blob.url}: a {dtype} array of shape {list(shape)} ends at byte {end:,}, "
                 f"but there are only {blob.size:,} bytes. {CUT_SHORT}"
@@ -68,6 +69,10 @@ class Strided(Source):
     @property
     def in_turn(self) -> bool:
         return self._blob._in_turn
+
+    def _extent(self) -> tuple[Blob, int, int]:
+        """The file that the elements lie in, and the offset and length that span them."""
+        return *self._blob._stored_at(self._offset), self._length
 
     def verify(self) -> bool:
         return verify_blob(self._blob)

@@ -15,6 +15,7 @@ from math import prod
 from typing import Any
 
 from ...fs import Blob, CkptlensError, limits
+from .._collector import collector_paused
 from .._dtypes import DType
 from .._encodings.json_text import parse_json
 from .._engine.source import Source
@@ -63,7 +64,11 @@ class Safetensors(Format):
 
     def open(self, target: Target) -> Contents:
         blob = target.blob
-        header, start = _read_header(blob)
+        text = _read_header(blob)
+        with collector_paused():
+            return self._contents(blob, _parse_header(text, blob.url), 8 + len(text))
+
+    def _contents(self, blob: Blob, header: dict[str, Any], start: int) -> Contents:
         metadata = header.pop("__metadata__", None)
         limits.check("variables", len(header), f"{blob.url}: the number of variables")
         variables, spans = _variables(header, blob, start)
@@ -87,7 +92,7 @@ class Safetensors(Format):
         )
 
 
-def _read_header(blob: Blob) -> tuple[dict[str, Any], int]:
+def _read_header(blob: Blob) -> bytes:
     length = int.from_bytes(blob.read(0, 8), "little")
     if 8 + length > blob.size:
         raise CorruptCheckpoint(
@@ -95,17 +100,20 @@ def _read_header(blob: Blob) -> tuple[dict[str, Any], int]:
             f"but the file has only {blob.size:,} bytes. {CUT_SHORT}"
         )
     limits.check("header_bytes", length, f"{blob.url}: the size of the header")
-    text = blob.read(8, length)
-    what = f"{blob.url} (header)"
+    return blob.read(8, length)
+
+
+def _parse_header(text: bytes, url: str) -> dict[str, Any]:
+    what = f"{url} (header)"
     header = parse_json(text, what, check_keys=False)
     if not isinstance(header, dict):
-        raise CorruptCheckpoint(f"{blob.url}: the safetensors header is not a JSON object.")
+        raise CorruptCheckpoint(f"{url}: the safetensors header is not a JSON object.")
     # Counting keys rules out repeats without the slow parse, unless escapes could disguise one.
     tensors = len(header) - ("__metadata__" in header)
     keys = (b'"dtype"', b'"shape"', b'"data_offsets"')
     if b"\\u00" in text or any(text.count(key) != tensors for key in keys):
         parse_json(text, what)
-    return header, 8 + length
+    return header
 
 
 def _variables(

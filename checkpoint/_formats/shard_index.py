@@ -9,6 +9,7 @@ only finds them, and is held to its word where its keys are variables' names.
 
 import re
 from collections.abc import Iterable
+from itertools import filterfalse
 from typing import Any
 
 from ...fs import CkptlensError, NotFound, StorageError, limits
@@ -105,12 +106,14 @@ def _weight_map(index: Any, url: str) -> tuple[dict[str, Any], list[str]]:
     weight_map = index.get("weight_map") if isinstance(index, dict) else None
     if not isinstance(weight_map, dict) or not weight_map:
         raise CorruptCheckpoint(f"{url}: the index has no weight_map that names any file.")
-    names = {value for value in weight_map.values() if type(value) is str}
+    names = set()
     for key, value in weight_map.items():
-        if type(value) is not str:
-            if not value or type(value) is not list or set(map(type, value)) != {str}:
-                raise CorruptCheckpoint(f"{url}: the weight_map gives no file name for {key!r}.")
+        if type(value) is str:
+            names.add(value)
+        elif type(value) is list and set(map(type, value)) == {str}:
             names.update(value)
+        else:
+            raise CorruptCheckpoint(f"{url}: the weight_map gives no file name for {key!r}.")
     limits.check("shards", len(names), f"{url}: the number of shards")
     return weight_map, natural_sorted(names)
 
@@ -167,9 +170,8 @@ def _broken_promises(
     shards: dict[str, Contents],
     url: str,
 ) -> list[CkptlensError]:
-    absent = [
-        name for name in weight_map.keys() - variables.keys() if str(weight_map[name]) in shards
-    ]
+    unlisted = filterfalse(variables.__contains__, weight_map)
+    absent = [name for name in unlisted if str(weight_map[name]) in shards]
     if not absent:
         return []
     name = min(absent)

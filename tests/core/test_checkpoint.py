@@ -23,9 +23,11 @@ from ckptlens.checkpoint import (
     open_checkpoint,
 )
 from ckptlens.checkpoint._names import natural_sorted, unique_name
+from ckptlens.fs import BlockCache, Registry
 from ckptlens.fs._parallel import parallel_map
 from support.builders import write_safetensors
 from support.formats import case_path
+from support.http_server import serve_folder
 
 KERNEL = np.arange(12, dtype="f4").reshape(3, 4)
 
@@ -157,3 +159,19 @@ def test_nested_parallel_work_finishes_in_order_and_leaves_no_thread():
     with pytest.raises(KeyError, match=r"^3$"):
         parallel_map({0: 0, 1: 1, 2: 2}.__getitem__, range(50), 8)
     assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize(("cache_bytes", "most_requests"), [("256MiB", 8), (0, 102)])
+def test_read_all_fetches_small_neighbours_together_and_nothing_twice(
+    tmp_path, cache_bytes, most_requests
+):
+    arrays = {f"w{n}": np.full(25_000, n, "f4") for n in range(100)}
+    write_safetensors(tmp_path / "model", arrays)
+    with serve_folder(tmp_path) as server:
+        registry = Registry(BlockCache(cache_bytes))
+        checkpoint = open_checkpoint(f"{server.url}/model", registry=registry)
+        server.reset()
+        values = checkpoint.read_all()
+        assert server.request_count <= most_requests
+        assert server.bytes_sent < 10_100_000
+    assert all(np.array_equal(values[name], array) for name, array in arrays.items())
