@@ -67,7 +67,7 @@ class Blob(ABC):
     def _read_ahead(self, offset: int, length: int) -> None:  # noqa: B027
         """A hint that these bytes are about to be read in small pieces."""
 
-    def _stored_at(self, offset: int) -> "tuple[Blob, int]":
+    def _in_file(self, offset: int) -> "tuple[Blob, int]":
         """The outermost blob that holds the byte at `offset` unchanged, and its offset there."""
         return self, offset
 
@@ -92,8 +92,8 @@ class _Window(Blob):
     def _read_into(self, offset: int, view: memoryview) -> None:
         self._whole.read_into(self._offset + offset, view)
 
-    def _stored_at(self, offset: int) -> tuple[Blob, int]:
-        return self._whole._stored_at(self._offset + offset)
+    def _in_file(self, offset: int) -> tuple[Blob, int]:
+        return self._whole._in_file(self._offset + offset)
 
 
 class BytesBlob(Blob):

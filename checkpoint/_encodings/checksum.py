@@ -101,8 +101,8 @@ class ChecksummedBlob(Blob):
         self._blob.read_into(offset, view)
         self._account(offset, view)
 
-    def _stored_at(self, offset: int) -> tuple[Blob, int]:
-        return self._blob._stored_at(offset)
+    def _in_file(self, offset: int) -> tuple[Blob, int]:
+        return self._blob._in_file(offset)
 
     def _account(self, start: int, data: memoryview) -> None:
         end, part = start + len(data), crc(self._algorithm, data)

@@ -72,7 +72,7 @@ class Strided(Source):
 
     def _extent(self) -> tuple[Blob, int, int]:
         """The file that the elements lie in, and the offset and length that span them."""
-        return *self._blob._stored_at(self._offset), self._length
+        return *self._blob._in_file(self._offset), self._length
 
     def verify(self) -> bool:
         return verify_blob(self._blob)
