@@ -85,7 +85,7 @@ def test_an_unknown_scheme_comes_with_near_names():
         (b"", "empty"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "Git LFS"),
         (b"\n<!DOCTYPE html><html>Sign in</html>", "HTML"),
-        (gzip.compress(b"weights"), "gzip"),
+        (gzip.compress(b"weights", mtime=0), "gzip"),
         (b"Just some notes.", "not in any known"),
     ],
 )
