@@ -25,8 +25,9 @@ class CorruptCheckpoint(CkptlensError):
 class ChecksumMismatch(CorruptCheckpoint):
     """Not public. It keeps the facts for `tf_compat`, which words them as TensorFlow does."""
 
-    url = ""
-    stored = computed = 0
+    def __init__(self, message: str, url: str = "", stored: int = 0, computed: int = 0) -> None:
+        super().__init__(message)
+        self.url, self.stored, self.computed = url, stored, computed
 
 
 class MissingShard(NotFound):
@@ -38,12 +39,11 @@ class MissingShard(NotFound):
 def check_checksum(stored: int, computed: int, algorithm: str, what: str, url: str = "") -> None:
     """`what` names the file and the thing that the checksum is of."""
     if stored != computed:
-        error = ChecksumMismatch(
+        message = (
             f"{what} fails its {algorithm} checksum: stored {stored:#010x}, "
             f"computed {computed:#010x}. The bytes are damaged."
         )
-        error.url, error.stored, error.computed = url, stored, computed
-        raise error
+        raise ChecksumMismatch(message, url, stored, computed)
 
 
 class UnsupportedFeature(CkptlensError):

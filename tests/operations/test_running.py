@@ -92,13 +92,15 @@ def test_memory_does_not_grow_with_the_tensor_or_the_workers(saved, tmp_path, op
 
 @each_operation
 def test_remote_storage_gets_many_requests_at_once(saved, tmp_path, operation):
-    source, together = saved({"w": (3000, 3000)}), threading.Barrier(12, timeout=60)
-    passed = threading.Event()
+    source, waiting, passed = saved({"w": (3000, 3000)}), set(), threading.Event()
 
     def wait_for_the_others(request, reply):
-        if reply.length > 500_000 and not passed.is_set():
-            together.wait()
-            passed.set()
+        if reply.status == 206 and reply.length > 500_000:
+            waiting.add(id(request))
+            if len(waiting) >= 12:
+                passed.set()
+            passed.wait(10)
+            waiting.remove(id(request))
 
     with serve_folder(tmp_path) as server:
         server.fault = wait_for_the_others
