@@ -77,7 +77,7 @@ def _open_remote(url, **options):
 def list_remote_pytorch(url):
     import torch
 
-    with _open_remote(url, cache_type="blockcache", block_size=256 << 10) as file:
+    with _open_remote(url) as file:
         return {name: list(t.shape) for name, t in torch.load(file, map_location="meta").items()}
 
 

@@ -4,8 +4,10 @@ The two take turns, the first round warms up, and the median of the others count
 answers differ raises.
 """
 
+import ctypes
 import json
 import math
+import mmap
 import multiprocessing
 import os
 import re
@@ -15,7 +17,7 @@ import tempfile
 import time
 import zlib
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from statistics import median
 from urllib.request import urlopen
 
@@ -104,7 +106,23 @@ def our_values(uri):
         return checkpoint.read_all()
 
 
-def _time_call(function, uri):
+def _reset_memory():
+    """Give each round the memory of a process that loads a model once.
+
+    Left alone, an allocator would hand a round the pages of the one before, already faulted in. And
+    a virtual machine returns idle memory to its host, which makes whoever touches it next far slower.
+    """
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+    for advice in mmap.MADV_NOHUGEPAGE, mmap.MADV_HUGEPAGE:
+        with mmap.mmap(-1, 800 << 20, mmap.MAP_PRIVATE) as memory:
+            memory.madvise(advice)
+            memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
+
+
+def _time_call(function, uri, loads_values):
+    if loads_values:
+        _reset_memory()
     start = time.perf_counter()
     answer = function(uri)
     seconds = time.perf_counter() - start
@@ -119,8 +137,8 @@ def race_calls(ours, theirs, uri):
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context) as mine, ProcessPoolExecutor(1, context) as other:
         return _alternate(
-            lambda: mine.submit(_time_call, ours, str(uri)).result(),
-            lambda: other.submit(_time_call, theirs, str(uri)).result(),
+            lambda: mine.submit(_time_call, ours, str(uri), ours is our_values).result(),
+            lambda: other.submit(_time_call, theirs, str(uri), ours is our_values).result(),
         )
 
 

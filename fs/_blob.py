@@ -1,7 +1,7 @@
 """A blob is one version of one file, read by offset."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ._errors import OutOfRange
 from ._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_map
@@ -64,6 +64,11 @@ class Blob(ABC):
         self._read_into(offset, memoryview(buffer))
         return bytes(buffer)
 
+    def _fill_by_pieces(self, offset: int, view: memoryview) -> Iterator[memoryview]:
+        """`_read_into`, yielding each piece while the core's cache may still hold it."""
+        self._read_into(offset, view)
+        yield view
+
     def _read_ahead(self, offset: int, length: int) -> None:  # noqa: B027
         """A hint that these bytes are about to be read in small pieces."""
 
@@ -91,6 +96,9 @@ class _Window(Blob):
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         self._whole.read_into(self._offset + offset, view)
+
+    def _fill_by_pieces(self, offset: int, view: memoryview) -> Iterator[memoryview]:
+        return self._whole._fill_by_pieces(self._offset + offset, view)
 
     def _in_file(self, offset: int) -> tuple[Blob, int]:
         return self._whole._in_file(self._offset + offset)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal, TypeVar
 
 from ...fs import Blob
@@ -20,11 +20,14 @@ _VERIFY_WIDTH = 4
 
 def crc(algorithm: Algorithm, data: bytes | bytearray | memoryview, initial: int = 0) -> int:
     """The CRC of `data`, continuing from `initial`, the CRC of what came before."""
+    return _crc_function(algorithm)(data, initial)
+
+
+@cache
+def _crc_function(algorithm: Algorithm) -> Callable[..., int]:
     import fastcrc
 
-    function: Callable[..., int]
-    function = fastcrc.crc32.iso_hdlc if algorithm == "CRC-32" else fastcrc.crc32.iscsi
-    return function(data, initial)
+    return fastcrc.crc32.iso_hdlc if algorithm == "CRC-32" else fastcrc.crc32.iscsi
 
 
 def _multiply(left: int, right: int, polynomial: int) -> int:
@@ -94,18 +97,19 @@ class ChecksummedBlob(Blob):
 
     def _read(self, offset: int, length: int) -> bytes:
         data = self._blob.read(offset, length)
-        self._account(offset, memoryview(data))
+        self._account(offset, offset + length, crc(self._algorithm, data))
         return data
 
     def _read_into(self, offset: int, view: memoryview) -> None:
-        self._blob.read_into(offset, view)
-        self._account(offset, view)
+        extend, part = _crc_function(self._algorithm), 0
+        for piece in self._blob._fill_by_pieces(offset, view):
+            part = extend(piece, part)
+        self._account(offset, offset + len(view), part)
 
     def _in_file(self, offset: int) -> tuple[Blob, int]:
         return self._blob._in_file(offset)
 
-    def _account(self, start: int, data: memoryview) -> None:
-        end, part = start + len(data), crc(self._algorithm, data)
+    def _account(self, start: int, end: int, part: int) -> None:
         with self._lock:
             _remember(self._waiting, start, (end, part))
             total = self._prefixes.get(start) if start else 0

@@ -82,6 +82,10 @@ class Strided(Source):
 
         blob = self._blob
         offset = self._offset
+        is_whole = out.shape == self.shape and out.strides == self._strides and not self._swapped
+        if is_whole and out.flags.c_contiguous and out.nbytes <= _MAX_REQUEST:
+            blob.read_into(offset, out.reshape(-1).view(np.uint8).data)  # It needs no plan.
+            return
         strides = []
         for axis, stride in zip(region, self._strides, strict=True):
             offset += axis.start * stride

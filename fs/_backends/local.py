@@ -22,6 +22,8 @@ from .._errors import (
 )
 from .base import Backend, FileInfo
 
+_IN_CORE_CACHE = 512 << 10
+
 
 def local_error(error: OSError, url: str) -> CkptlensError:
     """Our error for one from the operating system, without the path that it names."""
@@ -99,22 +101,26 @@ class LocalBlob(Blob):
         self._path = path
 
     def _read_into(self, offset: int, view: memoryview) -> None:
+        for _ in self._fill_by_pieces(offset, view, len(view)):
+            pass
+
+    def _fill_by_pieces(
+        self, offset: int, view: memoryview, piece_bytes: int = _IN_CORE_CACHE
+    ) -> Iterator[memoryview]:
         try:
-            unchanged = self._fill(offset, view)
+            with open(self._path, "rb", buffering=0, opener=_without_blocking) as file:
+                file.seek(offset)
+                while view and (count := file.readinto(view[:piece_bytes])):
+                    yield view[:count]
+                    view = view[count:]
+                # Checked last, so that a write during the read shows too.
+                unchanged = not view and _signature(os.fstat(file.fileno())) == self.signature
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             unchanged = False
         except OSError as error:
             raise local_error(error, self.url) from None
         if not unchanged:
             raise FileChanged(f"{self.url}: the file changed while it was open. Open it again.")
-
-    def _fill(self, offset: int, view: memoryview) -> bool:
-        with open(self._path, "rb", buffering=0, opener=_without_blocking) as file:
-            file.seek(offset)
-            while view and (count := file.readinto(view)):
-                view = view[count:]
-            # Checked last, so that a write during the read shows too.
-            return not view and _signature(os.fstat(file.fileno())) == self.signature
 
 
 class LocalBackend(Backend):
