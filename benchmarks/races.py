@@ -109,8 +109,8 @@ def our_values(uri):
 def _reset_memory():
     """Give each round the memory of a process that loads a model once.
 
-    Left alone, an allocator would hand a round the pages of the one before, already faulted in. And
-    a virtual machine returns idle memory to its host, which makes whoever touches it next far slower.
+    Left alone, an allocator would hand a round the pages of the one before, already faulted in.
+    And a virtual machine returns idle memory to its host, which slows whoever touches it next.
     """
     with suppress(AttributeError):
         ctypes.CDLL(None).malloc_trim(0)
