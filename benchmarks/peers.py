@@ -105,6 +105,25 @@ def read_safetensors(path):
     return load_file(path)
 
 
+def read_bare(path):
+    """No peer but a floor: two threads of preadv into fresh arrays, checking nothing."""
+    import os
+    from concurrent.futures import ThreadPoolExecutor
+
+    import numpy as np
+
+    with open(path, "rb") as file, ThreadPoolExecutor(2) as pool:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+
+        def read(entry):
+            values = np.empty(entry["shape"], np.float32)
+            os.preadv(file.fileno(), [values], 8 + length + entry["data_offsets"][0])
+            return values
+
+        return dict(zip(header, pool.map(read, header.values()), strict=True))
+
+
 def read_hdf5(path):
     return _walk_hdf5(path, lambda dataset: dataset[()])
 

@@ -56,6 +56,10 @@ def read_all(name):
     return race_calls(our_values, getattr(peers, f"read_{name}"), path(name))
 
 
+def read_floor():
+    return race_calls(our_values, peers.read_bare, path("safetensors"))
+
+
 def stats(name):
     return race_stats(path(name))
 
@@ -84,6 +88,7 @@ JOBS = [
     ("read_all, TensorFlow", "its CheckpointReader", 2.5, partial(read_all, "tensorflow")),
     ("read_all, PyTorch", "torch.load", 2, partial(read_all, "pytorch")),
     ("read_all, safetensors", "load_file", 1.5, partial(read_all, "safetensors")),
+    ("read_all, the floor", "two threads of bare preadv", None, read_floor),
     ("read_all, HDF5", "h5py", 1.3, partial(read_all, "hdf5")),
     (
         "read_all, remote",
@@ -108,7 +113,7 @@ def main(words):
         print_heading("Job", "Peer", "Peer's time", "ckptlens", "Faster by", "Goal")
     for job, peer, goal, race in chosen:
         ours, theirs = race()
-        verdict = f"{goal}x" + ("" if theirs / ours >= goal else ", **missed**")
+        verdict = f"{goal}x{'' if theirs / ours >= goal else ', **missed**'}" if goal else ""
         print_row(job, peer, duration(theirs), duration(ours), f"{theirs / ours:.2f}x", verdict)
     if not words or "scale" in words:
         scale.main()

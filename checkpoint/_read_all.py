@@ -9,6 +9,7 @@ from ..fs._remote import BULK_BYTES
 from ._engine.source import Array
 from ._variable import Variable
 
+_TINY = 64 << 10
 _MAX_RUN = 2 << 20
 _MAX_GAP = 16 << 10
 
@@ -32,7 +33,10 @@ def read_together(variables: Sequence[Variable], *, is_local: bool) -> dict[Vari
             values[variable] = variable.read()
 
     if is_local:
-        runs = [_Run([variable], variable.nbytes) for variable in variables]
+        # Reading a tiny variable is all interpreter time, in which threads only hinder each other.
+        tiny = [variable for variable in variables if variable.nbytes < _TINY]
+        runs = [_Run(tiny, len(tiny) * _TINY)]
+        runs += (_Run([each], each.nbytes) for each in variables if each.nbytes >= _TINY)
     else:
         runs = list(_joined(parallel_map(_locate, variables, REMOTE_WIDTH)))
     # Longest first, so that the end of the job is not one thread with one big variable.
