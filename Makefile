@@ -40,15 +40,17 @@ fixtures: .venv-all/.installed
 clean:
 	rm -rf .venv .venv-all .tools .typecheck .bench .fuzz build *.egg-info
 
+# An older pip cannot find a botocore that suits both moto and s3fs.
 .venv/bin/python .venv-all/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
+	$@ -m pip install -q 'pip>=25'
 
 .venv/.installed: pyproject.toml | .venv/bin/python
 	.venv/bin/python -m pip install -q -e .
 	touch $@
 
 .venv/.test .venv/.dev .venv/.fuzz: .venv/.%: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install -q -e '.[$*]'
+	.venv/bin/python -m pip install -q -e '.[test,$*]'
 	touch $@
 
 .venv-all/.installed: pyproject.toml tests/requirements-full.txt | .venv-all/bin/python

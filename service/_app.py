@@ -73,8 +73,8 @@ def build_app(service: Service, log: Log) -> FastAPI:
         app.add_exception_handler(kind, _explain)
 
     app.add_middleware(Connection)
-    app.add_middleware(Shortcut, service)
-    app.add_middleware(Gate, service.settings)
+    app.add_middleware(Shortcut, service=service)
+    app.add_middleware(Gate, settings=service.settings)
     app.add_middleware(_problems.Explainer)
     if service.settings.cors_origins:
         app.add_middleware(
@@ -83,7 +83,7 @@ def build_app(service: Service, log: Log) -> FastAPI:
             allow_headers=["Authorization", "If-None-Match", "X-Request-Id"],
             expose_headers=_EXPOSED_HEADERS,
         )
-    app.add_middleware(Observer, service.metrics, log)
+    app.add_middleware(Observer, metrics=service.metrics, log=log)
     return app
 
 
