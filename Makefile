@@ -43,16 +43,16 @@ clean:
 # An older pip cannot find a botocore that suits both moto and s3fs.
 .venv/bin/python .venv-all/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
-	$@ -m pip install -q 'pip>=25'
+	$@ -m pip install -qq 'pip>=25'
 
 .venv/.installed: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install -q -e .
+	.venv/bin/python -m pip install -qq -e .
 	touch $@
 
 .venv/.test .venv/.dev .venv/.fuzz: .venv/.%: pyproject.toml | .venv/bin/python
-	.venv/bin/python -m pip install -q -e '.[test,$*]'
+	.venv/bin/python -m pip install -qq -e '.[test,$*]'
 	touch $@
 
 .venv-all/.installed: pyproject.toml tests/requirements-full.txt | .venv-all/bin/python
-	.venv-all/bin/python -m pip install -q -e '.[all,test]' -r tests/requirements-full.txt
+	.venv-all/bin/python -m pip install -qq -e '.[all,test]' -r tests/requirements-full.txt
 	touch $@

@@ -49,7 +49,7 @@ def members(kind):
             source = inspect.getsource(constructor) if is_written else ""
             names |= {name for name in constructor.__code__.co_names if f"self.{name}" in source}
     for name in sorted(names):
-        if name in PROTOCOLS or not name.startswith(("_", "test_")):
+        if name in PROTOCOLS or not name.startswith(("_", "test_", "model_")):
             value = getattr(kind, name, None)
             yield name + (parameters(value) if inspect.isfunction(value) else "")
 
