@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 from hypothesis import HealthCheck, settings
@@ -28,3 +29,7 @@ os.environ.update(
     TF_CPP_MIN_LOG_LEVEL="3",
     JAX_PLATFORMS="cpu",
 )
+
+# A shell's background jobs ignore Ctrl-C, and so would the processes that tests send it to.
+if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
