@@ -133,7 +133,13 @@ def test_many_tiny_variables_share_their_requests(saved, tmp_path, operation):
         assert server.request_count < 10
 
 
-@pytest.mark.parametrize("name", ["stats", "convert"])
+waits_for_a_collection = pytest.mark.xfail(
+    sys.version_info >= (3, 12),
+    reason="contextlib puts an error that passes a generator's context manager in a cycle",
+)
+
+
+@pytest.mark.parametrize("name", ["stats", pytest.param("convert", marks=waits_for_a_collection)])
 @pytest.mark.parametrize("workers", [1, 32])
 def test_a_failure_frees_its_chunks_without_a_collection(tmp_path, name, workers):
     np.savez(path := tmp_path / "w.npz", w=np.full(1_000_000, 0.1))
