@@ -30,6 +30,9 @@ Pair = collections.namedtuple("Pair", "first second")
 class Split(enum.Enum):
     TRAIN = "train"
 
+    def __reduce_ex__(self, protocol):
+        return Split, (self.value,)  # As every Python but the first few releases of 3.11 does.
+
 
 class Slotted:
     __slots__ = ("weight",)
