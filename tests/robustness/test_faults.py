@@ -178,3 +178,40 @@ def test_each_write(run, write, record_property):
             path.unlink()
 
     survives_every_fault(run, operation, record_property, only_a_hidden_draft_is_left)
+
+
+def test_listing_and_matching_files(run, record_property):
+    def look(registry):
+        top = registry.locate("m://run")
+        found = [(location.url, entry.size) for location, entry in top.walk()]
+        return found, [each.url for each in registry.glob("m://run/*/*.index")], top.exists()
+
+    survives_every_fault(run, look, record_property)
+
+
+def test_a_move_never_loses_the_file(run, record_property):
+    source, moved = run / "run/step-3", run / "out/moved"
+    content = source.read_bytes()
+
+    def put_back(for_good=False):
+        assert {path.read_bytes() for path in (source, moved) if path.exists()} == {content}
+        source.write_bytes(content)
+        moved.unlink(missing_ok=True)
+
+    def move(registry):
+        registry.locate("m://run/step-3").rename(registry.locate("m://out/moved"))
+        outcome = source.exists(), moved.read_bytes()
+        put_back()
+        return outcome
+
+    survives_every_fault(run, move, record_property, put_back)
+
+
+def test_making_and_removing_folders(run, record_property):
+    def make_and_remove(registry):
+        registry.locate("m://out/a/b").mkdir(parents=True)
+        (run / "out/a/b/file").touch()
+        registry.locate("m://out/a").remove_tree()
+        return list((run / "out").iterdir())
+
+    survives_every_fault(run, make_and_remove, record_property)
