@@ -15,7 +15,6 @@ from ._engine.source import Array
 from ._errors import CorruptCheckpoint, UnknownVariable, parsing
 from ._format import Contents
 from ._names import matcher, natural_sorted, near_names, suggestion
-from ._read_all import read_together
 from ._target import Target
 from ._variable import Origin, Variable
 
@@ -93,6 +92,8 @@ class Checkpoint(Mapping[str, Variable]):
 
     def read_all(self, names: Iterable[str] | None = None) -> dict[str, Array]:
         """The values of the named variables, or of all, read in parallel."""
+        from ._read_all import read_together
+
         if isinstance(names, str):
             names = [names]
         variables = self.select() if names is None else [self[name] for name in names]
