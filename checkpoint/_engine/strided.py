@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import lru_cache
 
 from ...fs import Blob
 from ...fs._parallel import parallel_each
@@ -14,6 +15,7 @@ from .planner import Plan, Request
 from .source import Array, Region, Source
 
 _MAX_REQUEST = 4 << 20
+_MAX_DIRECT_REQUEST = 32 << 20  # Still soon enough over for a job to be cancelled.
 # A hole this size takes about as long to fetch as one more request does to make.
 _MAX_LOCAL_GAP = 32 << 10
 _MAX_REMOTE_GAP = 128 << 10
@@ -28,6 +30,18 @@ def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
         strides.append(itemsize)
         itemsize *= size
     return tuple(reversed(strides))
+
+
+@lru_cache(maxsize=256)  # A model has many tensors and few shapes.
+def _span(
+    shape: tuple[int, ...], itemsize: int, strides: tuple[int, ...] | None
+) -> tuple[tuple[int, ...], int]:
+    """The strides, and the bytes from the first element to the last one's end: -1 if senseless."""
+    strides = c_strides(shape, itemsize) if strides is None else strides
+    if len(strides) != len(shape) or min(strides, default=0) < 0:
+        return strides, -1
+    last = sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return strides, 0 if 0 in shape else last + itemsize
 
 
 class Strided(Source):
@@ -46,17 +60,16 @@ class Strided(Source):
         super().__init__(shape, dtype)
         self._blob = blob
         self._offset = offset
-        self._strides = c_strides(shape, dtype.block_bytes) if strides is None else tuple(strides)
         self._swapped = big_endian != (sys.byteorder == "big")
-        if len(self._strides) != len(self.shape) or min((offset, *self._strides)) < 0:
+        self._strides, self._length = _span(
+            self.shape, dtype.block_bytes, None if strides is None else tuple(strides)
+        )
+        if offset < 0 or self._length < 0:
             raise CorruptCheckpoint(
                 f"{blob.url}: offset {offset:,} and strides {list(self._strides)} "
                 f"cannot describe an array of shape {list(shape)}."
             )
-        end = offset + dtype.block_bytes
-        end += sum((size - 1) * stride for size, stride in zip(shape, self._strides, strict=True))
-        self._length = 0 if 0 in self.shape else end - offset
-        if self._length and end > blob.size:
+        if self._length and (end := offset + self._length) > blob.size:
             raise CorruptCheckpoint(
                 f"{blob.url}: a {dtype} array of shape {list(shape)} ends at byte {end:,}, "
                 f"but there are only {blob.size:,} bytes. {CUT_SHORT}"
@@ -83,9 +96,13 @@ class Strided(Source):
         blob = self._blob
         offset = self._offset
         is_whole = out.shape == self.shape and out.strides == self._strides and not self._swapped
-        if is_whole and out.flags.c_contiguous and out.nbytes <= _MAX_REQUEST:
-            blob.read_into(offset, out.reshape(-1).view(np.uint8).data)  # It needs no plan.
-            return
+        max_request = _MAX_REQUEST
+        if is_whole and out.flags.c_contiguous:
+            if out.nbytes <= _MAX_REQUEST:
+                blob.read_into(offset, out.reshape(-1).view(np.uint8).data)  # It needs no plan.
+                return
+            if blob.is_local:  # It needs no buffer either, so there is no reason to cut it finer.
+                max_request = min(max(out.nbytes // blob._width, max_request), _MAX_DIRECT_REQUEST)
         strides = []
         for axis, stride in zip(region, self._strides, strict=True):
             offset += axis.start * stride
@@ -99,7 +116,7 @@ class Strided(Source):
             strides,
             out.itemsize,
             max_gap=_MAX_LOCAL_GAP if blob.is_local else _MAX_REMOTE_GAP,
-            max_request=_MAX_REQUEST,
+            max_request=max_request,
         )
 
         def fetch(request: Request) -> None:

@@ -5,6 +5,7 @@ import os
 import stat
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
+from operator import attrgetter
 from typing import BinaryIO
 
 from .._blob import Blob
@@ -23,6 +24,8 @@ from .._errors import (
 from .base import Backend, FileInfo
 
 _IN_CORE_CACHE = 512 << 10
+# Without waiting for a writer, should a pipe have taken the file's place.
+_FOR_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
 def local_error(error: OSError, url: str) -> CkptlensError:
@@ -58,9 +61,8 @@ def translated(url: str) -> Iterator[None]:
         raise InvalidArgument(f"{url!r} is not a valid path.") from None
 
 
-def _signature(status: os.stat_result) -> str:
-    # `cp -p`, rsync and tar set mtime, and inodes are reused. Nothing can set ctime.
-    return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+# `cp -p`, rsync and tar set mtime, and inodes are reused. Nothing can set ctime.
+_version = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 def _info(name: str, status: os.stat_result, is_link: bool = False) -> FileInfo:
@@ -68,9 +70,12 @@ def _info(name: str, status: os.stat_result, is_link: bool = False) -> FileInfo:
     return FileInfo(name, is_folder, 0 if is_folder else status.st_size, status.st_mtime, is_link)
 
 
-def _without_blocking(path: str, flags: int) -> int:
-    """Opens without waiting for a writer, should a pipe have taken the file's place."""
-    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
+def _read_at(descriptor: int, view: memoryview, offset: int) -> int:
+    if hasattr(os, "preadv"):
+        return os.preadv(descriptor, [view], offset)
+    with open(descriptor, "rb", buffering=0, closefd=False) as file:
+        file.seek(offset)
+        return file.readinto(view)
 
 
 def _stat_without_links(path: str) -> os.stat_result:
@@ -97,8 +102,9 @@ class LocalBlob(Blob):
             raise FailedPrecondition(
                 f"{url}: is not a regular file. A pipe or a device has no offsets to read."
             )
-        super().__init__(url, status.st_size, _signature(status), is_local=True)
         self._path = path
+        self._version = _version(status)
+        super().__init__(url, status.st_size, "-".join(map(str, self._version)), is_local=True)
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         for _ in self._fill_by_pieces(offset, view, len(view)):
@@ -108,13 +114,15 @@ class LocalBlob(Blob):
         self, offset: int, view: memoryview, piece_bytes: int = _IN_CORE_CACHE
     ) -> Iterator[memoryview]:
         try:
-            with open(self._path, "rb", buffering=0, opener=_without_blocking) as file:
-                file.seek(offset)
-                while view and (count := file.readinto(view[:piece_bytes])):
+            descriptor = os.open(self._path, _FOR_READING)
+            try:
+                while view and (count := _read_at(descriptor, view[:piece_bytes], offset)):
                     yield view[:count]
-                    view = view[count:]
+                    view, offset = view[count:], offset + count
                 # Checked last, so that a write during the read shows too.
-                unchanged = not view and _signature(os.fstat(file.fileno())) == self.signature
+                unchanged = not view and _version(os.fstat(descriptor)) == self._version
+            finally:
+                os.close(descriptor)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             unchanged = False
         except OSError as error:
@@ -175,7 +183,10 @@ class LocalBackend(Backend):
     def map(self, path: str, url: str) -> memoryview:
         import mmap
 
-        with translated(url), open(path, "rb", opener=_without_blocking) as file:
+        with (
+            translated(url),
+            open(path, "rb", opener=lambda *_: os.open(path, _FOR_READING)) as file,
+        ):
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
     @contextmanager

@@ -72,6 +72,7 @@ class _Bundle:
         self._slices: dict[bytes, bytes] = {}  # Key -> entry.
         self._sliced: dict[bytes, bytes] = {}  # Name -> entry.
         self._layouts: dict[bytes, _Layout] = {}
+        self._shapes: dict[bytes, tuple[int, ...]] = {}
         self._furthest: dict[int, tuple[int, bytes]] = {}  # Shard -> its last numeric entry.
         self._ends: dict[int, int] = {}  # Shard -> the bytes that it must have.
         self._objects: list[tuple[int, int, int]] = []  # Shard, offset and size of each.
@@ -194,9 +195,11 @@ class _Bundle:
 
     def _parse(self, value: bytes) -> _Entry:
         found, slices = messages.with_repeated(value, 7)
+        if (shape := self._shapes.get(spelled := found.get(2, b""))) is None:
+            shape = self._shapes[spelled] = messages.shape_of(spelled, self._url)
         return _Entry(
             messages.dtype_of(found.get(1, 0)),
-            messages.shape_of(found.get(2, b""), self._url),
+            shape,
             found.get(3, 0),
             found.get(4, 0),
             found.get(5, 0),
