@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from itertools import chain
+from operator import attrgetter
 from typing import Any, Self
 
 from ..fs import CkptlensError, Location, Registry, default_registry, limits
@@ -14,7 +15,8 @@ from ._detect import detect
 from ._engine.source import Array
 from ._errors import CorruptCheckpoint, UnknownVariable, parsing
 from ._format import Contents
-from ._names import matcher, natural_sorted, near_names, suggestion
+from ._names import matcher, near_names, suggestion
+from ._order import natural_order
 from ._target import Target
 from ._variable import Origin, Variable
 
@@ -41,7 +43,7 @@ class Checkpoint(Mapping[str, Variable]):
         self._contents = contents
         self._origin = Origin(self.uri, sum(contents.files.values()))
         self._variables = _by_name(contents, self._origin)
-        self._order: list[str] | None = None
+        self._order: list[Variable] | None = None
         self._metadata: dict[str, Any] | None = None
         self._consulted = [each for each in target._family.values() if each._blob or each._entries]
         self._versions = [
@@ -65,9 +67,7 @@ class Checkpoint(Mapping[str, Variable]):
         raise UnknownVariable(f"{self.uri}: there is no variable {name!r}.{suggestion(near)}", near)
 
     def __iter__(self) -> Iterator[str]:
-        if self._order is None:
-            self._order = natural_sorted(self._variables)
-        return iter(self._order)
+        return map(attrgetter("name"), self._in_order())
 
     def __len__(self) -> int:
         return len(self._variables)
@@ -78,17 +78,24 @@ class Checkpoint(Mapping[str, Variable]):
     def get(self, name: str, default: Any = None) -> Any:
         return self._variables.get(name, default)  # Mapping's would search for near names first.
 
+    def values(self) -> ValuesView[Variable]:
+        return _Values(self)
+
+    def items(self) -> ItemsView[str, Variable]:
+        return _Items(self)
+
     def select(
         self, include: str | Iterable[str] | None = None, exclude: str | Iterable[str] | None = None
     ) -> list[Variable]:
         """The variables that match a glob in `include`, if there is any, and none in `exclude`."""
-        names: Iterable[str] = self
+        variables = self._in_order()
         if include:
-            names = filter(matcher(include), names)
+            included = matcher(include)
+            variables = [variable for variable in variables if included(variable.name)]
         if exclude:
             excluded = matcher(exclude)
-            names = (name for name in names if not excluded(name))
-        return list(map(self._variables.__getitem__, names))
+            variables = [variable for variable in variables if not excluded(variable.name)]
+        return list(variables)
 
     def read_all(self, names: Iterable[str] | None = None) -> dict[str, Array]:
         """The values of the named variables, or of all, read in parallel."""
@@ -115,6 +122,12 @@ class Checkpoint(Mapping[str, Variable]):
     def __repr__(self) -> str:
         return f"<Checkpoint {self.uri!r}, {self.format}, {len(self):,} variables>"
 
+    def _in_order(self) -> list[Variable]:
+        if self._order is None:
+            unsorted = list(self._variables.values())
+            self._order = list(map(unsorted.__getitem__, natural_order(list(self._variables))))
+        return self._order
+
     def _check_expansion(self, variables: Iterable[Variable]) -> None:
         """Refuse a job over variables that together claim more than the files could hold."""
         claimed = sum(max(variable.nbytes, variable.size) for variable in variables)
@@ -135,6 +148,22 @@ class Checkpoint(Mapping[str, Variable]):
         now = self._location._pinned()  # A branch of the Hub may have moved since.
         files = self._contents.files
         return all(parallel_map(lambda each: each._is_current(now, files), self._consulted, width))
+
+
+class _Values(ValuesView[Variable]):
+    """Mapping's own views make two Python calls for each variable."""
+
+    _mapping: Checkpoint
+
+    def __iter__(self) -> Iterator[Variable]:
+        return iter(self._mapping._in_order())
+
+
+class _Items(ItemsView[str, Variable]):
+    _mapping: Checkpoint
+
+    def __iter__(self) -> Iterator[tuple[str, Variable]]:
+        return zip(self._mapping, self._mapping.values(), strict=True)
 
 
 def open_checkpoint(
@@ -171,20 +200,25 @@ def _by_name(contents: Contents, origin: Origin) -> dict[str, Variable]:
     """Holds every format to the same limits."""
     url, variables = origin.url, contents.variables
     limits.check("variables", len(variables), f"{url}: the number of variables")
-    shapes = [variable.shape for variable in variables]  # As a set, a file could pick collisions.
+    by_name = {}
+    shapes = []  # As a set, a file could pick collisions.
+    shape = None
+    letters = 0
+    for variable in variables:  # Once only: a large listing is far larger than a core's cache.
+        variable._origin = origin
+        by_name[variable.name] = variable
+        letters += len(variable.name)
+        if variable.shape is not shape:
+            shapes.append(shape := variable.shape)
     limits.check("rank", max(map(len, shapes), default=0), f"{url}: the rank of a variable")
     for size in set(chain.from_iterable(shapes)):
         if type(size) is not int or not 0 <= size <= _MAX_DIMENSION:
             name = next(variable.name for variable in variables if size in variable.shape)
             raise CorruptCheckpoint(f"{url}: {name!r} has a dimension of {size!r}.")
-    by_name = {}
-    for variable in variables:
-        variable._origin = origin
-        by_name[variable.name] = variable
     if len(by_name) < len(variables):
         [(name, _)] = Counter(variable.name for variable in variables).most_common(1)
         raise CorruptCheckpoint(f"{url}: more than one variable is named {name!r}.")
     # Names that share their beginnings are stored once, and can be far longer than the files.
-    sorting = _BYTES_TO_SORT_A_CHARACTER * sum(map(len, by_name))
+    sorting = _BYTES_TO_SORT_A_CHARACTER * letters
     limits.check_expansion(sorting, origin.stored_bytes, f"{url}: its names, once sorted,")
     return by_name

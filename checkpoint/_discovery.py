@@ -8,7 +8,7 @@ from ..fs._parallel import REMOTE_WIDTH, parallel_each
 from ._detect import sniff
 from ._errors import parsing
 from ._format import Format
-from ._names import natural_sorted
+from ._order import natural_sorted
 from ._target import Target
 
 # What lies beside checkpoints in numbers, and is not worth a request each to rule out.

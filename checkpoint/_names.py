@@ -1,33 +1,9 @@
-"""Ordering, matching and suggesting names."""
+"""Matching and suggesting names."""
 
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
 
-_DIGITS = re.compile(r"([0-9][0-9]*)")  # Unlike [0-9]+, this lets `re` skip ahead to a digit.
 _MAX_NAMED = 8
-
-
-def natural_sorted(names: Iterable[str]) -> list[str]:
-    """`names` with their numbers in numeric order: `layer2` before `layer10`."""
-    unsorted = list(names)
-    # One pass over the joined text is several times quicker than one per name.
-    keys = _sort_key("\0".join(unsorted)).split("\0")
-    if len(keys) != len(unsorted):  # A name holds the separator.
-        keys = [_sort_key(name) for name in unsorted]
-    return [unsorted[position] for position in sorted(range(len(keys)), key=keys.__getitem__)]
-
-
-def _sort_key(text: str) -> str:
-    parts = _DIGITS.split(text)
-    numbers = parts[1::2]
-    spelled = {number: _length_first(number) for number in set(numbers)}
-    parts[1::2] = map(spelled.__getitem__, numbers)
-    return "".join(parts)
-
-
-def _length_first(number: str) -> str:
-    digits = number.lstrip("0")
-    return f"0{chr(min(len(digits), 200) + 1)}{digits}"
 
 
 def near_names(wanted: str, names: Iterable[str], count: int = 3) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
 from ..fs import AccessDenied, Blob, FileInfo, IsAFolder, Location, NotAFolder, NotFound
-from ._names import natural_sorted
+from ._order import natural_sorted
 
 if TYPE_CHECKING:
     from ._encodings.zip import ZipArchive

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..fs import limits
 from ._dtypes import DType
 from ._engine.chunking import CHUNK_BYTES, split, split_in_order
-from ._engine.source import Array, LazySource, Source, as_slices, resolve
+from ._engine.source import Array, LazySource, Region, Source, as_slices, resolve
 from ._errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from ._indexing import Index, select
 
@@ -58,7 +58,7 @@ class Variable:
 
     def read(self) -> Array:
         """All the values, in a new array."""
-        return self._read(tuple(map(range, self.shape)), self.shape)
+        return self._read(None, self.shape)
 
     def __getitem__(self, index: Index) -> Any:
         selection = select(index, self.shape, self._what)
@@ -126,8 +126,8 @@ class Variable:
 
     def _resolve(self) -> Source:
         with parsing(self._origin.url, self.name):
-            source = self._source = resolve(self._source)
-        if source.shape != self.shape or source.dtype != self.dtype:
+            source = self._find_source()
+        if source.shape != self.shape or source.dtype.name != self.dtype.name:
             raise CorruptCheckpoint(
                 f"{self._what} is listed as {self.dtype} {list(self.shape)}, "
                 f"but stored as {source.dtype} {list(source.shape)}."
@@ -136,6 +136,10 @@ class Variable:
             raise UnsupportedFeature(
                 f"{self._what} has no values, and a shape too large for NumPy: {list(self.shape)}."
             )
+        return source
+
+    def _find_source(self) -> Source:
+        source = self._source = resolve(self._source)
         return source
 
     def _check_expansion(self, elements: int) -> int:
@@ -148,7 +152,8 @@ class Variable:
     def _elements_in(self, max_bytes: int, total_elements: int) -> int:
         return max(max_bytes // self._check_expansion(total_elements), 1)
 
-    def _read(self, ranges: Sequence[range], shape: Sequence[int]) -> Array:
+    def _read(self, ranges: Sequence[range] | None, shape: Sequence[int]) -> Array:
+        """Without `ranges`, the whole variable."""
         import numpy as np
 
         source = self._resolve()
@@ -156,13 +161,19 @@ class Variable:
         with parsing(self._origin.url, self.name):
             values = np.empty(shape, self.dtype.numpy)
             if values.size:
-                # Sources see only forward steps; a backward axis is filled through a flipped view.
-                region = tuple(axis if axis.step > 0 else axis[::-1] for axis in ranges)
-                out = values.reshape([len(axis) for axis in ranges])
-                if backward := [at for at, axis in enumerate(ranges) if axis.step < 0]:
-                    out = np.flip(out, tuple(backward))
-                source.read_into(region, out)
+                source.read_into(*(_whole(values) if ranges is None else _forwards(ranges, values)))
         return values
+
+
+def _whole(values: Array) -> tuple[Region, Array]:
+    return tuple(map(range, values.shape)), values
+
+
+def _forwards(ranges: Sequence[range], values: Array) -> tuple[Region, Array]:
+    """Sources see only forward steps; a backward axis is filled through a flipped view."""
+    out = values.reshape([len(axis) for axis in ranges])
+    flips: Any = (*(slice(None, None, -1 if axis.step < 0 else 1) for axis in ranges), ...)
+    return tuple(axis if axis.step > 0 else axis[::-1] for axis in ranges), out[flips]
 
 
 _NO_ORIGIN = Origin("checkpoint", 0)

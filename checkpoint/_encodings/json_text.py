@@ -11,10 +11,14 @@ _PART_BYTES = 1 << 20
 
 
 def read_json(blob: Blob) -> Any:
+    return parse_json(read_text(blob), blob.url)
+
+
+def read_text(blob: Blob) -> bytes:
     limits.check("header_bytes", blob.size, f"{blob.url}: its size")
     # An index of many shards has megabytes, and each connection only so much bandwidth.
     parts = ((at, min(_PART_BYTES, blob.size - at)) for at in range(0, blob.size, _PART_BYTES))
-    return parse_json(b"".join(blob.read_ranges(parts)), blob.url)
+    return b"".join(blob.read_ranges(parts))
 
 
 def parse_json(data: bytes, what: str, *, check_keys: bool = True) -> Any:

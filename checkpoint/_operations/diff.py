@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from ...fs import InvalidArgument, Registry
 from .._checkpoint import Checkpoint
-from .._names import matcher, natural_sorted
+from .._names import matcher
+from .._order import natural_sorted
 from .._variable import Variable
 from .chunks import UNREADABLE, is_numeric
 from .comparison import Difference, Tolerance

@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from .._dtypes import DType
 from .._engine.source import Array
 from .._errors import UnsupportedFeature
-from .._formats.safetensors import DTYPES
+from .._formats.safetensors.tensors import DTYPES
 from .._indexing import Index, select
 from .._variable import Variable
 

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .._names import natural_sorted
+from .._order import natural_sorted
 
 _NUMBER = r"(\d{1,18}(?:k(?![a-z]))?)(?!\d)"
 _EPOCH = re.compile(rf"epoch[-_=.]?{_NUMBER}", re.IGNORECASE)

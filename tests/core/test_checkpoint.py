@@ -2,6 +2,7 @@
 
 import gzip
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -22,7 +23,8 @@ from ckptlens.checkpoint import (
     limits,
     open_checkpoint,
 )
-from ckptlens.checkpoint._names import natural_sorted, unique_name
+from ckptlens.checkpoint._names import unique_name
+from ckptlens.checkpoint._order import natural_sorted
 from ckptlens.fs import BlockCache, Registry
 from ckptlens.fs._parallel import parallel_map
 from support.builders import write_safetensors
@@ -143,6 +145,29 @@ def test_numbers_in_names_sort_by_value(pairs, with_nul):
         return "a{}/b{}".format(*pair) + "\0" * with_nul
 
     assert natural_sorted(map(name, pairs)) == list(map(name, sorted(pairs)))
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([*"019./:a~\x7f", "0" * 5, "9" * 6]), max_size=6).map("".join),
+    ),
+    st.sampled_from([[], ["é1"], ["1" * 13], ["a\0b"]]),
+)
+def test_unusual_names_do_not_change_the_order_of_the_others(names, unusual):
+    def key(name):
+        pieces = re.findall(r"[0-9]+|[^0-9]", name)
+        return [("0", int(piece)) if piece[0] in "0123456789" else (piece, 0) for piece in pieces]
+
+    assert natural_sorted(names + unusual) == sorted(names + unusual, key=key)
+
+
+def test_the_views_of_a_checkpoint_are_in_order_and_its_own_list_is_not_given_out(model):
+    checkpoint = open_checkpoint(model)
+    checkpoint.select().clear()
+    assert [variable.name for variable in checkpoint.values()] == list(checkpoint)
+    assert list(checkpoint.items()) == [(name, checkpoint[name]) for name in checkpoint]
+    assert len(checkpoint.items()) == 3
+    assert ("w[1]", checkpoint["w[1]"]) in checkpoint.items()
 
 
 def test_a_repeated_name_gets_a_number():

@@ -24,7 +24,7 @@ from ckptlens.checkpoint import (
     open_checkpoint,
     verify,
 )
-from ckptlens.checkpoint._formats.safetensors import DTYPES
+from ckptlens.checkpoint._formats.safetensors.tensors import DTYPES
 from ckptlens.checkpoint._operations.encoding import as_bytes, encode_tensor
 from ckptlens.fs import Location, Registry
 from support import cli

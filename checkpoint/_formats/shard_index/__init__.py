@@ -1,0 +1,68 @@
+"""JSON indexes that join several files, each a checkpoint by itself, into one.
+
+    {"metadata": {...}, "weight_map": {"lm_head.weight": "model-00002-of-00002.safetensors"}}
+
+Transformers writes one for safetensors, PyTorch, HDF5 and Flax shards. Keras writes one whose keys
+are HDF5 groups and whose values can be lists of files. The shards say what they hold; the index
+only finds them, and is held to its word where its keys are variables' names.
+"""
+
+import re
+from collections.abc import Iterable
+
+from ....fs import CkptlensError, StorageError
+from ..._errors import parsing
+from ..._format import Contents, Format, Group
+from ..._target import Target
+
+_INDEX_NAME = re.compile(r".+\.(index(\.\w+)?|weights)\.json")
+_SHARD_NUMBER = re.compile(r"-\d+-of-\d+|_\d{5}(?=\.weights\.h5$)")
+
+
+class ShardIndex(Format):
+    name = "shard-index"
+    suffixes = (".index.json", ".weights.json")
+
+    def sniff(self, file: Target) -> bool:
+        if file.head[5:8] == bytes(3):  # A safetensors length, whose low byte can be a brace.
+            return False
+        # Without its zero bytes and mark, UTF-16 looks like the UTF-8 that is searched for.
+        text = file.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+        named = _INDEX_NAME.fullmatch(file.name) is not None
+        return text.startswith(b"{") and (named or b'"weight_map"' in text)
+
+    def groups(self, folder: Target) -> Iterable[Group]:
+        names = list(folder.entries or ())
+        for index in filter(_INDEX_NAME.fullmatch, names):
+            # model.safetensors.index.json has model-00001-of-00002.safetensors, and so on.
+            whole = index.removesuffix(".json").replace(".index", "")
+            shards = {
+                name
+                for name in names
+                if _SHARD_NUMBER.search(name)
+                and sorted(_SHARD_NUMBER.sub("", name).removesuffix(".h5").split("."))
+                == sorted(whole.removesuffix(".h5").split("."))
+            }
+            if not shards:
+                shards = _shards_if_readable(folder.child(index))
+            yield Group(folder.child(index), shards)
+
+    def open(self, target: Target) -> Contents:
+        from .shards import open_shards
+
+        return open_shards(target)
+
+
+def _shards_if_readable(index: Target) -> set[str]:
+    from .index import Index
+
+    try:
+        with parsing(index.url):
+            return set(Index(index.blob).files)
+    except StorageError:
+        raise
+    except CkptlensError:
+        return set()  # Opening it will say what is wrong.
+
+
+FORMAT = ShardIndex()
