@@ -25,7 +25,7 @@ from ckptlens.checkpoint._formats.hdf5 import pool as pool_module
 from ckptlens.checkpoint._formats.hdf5.contents import open_file
 from ckptlens.checkpoint._formats.hdf5.pool import MAX_PER_BACKEND, pool
 from ckptlens.fs._blob import BytesBlob
-from support.hdf5 import write_damaged
+from support.hdf5 import write_damaged, write_transformer
 
 VALUES = np.arange(6000, dtype="f4").reshape(60, 100)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc")
@@ -156,6 +156,14 @@ def test_names_too_many_for_the_cache_of_hdf5_are_not_read_again_for_each_member
     blob = CountedBlob((tmp_path / "long.h5").read_bytes(), "long.h5")
     assert len(open_file(blob, 0).variables) == 90
     assert 32 << 20 < sum(lengths) < 2 * blob.size
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_the_child_is_sent_a_models_tree_and_hardly_has_to_ask(tmp_path, monkeypatch, libver):
+    asked, fetch = [], file_module._fetch
+    monkeypatch.setattr(file_module, "_fetch", lambda *read: asked.append(read) or fetch(*read))
+    assert len(open_checkpoint(write_transformer(tmp_path / "model.h5", libver=libver))) == 291
+    assert 1 <= len(asked) <= 2
 
 
 def test_a_replaced_file_is_noticed(path):

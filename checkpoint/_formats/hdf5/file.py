@@ -14,6 +14,7 @@ from ..._encodings.deflate import check_inflated_metadata
 from ..._errors import CorruptCheckpoint, UnsupportedFeature
 from .child.wire import DATA, FAILED, MAX_READ, MESSAGE, READ, Hangup
 from .pool import pool
+from .prefetch import prefetch
 from .process import Child
 from .superblock import read_superblock
 
@@ -87,22 +88,22 @@ class File:
     def survey(self, job: str, what: str, header: int, **arguments: Any) -> Answer:
         """Run a job that reads all the metadata below the object header at `header`."""
         blob = _Metered(self.blob, self.stored_bytes, what) if self.blob._in_turn else self.blob
-        read: Read = blob.read
-        if not blob.is_local or blob._in_turn:  # A deflated member is best read in order.
-            from .prefetch import prefetch
-
-            read = prefetch(blob, self.superblock, header, chunks=job == "chunks").read
+        pages = prefetch(blob, self.superblock, header, chunks=job == "chunks")
+        numbers, payload = pages.for_child()
         # A walk of the tree starts with nothing cached, since only reading earns it time.
         token = next(_tokens) if header == self.superblock.root else self._token
-        request = {"job": job, "arguments": arguments, "token": token}
-        return self._run(request, what, partial(_fetch, blob, read), 0)
+        request = {"job": job, "arguments": arguments, "token": token, "pages": numbers}
+        return self._run(request, payload, what, partial(_fetch, blob, pages.read), 0)
 
     def ask(self, job: str, what: str, extra_memory: int = 0, **arguments: Any) -> Answer:
         """Run a job on one dataset. `what` names the file and the thing."""
-        request = {"job": job, "arguments": arguments, "token": self._token}
-        return self._run(request, what, partial(_fetch, self.blob, self.blob.read), extra_memory)
+        request = {"job": job, "arguments": arguments, "token": self._token, "pages": []}
+        read = partial(_fetch, self.blob, self.blob.read)
+        return self._run(request, b"", what, read, extra_memory)
 
-    def _run(self, request: dict[str, Any], what: str, read: Read, extra_memory: int) -> Answer:
+    def _run(
+        self, request: dict[str, Any], pages: bytes, what: str, read: Read, extra_memory: int
+    ) -> Answer:
         seconds, size = limits.hdf5_seconds, self.blob.size
         share = min(max(self.stored_bytes / _SIZE_FOR_FULL_TIME, _LEAST_TIME_SHARE), 1)
         request["size"], request["claimed_size"] = size, max(size, self.superblock.size)
@@ -118,7 +119,7 @@ class File:
             request["seconds"] = seconds * (_TIME_SHARE_AFTER_DEATH if deaths else share)
             try:
                 with pool.lend(self._backend, request["token"], fresh=fresh) as child:
-                    outcome = self._converse(child, request, read, what)
+                    outcome = self._converse(child, request, pages, read, what)
             except _Died as death:
                 fresh = True
                 if death.is_final:
@@ -129,7 +130,7 @@ class File:
         return outcome
 
     def _converse(
-        self, child: Child, request: dict[str, Any], read: Read, what: str
+        self, child: Child, request: dict[str, Any], pages: bytes, read: Read, what: str
     ) -> Answer | Exception:
         """An error is returned, not raised, if the child is fit for another request."""
         wire, was_used, child.token = child.wire, child.token is not None, request["token"]
@@ -137,7 +138,7 @@ class File:
         started = False
         failure: Exception | None = None  # Whatever h5py makes of it, this is what gets raised.
         try:
-            wire.send_message(request)
+            wire.send_message(request, pages)
             while (header := wire.receive_header())[0] == READ:
                 _, offset, length = header
                 started = True

@@ -1,16 +1,16 @@
 """Fetches a file's tree a level at a time, before h5py asks for it a block at a time.
 
 HDF5's metadata is spread between the values, and the library follows one address after another.
-Following all of a level's addresses together turns hundreds of round trips into a dozen. This
-only decides what is fetched early: where it misreads the file, h5py asks for what it lacks.
+Following all of a level's addresses together turns hundreds of round trips into a dozen, and
+sending the pages with the request spares the child as many through its pipe. This only decides
+what is fetched early: where it misreads the file, h5py asks for what it lacks.
 """
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from ....fs import Blob, limits
 from ....fs._parallel import parallel_each
-from .child.wire import PAGE
+from .child.wire import MAX_PAGES, PAGE
 from .structures import Structures, Visit
 from .superblock import Superblock
 
@@ -18,6 +18,8 @@ _MAX_RUN_PAGES = 256
 _MAX_STRUCTURE = 64 << 20
 _MAX_OVERLAP = 12
 """Headers are read with some to spare, but parsing a byte more often than this means a trap."""
+_MAX_LOCAL_VISITS_PER_PAGE = 16
+"""Where structures lie thicker, following them takes longer than the child takes to ask."""
 
 
 class Pages:
@@ -30,8 +32,23 @@ class Pages:
     def __len__(self) -> int:
         return len(self._pages)
 
-    def lacking(self, offset: int, length: int) -> Iterable[int]:
-        return (number for number in _numbers(offset, length) if number not in self._pages)
+    def lacking(self, offset: int, length: int) -> list[int]:
+        return [number for number in _numbers(offset, length) if number not in self._pages]
+
+    def held(self, offset: int, length: int) -> bytes | None:
+        number, start = divmod(offset, PAGE)
+        try:
+            if start + length <= PAGE:
+                return self._pages[number][start : start + length]
+            joined = b"".join([self._pages[number] for number in _numbers(offset, length)])
+        except KeyError:
+            return None
+        return joined[start : start + length]
+
+    def for_child(self) -> tuple[list[int], bytes]:
+        """Not the first page: a child that asks for it shows that it has started on the file."""
+        numbers = sorted(number for number in self._pages if number)[:MAX_PAGES]
+        return numbers, b"".join(map(self._pages.__getitem__, numbers))
 
     def fetch(self, numbers: Iterable[int]) -> None:
         runs: list[list[int]] = []
@@ -40,14 +57,10 @@ class Pages:
                 runs[-1].append(number)
             else:
                 runs.append([number])
-        parallel_each(self._fetch_run, runs, self._blob._width)
+        parallel_each(self._fetch_run, runs, 1 if self._blob.is_local else self._blob._width)
 
     def read(self, offset: int, length: int) -> bytes:
-        try:
-            joined = b"".join([self._pages[number] for number in _numbers(offset, length)])
-        except KeyError:
-            return self._blob.read(offset, length)
-        return joined[offset % PAGE :][:length]
+        return self.held(offset, length) or self._blob.read(offset, length)
 
     def _fetch_run(self, run: list[int]) -> None:
         start = run[0] * PAGE
@@ -64,32 +77,38 @@ def prefetch(blob: Blob, superblock: Superblock, header: int, *, chunks: bool = 
     """The pages of the object at `header` and all below it; if `chunks`, of chunk indexes too."""
     structures = Structures(superblock.address_bytes, superblock.length_bytes, chunks=chunks)
     pages = Pages(blob)
-    max_pages = limits.header_bytes // PAGE
+    # A deflated member is best read in order, so for that it is always worth going on.
+    is_quick = blob.is_local and not blob._in_turn
+    max_pages = min(limits.header_bytes // PAGE, MAX_PAGES if is_quick else blob.size)
     ready = [structures.object_at(header)]
     seen: set[tuple[int, int]] = set()
     waiting: list[Visit] = []
     wanted: set[int] = set()
-    parsed = 0
+    parsed = held = 0
     while ready:
         # Go as far as the pages at hand allow, so that each round trip carries all that it can.
         while ready:
-            visit = ready.pop()
-            address, length = visit.address, min(visit.length, blob.size - visit.address)
+            address, length, parse = visit = ready.pop()
+            length = min(length, blob.size - address)
             if not 0 < length <= _MAX_STRUCTURE or (address, length) in seen:
                 continue
-            lacking = list(pages.lacking(address, length))
-            wanted.update(lacking)
-            parsed += length if not lacking else 64 * len(lacking)
-            held = len(pages) + len(wanted)
+            if (data := pages.held(address, length)) is None:
+                wanted.update(lacking := pages.lacking(address, length))
+                waiting.append(visit)
+                held = len(pages) + len(wanted)
+                parsed += 64 * len(lacking)
+            else:
+                seen.add((address, length))
+                parsed += length
             if held > max_pages or parsed > _MAX_OVERLAP * PAGE * held:
                 return pages
-            if lacking:
-                waiting.append(visit)
-                continue
-            seen.add((address, length))
-            if visit.parse is not None:
-                with suppress(ArithmeticError, LookupError, ValueError):
-                    ready.extend(visit.parse(address, pages.read(address, length)))
+            if is_quick and len(seen) > _MAX_LOCAL_VISITS_PER_PAGE * held:
+                return pages
+            if data is not None and parse is not None:
+                try:
+                    ready += parse(address, data)
+                except (ArithmeticError, LookupError, ValueError):
+                    continue
         pages.fetch(wanted)
         ready, waiting, wanted = waiting, [], set()
     return pages

@@ -42,8 +42,9 @@ def _import_h5py() -> None:
     gc.enable()
 
 
-def _next_request(wire: Wire) -> Any:
-    return wire.receive_json(wire.receive_header()[1])
+def _next_request(wire: Wire) -> tuple[Any, bytearray]:
+    _, text_bytes, payload_bytes = wire.receive_header()
+    return wire.receive_json(text_bytes), wire.receive(payload_bytes)
 
 
 def _serve(wire: Wire, confinement: Confinement, idle_seconds: float) -> None:
@@ -62,7 +63,7 @@ def _serve(wire: Wire, confinement: Confinement, idle_seconds: float) -> None:
     file = stream = token = None
     while not confinement.is_bloated():
         confinement.rest(idle_seconds)
-        request = _next_request(wire)
+        request, pages = _next_request(wire)
         confinement.begin(request["seconds"], request["memory_bytes"])
         try:
             if file is None or stream is None or request["token"] != token:
@@ -70,7 +71,8 @@ def _serve(wire: Wire, confinement: Confinement, idle_seconds: float) -> None:
                 token = request["token"]
                 stream = Stream(wire, request["size"], request["claimed_size"], confinement.credit)
                 file = _open(stream)
-            stream.begin_request()
+            stream.begin_request(request["pages"], pages)
+            del pages
             result, payload = jobs[request["job"]](file, **request["arguments"])
             wire.send_message({"result": result}, payload)
         except Exception as error:

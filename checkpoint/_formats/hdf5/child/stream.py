@@ -3,9 +3,8 @@
 import os
 from collections.abc import Callable
 
-from .wire import DATA, MAX_READ, PAGE, READ, Wire
+from .wire import DATA, MAX_PAGES, MAX_READ, PAGE, READ, Wire
 
-_MAX_KEPT_PAGES = 2048
 _MAX_KEPT_READ = 16 * PAGE
 _READS_PER_REPORT = 256
 
@@ -26,8 +25,12 @@ class Stream:
         self._pages: dict[int, bytearray] = {}  # Oldest first.
         self._credited: set[int] = set()
 
-    def begin_request(self) -> None:
-        self._credited.clear()
+    def begin_request(self, numbers: list[int], pages: bytearray) -> None:
+        for at, number in enumerate(numbers):
+            self._pages[number] = pages[at * PAGE : (at + 1) * PAGE]
+        self._credited = set(numbers)
+        self._credit(len(pages))
+        self._forget_oldest()
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         self._position = offset + (self._claimed_size if whence == os.SEEK_END else 0)
@@ -66,9 +69,12 @@ class Stream:
             for at in range(0, len(data), PAGE):
                 pages[(offset + at) // PAGE] = data[at : at + PAGE]
         joined = b"".join(pages[number] for number in range(first, last + 1))
-        while len(pages) > _MAX_KEPT_PAGES:
-            del pages[next(iter(pages))]
+        self._forget_oldest()
         return joined[within]
+
+    def _forget_oldest(self) -> None:
+        while len(self._pages) > MAX_PAGES:
+            del self._pages[next(iter(self._pages))]
 
     def _fetch(self, offset: int, length: int) -> bytearray:
         if not self.failed:

@@ -6,6 +6,8 @@ MESSAGE  a bytes of JSON, then b bytes of payload: a request, or the reply that 
 READ     the child wants b bytes at offset a; no body
 DATA     those b bytes
 FAILED   the parent could not read them; no body
+
+A request's payload is the pages whose numbers it lists, which the child would otherwise ask for.
 """
 
 import json
@@ -17,6 +19,8 @@ MESSAGE, READ, DATA, FAILED = range(4)
 PAGE = 4096
 """Metadata is asked for in whole pages."""
 MAX_READ = 4 << 20
+MAX_PAGES = 2048
+"""How many the child keeps, and so how many are worth sending with a request."""
 
 _HEADER = struct.Struct("<BQQ")
 
