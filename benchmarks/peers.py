@@ -74,11 +74,15 @@ def _open_remote(url, **options):
     return fsspec.filesystem("http", skip_instance_cache=True).open(url, **options)
 
 
-def list_remote_pytorch(url):
+def list_remote_pytorch(url, **options):
     import torch
 
-    with _open_remote(url) as file:
+    with _open_remote(url, **options) as file:
         return {name: list(t.shape) for name, t in torch.load(file, map_location="meta").items()}
+
+
+def list_remote_pytorch_tuned(url):
+    return list_remote_pytorch(url, cache_type="blockcache", block_size=256 << 10)
 
 
 def list_remote_hdf5(url):
@@ -103,25 +107,6 @@ def read_safetensors(path):
     from safetensors.numpy import load_file
 
     return load_file(path)
-
-
-def read_bare(path):
-    """No peer but a floor: two threads of preadv into fresh arrays, checking nothing."""
-    import os
-    from concurrent.futures import ThreadPoolExecutor
-
-    import numpy as np
-
-    with open(path, "rb") as file, ThreadPoolExecutor(2) as pool:
-        length = int.from_bytes(file.read(8), "little")
-        header = json.loads(file.read(length))
-
-        def read(entry):
-            values = np.empty(entry["shape"], np.float32)
-            os.preadv(file.fileno(), [values], 8 + length + entry["data_offsets"][0])
-            return values
-
-        return dict(zip(header, pool.map(read, header.values()), strict=True))
 
 
 def read_hdf5(path):

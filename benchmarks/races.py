@@ -1,4 +1,4 @@
-"""The ways of racing ckptlens against a peer. Each returns (our seconds, their seconds).
+"""The ways of racing ckptlens against a peer. Each returns a `Result`.
 
 The two take turns, the first round warms up, and the median of the others counts. A race whose
 answers differ raises.
@@ -18,7 +18,8 @@ import time
 import zlib
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
-from statistics import median
+from statistics import median, quantiles
+from typing import NamedTuple
 from urllib.request import urlopen
 
 from harness import CKPTLENS, HERE, ROOT, timed
@@ -26,21 +27,41 @@ from harness import CKPTLENS, HERE, ROOT, timed
 sys.path.append(str(ROOT / "tests"))
 from support.processes import free_ports, server_process
 
-ROUNDS = 7
-ROUNDS_IF_SLOW = 2
+ROUNDS = 21
+ROUNDS_IF_SLOW = 3
+SLOW_SECONDS = 3
 STATISTICS = ("min", "max", "mean", "std", "l2", "nan", "inf", "zeros")
 
 
+class Result(NamedTuple):
+    """The seconds of each round."""
+
+    ours: list[float]
+    theirs: list[float]
+
+    @property
+    def ratio(self):
+        return median(self.theirs) / median(self.ours)
+
+    @property
+    def middle_half(self):
+        """The quartiles of the rounds' own ratios. A slow peer sits most rounds out."""
+        theirs = self.theirs + [median(self.theirs)] * (len(self.ours) - len(self.theirs))
+        low, _, high = quantiles(t / o for o, t in zip(self.ours, theirs, strict=True))
+        return low, high
+
+
 def _alternate(ours, theirs, same=lambda mine, other: mine == other):
-    (_, answer), (slowest, reference) = ours(), theirs()
+    (_, answer), (_, reference) = ours(), theirs()
     if not reference or not same(answer, reference):
         raise AssertionError("ckptlens and the peer give different answers")
     mine, other = [], []
     for number in range(ROUNDS):
         mine.append(ours()[0])
-        if number < ROUNDS_IF_SLOW or median(other or [slowest]) < 4:
+        is_slow = number >= ROUNDS_IF_SLOW and median(other[:ROUNDS_IF_SLOW]) > SLOW_SECONDS
+        if not is_slow:
             other.append(theirs()[0])
-    return median(mine), median(other)
+    return Result(mine, other)
 
 
 def _process(command, parse):
@@ -132,13 +153,13 @@ def _time_call(function, uri, loads_values):
     }
 
 
-def race_calls(ours, theirs, uri):
+def race_calls(ours, theirs, uri, *, loads_values, our_uri=None):
     """Each side lives in a process of its own, which has done its imports in the first round."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context) as mine, ProcessPoolExecutor(1, context) as other:
         return _alternate(
-            lambda: mine.submit(_time_call, ours, str(uri), ours is our_values).result(),
-            lambda: other.submit(_time_call, theirs, str(uri), ours is our_values).result(),
+            lambda: mine.submit(_time_call, ours, str(our_uri or uri), loads_values).result(),
+            lambda: other.submit(_time_call, theirs, str(uri), loads_values).result(),
         )
 
 

@@ -7,7 +7,9 @@ make bench ARGS=scale          only time and memory at ten times the size
 
 import sys
 from functools import partial
+from statistics import median
 
+import floors
 import peers
 import scale
 from harness import compile_bytecode, print_heading, print_row, remote, workload
@@ -45,19 +47,21 @@ def ls(name, peer=None):
 
 def over_http(ours, theirs, name):
     with remote(workload(name)) as url:
-        return race_calls(ours, theirs, f"{url}/{FILES[name]}")
+        return race_calls(ours, theirs, f"{url}/{FILES[name]}", loads_values=ours is our_values)
 
 
-def remote_listing(name):
-    return over_http(our_listing, getattr(peers, f"list_remote_{name}"), name)
+def remote_listing(name, peer=None):
+    return over_http(our_listing, peer or getattr(peers, f"list_remote_{name}"), name)
 
 
 def read_all(name):
-    return race_calls(our_values, getattr(peers, f"read_{name}"), path(name))
+    return race_calls(our_values, getattr(peers, f"read_{name}"), path(name), loads_values=True)
 
 
-def read_floor():
-    return race_calls(our_values, peers.read_bare, path("safetensors"))
+def floor(sketch, name):
+    """The sketch takes our place. No reader in Python can expect a better ratio than it gets."""
+    peer = getattr(peers, f"read_{name}")
+    return race_calls(sketch, peer, path(name), loads_values=True, our_uri=path("safetensors"))
 
 
 def stats(name):
@@ -84,11 +88,16 @@ JOBS = [
         partial(remote_listing, "shards"),
     ),
     ("remote listing, PyTorch", "torch.load onto meta", 2, partial(remote_listing, "pytorch")),
+    (
+        "remote listing, PyTorch",
+        "the same, with tuned blocks",
+        None,
+        partial(remote_listing, "pytorch", peers.list_remote_pytorch_tuned),
+    ),
     ("remote listing, HDF5", "h5py on fsspec's block cache", 2, partial(remote_listing, "hdf5")),
     ("read_all, TensorFlow", "its CheckpointReader", 2.5, partial(read_all, "tensorflow")),
     ("read_all, PyTorch", "torch.load", 2, partial(read_all, "pytorch")),
     ("read_all, safetensors", "load_file", 1.5, partial(read_all, "safetensors")),
-    ("read_all, the floor", "two threads of bare preadv", None, read_floor),
     ("read_all, HDF5", "h5py", 1.3, partial(read_all, "hdf5")),
     (
         "read_all, remote",
@@ -100,21 +109,36 @@ JOBS = [
     ("stats, bfloat16", "safetensors and NumPy", 2, partial(stats, "bfloat16")),
     ("GET /variables", "FastAPI, a ready dict", 1.5, lambda: race_service(workload("safetensors"))),
 ]
+FLOORS = [
+    (f"floor, {what}", peer, goal, partial(floor, sketch, name))
+    for name, peer, goal in (
+        ("tensorflow", "TensorFlow's CheckpointReader", 2.5),
+        ("pytorch", "torch.load", 2),
+    )
+    for what, sketch in (("no check", floors.read_bare), ("with a CRC", floors.read_with_crc))
+]
 
 
 def duration(seconds):
     return f"{seconds:.3f} s" if seconds > 0.01 else f"{1 / seconds:,.0f} a second"
 
 
+def print_races(jobs, runner, words):
+    chosen = [job for job in jobs if not words or any(word in job[0] for word in words)]
+    if chosen:
+        print_heading("Job", "Peer", "Peer's time", runner, "Faster by", "Middle half", "Goal")
+    for job, peer, goal, race in chosen:
+        result = race()
+        times = duration(median(result.theirs)), duration(median(result.ours))
+        spread = "{:.2f} to {:.2f}".format(*result.middle_half)
+        verdict = f"{goal}x{'' if result.ratio >= goal else ', **missed**'}" if goal else ""
+        print_row(job, peer, *times, f"{result.ratio:.2f}x", spread, verdict)
+
+
 def main(words):
     compile_bytecode()
-    chosen = [job for job in JOBS if not words or any(word in job[0] for word in words)]
-    if chosen:
-        print_heading("Job", "Peer", "Peer's time", "ckptlens", "Faster by", "Goal")
-    for job, peer, goal, race in chosen:
-        ours, theirs = race()
-        verdict = f"{goal}x{'' if theirs / ours >= goal else ', **missed**'}" if goal else ""
-        print_row(job, peer, duration(theirs), duration(ours), f"{theirs / ours:.2f}x", verdict)
+    print_races(JOBS, "ckptlens", words)
+    print_races(FLOORS, "The sketch", words)
     if not words or "scale" in words:
         scale.main()
 
