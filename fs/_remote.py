@@ -3,7 +3,9 @@
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
 from ._blob import Blob
@@ -21,6 +23,19 @@ BULK_BYTES = 256 << 10
 """A `read_into` of more than this passes memory by, so that values do not evict headers."""
 _PROGRESS_BYTES = 256 << 10
 """An attempt that brought this much before it broke does not count against the retries."""
+_MAX_HEAD_BYTES = 1 << 20
+
+_expected_header: ContextVar[int] = ContextVar("expected_header", default=0)
+
+
+@contextmanager
+def expecting_header(length: int) -> Iterator[None]:
+    """Files that this thread opens meanwhile probably start with a header of that length."""
+    token = _expected_header.set(length)
+    try:
+        yield
+    finally:
+        _expected_header.reset(token)
 
 
 class TrafficStats(NamedTuple):
@@ -67,6 +82,17 @@ class Remote:
     def call(self, attempt: Callable[[], Result]) -> Result:
         """The result of `attempt`, which is repeated while it raises `TransientError`."""
         return self._retry.run(attempt, lambda: self.traffic.count(retries=1))
+
+    def head_bytes(self) -> int:
+        """How much of a file to fetch on opening it."""
+        expected = min(_expected_header.get(), _MAX_HEAD_BYTES)
+        if expected <= HEAD_BYTES or not self.keeps_for_every_thread(expected):
+            return HEAD_BYTES
+        return min(expected + -expected % self.blocks.block_size, _MAX_HEAD_BYTES)
+
+    def keeps_for_every_thread(self, length: int) -> bool:
+        """If not, bytes that are fetched early might be gone, and fetched again, before use."""
+        return self.blocks.keeps(2 * REMOTE_WIDTH * length)
 
     def known_version(self, path: str) -> FileVersion | None:
         return self.blocks.known_version(self.namespace, path)
@@ -126,11 +152,7 @@ class RemoteBlob(Blob):
             view[:] = self._read(offset, len(view))
 
     def _read_ahead(self, offset: int, length: int) -> None:
-        # Only if every thread's bytes fit in the cache at once, or they would be fetched twice.
-        if (
-            self._remote.blocks.block_size
-            and 2 * REMOTE_WIDTH * length <= self._remote.blocks.max_bytes
-        ):
+        if self._remote.keeps_for_every_thread(length):
             self.read(offset, length)
 
     def _fetch_with_retries(self, offset: int, view: memoryview) -> None:

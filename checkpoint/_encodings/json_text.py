@@ -7,7 +7,7 @@ from typing import Any
 from ...fs import Blob, limits
 from .._errors import CorruptCheckpoint
 
-_PART_BYTES = 1 << 20
+_PART_BYTES = 512 << 10
 
 
 def read_json(blob: Blob) -> Any:

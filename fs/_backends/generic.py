@@ -52,7 +52,7 @@ class GenericBlob(RemoteBlob):
         self._details = details
 
     def _read(self, offset: int, length: int) -> bytes:
-        head = min(self._backend.head_bytes, self.size)
+        head = min(self._remote.head_bytes(), self.size) if self._backend.fetches_head else 0
         if offset == 0 and length < head and self._remote.blocks.keeps(head):
             return super()._read(0, head)[:length]
         return super()._read(offset, length)
@@ -68,8 +68,8 @@ class GenericBackend(Backend):
     is_writable = True
     makes_parents = True
     remote: Remote
-    head_bytes = 0
-    """The least to fetch from the start of a file, so that a header takes one request."""
+    fetches_head = False
+    """Whether a read at the start of a file fetches enough for a header to take one request."""
     _retries: ClassVar[int | None] = None
     """A lower number of retries, for clients that make their own."""
 

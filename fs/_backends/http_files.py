@@ -82,6 +82,7 @@ class _Opening:
         self.url = url
         self.home = parse_address(path, url)
         self.immutable = immutable
+        self._head_bytes = files.remote.head_bytes()
         self._unconfirmed_size: int | None = None
 
     def attempt(self) -> Blob:
@@ -130,7 +131,7 @@ class _Opening:
         return reply
 
     def _get(self) -> Blob:
-        with self._request("GET", _range(0, HEAD_BYTES)) as reply:
+        with self._request("GET", _range(0, self._head_bytes)) as reply:
             return self._from_reply(reply)
 
     def _from_reply(self, reply: Reply) -> Blob:
@@ -166,7 +167,7 @@ class _Opening:
 
     def _from_part(self, reply: Reply) -> Blob:
         span = span_of(reply, 0)
-        head = memoryview(bytearray(HEAD_BYTES))
+        head = memoryview(bytearray(self._head_bytes))
         head = head[: read_span(reply, span, head)]
         size = self._ask_size(reply, span.end) if span.size is None else span.size
         return self._blob(reply, size, bytes(head))

@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
 from .._errors import AlreadyExists, FileChanged, InvalidArgument, NotFound, StorageError
-from .._remote import HEAD_BYTES
 from .._retry import TransientError
 from .generic import GenericBackend, discard
 
@@ -42,7 +41,7 @@ class _Upload(io.RawIOBase):
 
 
 class ObjectStoreBackend(GenericBackend):
-    head_bytes = HEAD_BYTES
+    fetches_head = True
     _retries = 1
 
     @contextmanager

@@ -15,7 +15,6 @@ from .._blob import Blob
 from .._block_cache import BlockCache
 from .._errors import FileChanged, NotFound
 from .._parallel import REMOTE_WIDTH
-from .._remote import HEAD_BYTES
 from .._retry import TransientError
 from .generic import GenericBlob
 from .generic_errors import changed
@@ -45,21 +44,22 @@ class S3Backend(ObjectStoreBackend):
         if self._could_be_file(path) and self.remote.known_version(path) is None:
             # What may be a folder, or is empty (416), is left to the usual way.
             with suppress(NotFound, FileChanged):
+                most = self.remote.head_bytes()
                 found = self._client.call(
-                    path, url, lambda fs: sync(fs.loop, self._start, fs, path)
+                    path, url, lambda fs: sync(fs.loop, self._start, fs, path, most)
                 )
                 if found:
                     return GenericBlob(self, path, url, *found)
         return super().open(path, url)
 
-    async def _start(self, fs: Any, path: str) -> tuple[Details, bytes] | None:
+    async def _start(self, fs: Any, path: str, most: int) -> tuple[Details, bytes] | None:
         """The version and first bytes of a file, unless the reply is odd in any way."""
-        reply = await _request(fs, path, f"0-{HEAD_BYTES - 1}")
+        reply = await _request(fs, path, f"0-{most - 1}")
         try:
             span = re.fullmatch(r"bytes 0-([0-9]+)/([0-9]+)", reply.get("ContentRange", ""))
             if not (span and reply.get("ETag")):
                 return None
-            length = min(int(span[2]), HEAD_BYTES)
+            length = min(int(span[2]), most)
             if not length == int(span[1]) + 1 == reply.get("ContentLength"):
                 return None
             head = b""

@@ -11,9 +11,11 @@ from ckptlens.checkpoint._formats.safetensors import header, regular
 from ckptlens.checkpoint._formats.safetensors.tensors import DTYPES
 from ckptlens.checkpoint._formats.shard_index.index import Index
 from ckptlens.checkpoint._variable import Variable
+from ckptlens.fs import BlockCache, Registry
 from ckptlens.fs._blob import BytesBlob
 from support.builders import write_safetensors
 from support.formats import FIXTURES
+from support.http_server import serve_folder
 
 INDEX = "model.safetensors.index.json"
 PIECES_OF_JSON = ['"', "\\", "{", "}", "]}", '},"', ",", ":", "0", "1", "-", " ", "\n", "é"]
@@ -148,3 +150,23 @@ def test_a_run_may_be_longer_than_one_match(tmp_path, monkeypatch):
     (tmp_path / INDEX).write_text(json.dumps({"weight_map": dict.fromkeys(names, "x")}))
     monkeypatch.delattr(Index, "weight_map")
     assert list(open_checkpoint(tmp_path / INDEX)) == names
+
+
+@pytest.mark.parametrize(("cache_bytes", "requests_each"), [("256MiB", 1), ("1MiB", 2)])
+def test_an_index_tells_how_much_of_each_shard_to_ask_for(tmp_path, cache_bytes, requests_each):
+    weight_map = {}
+    for shard in range(3):
+        file = f"model-{shard + 1:05}-of-00003.safetensors"
+        names = [f"model.layers.{shard}.mlp.experts.{number}.weight" for number in range(1500)]
+        write_safetensors(tmp_path / file, dict.fromkeys(names, (64, 64)))
+        weight_map |= dict.fromkeys(names, file)
+    (tmp_path / INDEX).write_text(json.dumps({"weight_map": weight_map}, indent=2))
+    header_bytes = int.from_bytes((tmp_path / file).read_bytes()[:8], "little")
+    registry = Registry(cache=BlockCache(cache_bytes))
+    with serve_folder(tmp_path) as server:
+        assert len(open_checkpoint(f"{server.url}/{INDEX}", registry=registry)) == 4500
+    last = [request for request in server.requests if request.path.endswith(file)]
+    assert len(last) == requests_each
+    assert (
+        64 << 10 < header_bytes < sum(request.bytes_sent for request in last) < 1.3 * header_bytes
+    )

@@ -21,6 +21,8 @@ _OPENING = re.compile(rb'"weight_map": ?\{')
 _RUN = re.compile(
     rb'[ \t\r\n]*+"[^"]*+": ?"([^"]*+)"(?:,[ \t\r\n]*+"[^"]*+": ?"\1"){0,999}[ \t\r\n]*+([,}])',
 )
+_ENTRY_BYTES = 76
+"""What safetensors takes for a dtype, a shape and two offsets in a file of gigabytes."""
 
 _Runs = dict[str, list[slice]]
 """For each file, the parts of the text that name it."""
@@ -48,6 +50,12 @@ class Index:
         if self._weight_map is None:
             self._weight_map = parse_json(self._text, self._url)["weight_map"]
         return self._weight_map
+
+    def header_estimate(self, file: str) -> int:
+        """About how long the file's header is, a little too much being better than too little."""
+        runs = self._runs.get(file, ()) if file.endswith(".safetensors") else ()
+        entries = sum(self._text.count(b":", run.start, run.stop) for run in runs)
+        return sum(run.stop - run.start for run in runs) + entries * (_ENTRY_BYTES - len(file))
 
     def promises_exactly(self, file: str, variables: Sequence[Variable]) -> bool:
         """Whether the runs give `file` each of these once, and no other."""

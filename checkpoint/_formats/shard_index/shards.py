@@ -5,6 +5,7 @@ from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError
 from ....fs._parallel import REMOTE_WIDTH, parallel_map
+from ....fs._remote import expecting_header
 from ..._detect import identify
 from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
 from ..._format import Contents
@@ -24,7 +25,8 @@ def open_shards(target: Target) -> Contents:
     as_promised: set[str] = set()
 
     def open_one(name: str) -> Contents | CkptlensError:
-        shard = _open_shard(target, name)
+        with expecting_header(index.header_estimate(name)):
+            shard = _open_shard(target, name)
         if isinstance(shard, Contents) and index.promises_exactly(name, shard.variables):
             as_promised.add(name)
         return shard
