@@ -10,16 +10,18 @@ from concurrent.futures import ThreadPoolExecutor
 _IN_CORE_CACHE = 512 << 10
 
 
-def _read(path, fill):
+def _read(path, fill, *, shared=False):
     import numpy as np
 
     with open(path, "rb") as file, ThreadPoolExecutor(2) as pool:
         length = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(length))
+        block = np.empty(os.path.getsize(path), np.uint8) if shared else None
 
         def read(entry):
-            values = np.empty(entry["shape"], np.float32)
-            fill(file.fileno(), values.data.cast("B"), 8 + length + entry["data_offsets"][0])
+            offset = entry["data_offsets"][0]
+            values = np.ndarray(entry["shape"], np.float32, block, offset if shared else 0)
+            fill(file.fileno(), values.data.cast("B"), 8 + length + offset)
             return values
 
         return dict(zip(header, pool.map(read, header.values()), strict=True))
@@ -29,7 +31,7 @@ def read_bare(path):
     return _read(path, lambda file, view, offset: os.preadv(file, [view], offset))
 
 
-def read_with_crc(path):
+def read_with_crc(path, *, shared=False):
     import fastcrc
 
     def fill(file, view, offset):
@@ -39,4 +41,9 @@ def read_with_crc(path):
             os.preadv(file, [piece], offset + start)
             crc = fastcrc.crc32.iscsi(piece, crc)
 
-    return _read(path, fill)
+    return _read(path, fill, shared=shared)
+
+
+def read_into_one_block(path):
+    """It gets huge pages throughout, but the arrays do not own their memory."""
+    return read_with_crc(path, shared=True)

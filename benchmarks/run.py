@@ -1,6 +1,6 @@
 """Races ckptlens against each format's own reader and prints the ratios, then measures scale.
 
-make bench                     everything; writes about 20 GB under .bench/ or $BENCH_DATA
+make bench                     everything; writes about 30 GB under .bench/ or $BENCH_DATA
 make bench ARGS='ls remote'    the jobs whose names hold one of these words
 make bench ARGS=scale          only time and memory at ten times the size
 """
@@ -58,10 +58,10 @@ def read_all(name):
     return race_calls(our_values, getattr(peers, f"read_{name}"), path(name), loads_values=True)
 
 
-def floor(sketch, name):
-    """The sketch takes our place. No reader in Python can expect a better ratio than it gets."""
-    peer = getattr(peers, f"read_{name}")
-    return race_calls(sketch, peer, path(name), loads_values=True, our_uri=path("safetensors"))
+def floor(sketch):
+    """The sketch takes our place, and reads the same values from the safetensors file."""
+    theirs, ours = path("tensorflow"), path("safetensors")
+    return race_calls(sketch, peers.read_tensorflow, theirs, loads_values=True, our_uri=ours)
 
 
 def stats(name):
@@ -110,12 +110,12 @@ JOBS = [
     ("GET /variables", "FastAPI, a ready dict", 1.5, lambda: race_service(workload("safetensors"))),
 ]
 FLOORS = [
-    (f"floor, {what}", peer, goal, partial(floor, sketch, name))
-    for name, peer, goal in (
-        ("tensorflow", "TensorFlow's CheckpointReader", 2.5),
-        ("pytorch", "torch.load", 2),
+    (f"floor, {what}", "TensorFlow's CheckpointReader", 2.5, partial(floor, sketch))
+    for what, sketch in (
+        ("no checksum", floors.read_bare),
+        ("with the CRC", floors.read_with_crc),
+        ("with the CRC, into one block", floors.read_into_one_block),
     )
-    for what, sketch in (("no check", floors.read_bare), ("with a CRC", floors.read_with_crc))
 ]
 
 

@@ -3,13 +3,20 @@
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median_low
 
 from harness import CKPTLENS, DATA, print_heading, print_row, timed, workload
 
-READ_ALL = (
-    "import sys; from ckptlens.checkpoint import open_checkpoint; "
-    "open_checkpoint(sys.argv[1]).read_all()"
-)
+READ_ALL = """
+import sys
+from ckptlens.checkpoint import open_checkpoint
+result = open_checkpoint(sys.argv[1]).read_all()
+"""
+# An array's size counts its values and its header.
+SIZE_OF_RESULT = """
+print(sum(sum(map(sys.getsizeof, part)) for part in ([result], result, result.values())))
+"""
+REPEATED_IF_UNDER_SECONDS = 2
 
 
 def jobs(path, scratch):
@@ -25,13 +32,32 @@ def jobs(path, scratch):
 
 
 def measure(path):
-    results = {}
     with tempfile.TemporaryDirectory(dir=DATA) as scratch:
-        for name, command in jobs(path, Path(scratch)):
-            results[name] = timed(command, keep_output=False)
+
+        def run(command):
+            finished = timed(command, keep_output=False)
             for output in Path(scratch).iterdir():
                 output.unlink()
-    return results
+            return finished
+
+        def typical(command):
+            runs = [run(command)]
+            if runs[0].seconds < REPEATED_IF_UNDER_SECONDS:
+                runs += (run(command) for _ in range(4))
+            return median_low(runs)
+
+        return {name: typical(command) for name, command in jobs(path, Path(scratch))}
+
+
+def print_read_all_memory(*cases):
+    print_heading("read_all of", "Its result", "Peak", "1.1 times the result, plus 100 MB")
+    for label, name, file in cases:
+        path = workload(name) / file
+        finished = timed([sys.executable, "-c", READ_ALL + SIZE_OF_RESULT, path])
+        result, peak = int(finished.output) / 1e6, finished.peak_bytes / 1e6
+        bound = 1.1 * result + 100
+        verdict = f"{bound:,.0f} MB{'' if peak < bound else ', **missed**'}"
+        print_row(label, f"{result:,.0f} MB", f"{peak:,.0f} MB", verdict)
 
 
 def compare(small_label, small, large_label, large):
@@ -50,3 +76,9 @@ def main():
     folder = workload("many")
     fewer, more = (measure(folder / f"{count}k.safetensors") for count in (100, 1000))
     compare("100,000 variables", fewer, "1,000,000 variables", more)
+    print_read_all_memory(
+        ("291 variables, 668 MB", "safetensors", "model.safetensors"),
+        ("292 variables, 7 GB", "large", "model.safetensors"),
+        ("A million variables, 7 GB", "large_and_many", "model.safetensors"),
+        ("A million variables, 64 MB", "many", "1000k.safetensors"),
+    )

@@ -110,10 +110,19 @@ def large(folder):
     _streamed(folder / "model.safetensors", shapes | {"lm_head.weight": (340_000, 1472)})
 
 
+def _experts(thousands, shape):
+    names = (name for layer in range(thousands) for name in expert_names(layer, 1000))
+    return dict.fromkeys(names, shape)
+
+
 def many(folder):
-    for layers in 100, 1000:
-        names = (name for layer in range(layers) for name in expert_names(layer, 1000))
-        _streamed(folder / f"{layers}k.safetensors", dict.fromkeys(names, (4, 4)))
+    for thousands in 100, 1000:
+        _streamed(folder / f"{thousands}k.safetensors", _experts(thousands, (4, 4)))
+
+
+def large_and_many(folder):
+    """7 GB in a million variables."""
+    _streamed(folder / "model.safetensors", _experts(1000, (42, 42)))
 
 
 if __name__ == "__main__":
