@@ -144,6 +144,11 @@ def test_an_index_that_repeats_a_name_is_refused(tmp_path, second_file):
         open_checkpoint(tmp_path / INDEX)
 
 
+def test_a_control_character_in_a_file_name_is_bad_json():
+    with pytest.raises(CorruptCheckpoint, match="not valid JSON"):
+        Index(BytesBlob(b'{"weight_map": {"a": "x\0"}}', INDEX))
+
+
 def test_a_run_may_be_longer_than_one_match(tmp_path, monkeypatch):
     names = [f"w{number}" for number in range(2500)]
     write_safetensors(tmp_path / "x", dict.fromkeys(names, (1,)))

@@ -19,7 +19,9 @@ from ..._variable import Variable
 _OPENING = re.compile(rb'"weight_map": ?\{')
 # Up to a thousand entries with one value, and the comma or the brace that follows them.
 _RUN = re.compile(
-    rb'[ \t\r\n]*+"[^"]*+": ?"([^"]*+)"(?:,[ \t\r\n]*+"[^"]*+": ?"\1"){0,999}[ \t\r\n]*+([,}])',
+    rb'[ \t\r\n]*+"[^"]*+": ?"([^"\x00-\x1f]*+)"'
+    rb'(?:,[ \t\r\n]*+"[^"]*+": ?"\1"){0,999}'
+    rb"[ \t\r\n]*+([,}])"
 )
 _ENTRY_BYTES = 76
 """What safetensors takes for a dtype, a shape and two offsets in a file of gigabytes."""
