@@ -105,8 +105,7 @@ class Checkpoint(Mapping[str, Variable]):
             names = [names]
         variables = self.select() if names is None else [self[name] for name in names]
         self._check_expansion(variables)
-        values = read_together(variables, is_local=self._location.is_local)
-        return {variable.name: values[variable] for variable in variables}
+        return read_together(variables, is_local=self._location.is_local)
 
     def close(self) -> None:
         """Release what the format holds, such as a child process."""

@@ -1,7 +1,7 @@
 """Reads many variables whole: the large ones side by side, and small neighbours in one request."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..fs import Blob
 from ..fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_each, parallel_map
@@ -23,14 +23,14 @@ class _Run(NamedTuple):
     offset: int = 0
 
 
-def read_together(variables: Sequence[Variable], *, is_local: bool) -> dict[Variable, Array]:
-    values: dict[Variable, Array] = {}
+def read_together(variables: Sequence[Variable], *, is_local: bool) -> dict[str, Array]:
+    values: dict[str, Any] = dict.fromkeys(variable.name for variable in variables)  # In order.
 
     def read(run: _Run) -> None:
         if run.blob is not None and len(run.variables) > 1:
             run.blob._read_ahead(run.offset, run.length)
         for variable in run.variables:
-            values[variable] = variable.read()
+            values[variable.name] = variable.read()
 
     if is_local:
         # Reading a tiny variable is all interpreter time, in which threads only hinder each other.

@@ -76,7 +76,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
     counts = Counter[str](each.verdict for each in result.variables)
     is_undecided = not result.same and counts.keys() <= {*SAME, "unreadable"}
     if arguments.json:
-        print_json(result.to_json())
+        print_json(result._lazy_json())
     else:
         _print_table([x for x in result.variables if arguments.all or x.verdict != "equal"])
         _print_totals(result, counts, is_undecided)

@@ -6,7 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from ..checkpoint import InvalidArgument, Variable
-from ..checkpoint._documents import SortKey, count_parameters, sorted_variables, variables_document
+from ..checkpoint._documents import (
+    SortKey,
+    count_parameters,
+    sorted_variables,
+    variable_document,
+    variables_document,
+)
 from ..fs import Registry
 from ..fs._text import printable
 from ..fs._units import format_size
@@ -46,7 +52,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         variables = checkpoint.select(arguments.include, arguments.exclude)
     variables = sorted_variables(variables, arguments.sort)
     if arguments.json:
-        print_json(variables_document(variables, len(variables)))
+        entries = map(variable_document, variables)
+        print_json(variables_document((), len(variables)) | {"variables": entries})
     elif arguments.csv:
         _print_csv(variables)
     else:

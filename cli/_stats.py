@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             **work,
         )
     if arguments.json:
-        print_json(result.to_json())
+        print_json(result._lazy_json())
     else:
         _print(result)
     return int(arguments.finite and any(each.nan or each.inf for each in result.variables))

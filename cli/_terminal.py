@@ -3,7 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Literal, TextIO
 
 from ..fs._text import printable
@@ -21,6 +22,7 @@ _CODES = {
     "magenta": 35,
     "cyan": 36,
 }
+_JSON_BATCH = 1000
 _MAX_PADDED_WIDTH = 120  # One enormous name must not stretch every row.
 
 
@@ -66,8 +68,23 @@ def complain(message: str, label: str = "error") -> None:
     print(_line([(f"{label}:", style), " ", message], sys.stderr), file=sys.stderr)
 
 
-def print_json(document: object) -> None:
-    print(json.dumps(document, allow_nan=False, indent=2 if sys.stdout.isatty() else None))
+def print_json(document: Mapping[str, object]) -> None:
+    """A value may be an iterator, for a list that is too long to hold twice."""
+    if sys.stdout.isatty():
+        print(json.dumps(document, allow_nan=False, indent=2, default=list))
+        return
+    encode, write = json.JSONEncoder(allow_nan=False).encode, sys.stdout.write
+    write("{")
+    for position, (key, value) in enumerate(document.items()):
+        write(f"{', ' if position else ''}{encode(key)}: ")
+        if not isinstance(value, Iterator):
+            write(encode(value))
+            continue
+        write(encode(list(islice(value, _JSON_BATCH)))[:-1])
+        while batch := list(islice(value, _JSON_BATCH)):
+            write(f", {encode(batch)[1:-1]}")
+        write("]")
+    write("}\n")
 
 
 def _display_width(text: str) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from math import isfinite
 from typing import Annotated, Any, Literal, TypeAlias
 
 from .._metadata import to_json
@@ -30,8 +31,15 @@ class _Record:
         """The document that `--json` prints and the service returns, as strict JSON data."""
         return {field: _plain(getattr(self, field)) for field in self.__slots__}
 
+    def _lazy_json(self) -> dict[str, Any]:
+        """The same, with iterators for its lists, so that it can be printed a part at a time."""
+        fields = ((field, getattr(self, field)) for field in self.__slots__)
+        return {key: map(_plain, x) if isinstance(x, tuple) else _plain(x) for key, x in fields}
 
-def _plain(value: object) -> Any:
+
+def _plain(value: Any) -> Any:
+    if value is None or (type(value) is float and isfinite(value)):  # Most are, and this is quick.
+        return value
     if isinstance(value, tuple):
         return list(map(_plain, value))
     return value.to_json() if isinstance(value, _Record) else to_json(value)

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from ckptlens.checkpoint import stats
 from ckptlens.cli._main import _COMMANDS
 from support.builders import write_safetensors
 from support.cli import COMMAND, call, run
@@ -206,3 +207,13 @@ def test_a_newcomers_slips_get_a_hint(tmp_path):
 def test_an_array_in_a_record_is_json_in_full(tmp_path):
     np.save(path := tmp_path / "r.npy", np.ones(1, [("id", "i4"), ("row", "f4", (2000,))]))
     assert json.loads(call("show", path, "tensor", "--json").stdout)["values"] == [[1, [1] * 2000]]
+
+
+@pytest.mark.parametrize("count", [0, 1, 1000, 2001])
+def test_json_that_is_printed_in_parts_is_the_whole_document(tmp_path, count):
+    names = [f"w{number}" for number in range(count)]
+    path = write_safetensors(tmp_path / "model.safetensors", dict.fromkeys(names, (1,)))
+    entries = [{"name": name, "shape": [1], "dtype": "float32", "nbytes": 4} for name in names]
+    listing = {"total": count, "next": None, "variables": entries}
+    assert call("ls", path, "--json").stdout == json.dumps(listing) + "\n"
+    assert json.loads(call("stats", path, "--json").stdout) == stats(path).to_json()

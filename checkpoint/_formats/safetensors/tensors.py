@@ -1,11 +1,15 @@
 """The dtypes of safetensors, and where one tensor's values come from."""
 
-from typing import Any, NamedTuple
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ....fs import Blob, CkptlensError
 from ..._dtypes import DType
 from ..._engine.source import Source
 from ..._variable import Variable
+
+if TYPE_CHECKING:
+    from ..._engine.strided import Strided
 
 DTYPES = {
     "BOOL": DType.named("bool"),
@@ -42,9 +46,15 @@ def is_readable(dtype: DType) -> bool:
 def source_at(blob: Blob, start: int, shape: tuple[int, ...], dtype: DType, offset: int) -> Source:
     """`offset` counts from `start`, the end of the header."""
     if dtype.block_elements == 1:
-        from ..._engine.strided import Strided
-
-        return Strided(blob, start + offset, shape, dtype)
+        return _strided()(blob, start + offset, shape, dtype)
     from ..._engine.packed import Packed, low_bits_first
 
     return Packed(blob, start + offset, shape, dtype, low_bits_first(dtype))
+
+
+@cache
+def _strided() -> "type[Strided]":
+    """Listing has no need of it, and an import statement would take longer than building one."""
+    from ..._engine.strided import Strided
+
+    return Strided
