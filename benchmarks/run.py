@@ -5,14 +5,14 @@ make bench ARGS='ls remote'    the jobs whose names hold one of these words
 make bench ARGS=scale          only time and memory at ten times the size
 """
 
+import subprocess
 import sys
 from functools import partial
 from statistics import median
 
 import floors
 import peers
-import scale
-from harness import compile_bytecode, print_heading, print_row, remote, workload
+from harness import HERE, compile_bytecode, print_heading, print_row, remote, workload
 from races import (
     gguf_dump,
     inspect_checkpoint,
@@ -140,7 +140,8 @@ def main(words):
     print_races(JOBS, "ckptlens", words)
     print_races(FLOORS, "The sketch", words)
     if not words or "scale" in words:
-        scale.main()
+        # A child's peak memory counts its parent's, and the races have made this process large.
+        subprocess.run([sys.executable, HERE / "scale.py"], check=True)
 
 
 if __name__ == "__main__":

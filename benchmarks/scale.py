@@ -82,3 +82,7 @@ def main():
         ("A million variables, 7 GB", "large_and_many", "model.safetensors"),
         ("A million variables, 64 MB", "many", "1000k.safetensors"),
     )
+
+
+if __name__ == "__main__":
+    main()
