@@ -1,4 +1,4 @@
-"""The least that reading a model takes: two threads of preadv into fresh arrays.
+"""What reading a model takes with no library in the way: two threads of preadv into fresh arrays.
 
 They know where the bytes of the safetensors workload are, and check next to nothing.
 """
