@@ -175,3 +175,11 @@ def test_an_index_tells_how_much_of_each_shard_to_ask_for(tmp_path, cache_bytes,
     assert (
         64 << 10 < header_bytes < sum(request.bytes_sent for request in last) < 1.3 * header_bytes
     )
+
+
+def test_a_header_past_the_limit_on_variables_is_not_listed(tmp_path, monkeypatch):
+    blob = Registry().open(write_safetensors(tmp_path / "x", dict.fromkeys("abc", (1,))))
+    text = blob.read(8, int.from_bytes(blob.read(0, 8), "little"))
+    for limit, is_listed in ("3", True), ("2", False):
+        monkeypatch.setenv("CKPTLENS_LIMIT_VARIABLES", limit)
+        assert (regular.list_regular(text, blob) is not None) == is_listed

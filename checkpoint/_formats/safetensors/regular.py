@@ -81,6 +81,8 @@ def _list(text: bytes, blob: Blob) -> Listing:
         seen.update(names)
         if rest or not names or len(seen) != 1 + len(variables) + len(names):
             raise _Irregular
+        if len(variables) + len(names) > limits.variables:
+            raise _Irregular
         _require_unescaped("".join(names))
         layouts = list(map(layout_of, cells[1::4]))
         offsets = list(accumulate(map(itemgetter(2), layouts), initial=position))
