@@ -28,7 +28,7 @@ from urllib.parse import urlencode
 import numpy as np
 from harness import remote
 
-from ckptlens.fs._units import format_size, parse_size
+from ckptlens.fs._internal import format_size, parse_size
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

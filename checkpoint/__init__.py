@@ -14,21 +14,19 @@ from ..fs import (
     UnknownScheme,
     limits,
 )
-from ._checkpoint import Checkpoint, open_checkpoint
-from ._dtypes import DType
-from ._errors import (
+from ._engine.dtypes import DType
+from ._model.variable import Variable
+from ._opening.checkpoint import Checkpoint, open_checkpoint
+from ._support.errors import (
     CorruptCheckpoint,
     InvalidSlice,
     UnknownFormat,
     UnknownVariable,
     UnsupportedFeature,
 )
-from ._variable import Variable
 
 if TYPE_CHECKING:
-    from ._operations.convert import convert
-    from ._operations.diff import diff
-    from ._operations.results import (
+    from ._documents.results import (
         ConvertedVariable,
         ConvertResult,
         DiffResult,
@@ -43,8 +41,10 @@ if TYPE_CHECKING:
         VariableStats,
         VerifyResult,
     )
-    from ._operations.scan import scan
-    from ._operations.stats import stats
+    from ._operations.convert.convert import convert
+    from ._operations.diff.diff import diff
+    from ._operations.scan.scan import scan
+    from ._operations.stats.stats import stats
     from ._operations.verify import verify
 
 __all__ = [
@@ -87,6 +87,14 @@ __all__ = [
     "verify",
 ]
 
+_OPERATIONS = {
+    "convert": "._operations.convert.convert",
+    "diff": "._operations.diff.diff",
+    "scan": "._operations.scan.scan",
+    "stats": "._operations.stats.stats",
+    "verify": "._operations.verify",
+}
+
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of these.
 
     def __getattr__(name):
@@ -95,8 +103,7 @@ if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one 
 
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        module = import_module(f"._operations.{name if name.islower() else 'results'}", __name__)
-        return getattr(module, name)
+        return getattr(import_module(_OPERATIONS.get(name, "._documents.results"), __name__), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -1,14 +1,16 @@
 """What it takes to add a format. Name a `Format` in the `ckptlens.formats` entry point group."""
 
-from ._dtypes import DType
+from ._engine.dtypes import DType
 from ._engine.packed import Packed
-from ._engine.source import Converted, Decoded, Source, unreadable
+from ._engine.source import Decoded, Source, unreadable
 from ._engine.strided import Strided
 from ._engine.tiled import Gridded, Tile, Tiled
-from ._format import Check, Contents, Format, Group
-from ._metadata import LazyList
-from ._target import Target
-from ._variable import Variable
+from ._engine.wrappers import Converted
+from ._formats.base import Contents, Format, Group
+from ._formats.target import Target
+from ._model.listing import Check
+from ._model.metadata import LazyList
+from ._model.variable import Variable
 
 __all__ = [
     "Check",

@@ -1,6 +1,6 @@
 """TensorFlow's checkpoint reader, without TensorFlow, for every format and every scheme.
 
-    from ckptlens.checkpoint import tf_compat as train    # In place of tf.train.
+    from . import tf_compat as train    # In place of tf.train.
 
 The results, error classes and messages are TensorFlow's. Every error is a `CkptlensError` too.
 """
@@ -20,12 +20,13 @@ from ..fs import (
     UnknownScheme,
     default_registry,
 )
-from ..fs._text import printable
-from ._checkpoint import open_checkpoint
+from ..fs._internal import printable
+from ._formats.target import Target
 from ._formats.tensorflow import messages, paths, state
-from ._target import Target
-from ._tf_dtype import DType
-from ._tf_errors import (
+from ._model.variable import Variable
+from ._opening.checkpoint import open_checkpoint
+from ._tf_compat.dtype import DType
+from ._tf_compat.errors import (
     DataLossError,
     InternalError,
     NotFoundError,
@@ -35,7 +36,6 @@ from ._tf_errors import (
     opening_error,
     reading_error,
 )
-from ._variable import Variable
 
 __all__ = [
     "CheckpointReader",
@@ -109,7 +109,7 @@ class CheckpointReader:
         ]
 
     def _sorted(self) -> list[Variable]:
-        return [variable for _, variable in sorted(self._checkpoint._variables.items())]
+        return [self._checkpoint[name] for name in sorted(self._checkpoint)]
 
 
 def NewCheckpointReader(filepattern: _Path) -> CheckpointReader:
@@ -191,7 +191,7 @@ def print_tensors_in_checkpoint_file(
         _print_heading(variable)
         print(_values(variable))
 
-    sizes = {name: variable.size for name, variable in checkpoint._variables.items()}
+    sizes = {name: variable.size for name, variable in checkpoint.items()}
     if count_exclude_pattern:
         excluded = [sizes.pop(name) for name in list(sizes) if excluding.search(name)]
         print(

@@ -7,9 +7,9 @@ then --rename.
 import argparse
 
 from ..checkpoint import ConvertResult, convert
-from ..checkpoint._operations.convert import LOSS, OVERFLOW
+from ..checkpoint._operations.convert.convert import LossNote
 from ..fs import Registry
-from ..fs._units import format_size
+from ..fs._internal import format_size
 from ._arguments import add_checkpoint, opened
 from ._terminal import Cell, complain, format_shape, plural, print_json, print_table, say
 from ._work import add_renaming, add_work, arrow, working
@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
     else:
         _print(result)
     for note in result.notes[len(checkpoint.problems) :]:  # `opened` has told of those.
-        complain(note, "warning" if note.startswith((OVERFLOW, LOSS)) else "note")
+        complain(note, "warning" if isinstance(note, LossNote) else "note")
     return 0
 
 

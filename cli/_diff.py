@@ -9,7 +9,7 @@ from collections import Counter
 from math import prod
 
 from ..checkpoint import DiffResult, VariableDiff, diff
-from ..checkpoint._operations.diff import ROUNDED, SAME
+from ..checkpoint._operations.diff.diff import ROUNDED, SAME
 from ..fs import Registry
 from ._terminal import Cell, Style, complain, format_shape, print_json, print_table, say
 from ._work import add_renaming, add_work, arrow, figure, share, working

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..fs import FileInfo, InvalidArgument, IsAFolder, Location, NotFound, Registry
-from ..fs._units import format_size
+from ..fs._internal import format_size
 from ._arguments import add_json
 from ._terminal import Cell, print_json, print_table, say
 
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 def _matches(
     registry: Registry, uris: Iterable[str], may_be_missing: bool = False
 ) -> list[Location]:
-    from ..fs._glob import may_be_pattern
+    from ..fs._paths.glob import may_be_pattern
 
     found: list[Location] = []
     for uri in uris:
@@ -91,7 +91,7 @@ def _when(seconds: float | None) -> str:
 
 def _ls(arguments: argparse.Namespace, registry: Registry) -> None:
     """list a folder, with its checkpoints marked"""
-    from ..checkpoint._folders import folder_document
+    from ..checkpoint._documents.folders import folder_document
 
     asked = registry.locate(arguments.uri)
     found = [(location, location.stat()) for location in _matches(registry, [arguments.uri])]
@@ -131,7 +131,7 @@ def _print_listing(document: dict[str, Any], as_json: bool) -> None:
 
 def _cat(arguments: argparse.Namespace, registry: Registry) -> None:
     """write files to standard output"""
-    from ..fs._writing import stream
+    from ..fs._paths.writing import stream
 
     for location in _matches(registry, arguments.uris):
         stream(location.open(), sys.stdout.buffer)
@@ -150,7 +150,7 @@ def _mv(arguments: argparse.Namespace, registry: Registry) -> None:
 def _transfer(
     arguments: argparse.Namespace, registry: Registry, recursive: bool, move: bool
 ) -> None:
-    from ..fs._transfer import carry_out, plan
+    from ..fs._paths.transfer import carry_out, plan
     from ._progress import progress_bar
 
     sources, into_folder = [], arguments.destination.endswith("/")

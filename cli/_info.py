@@ -3,9 +3,9 @@
 import argparse
 import json
 
-from ..checkpoint._documents import Document, checkpoint_document, metadata_document
+from ..checkpoint._documents.listing import Document, checkpoint_document, metadata_document
 from ..fs import Registry
-from ..fs._units import format_size
+from ..fs._internal import format_size
 from ._arguments import add_checkpoint, add_json, opened
 from ._terminal import Cell, complain, plural, print_json, print_table, say
 

@@ -5,17 +5,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import get_args
 
-from ..checkpoint import InvalidArgument, Variable
-from ..checkpoint._documents import (
-    SortKey,
-    count_parameters,
-    sorted_variables,
-    variable_document,
-    variables_document,
-)
+from ..checkpoint import InvalidArgument
+from ..checkpoint._documents.listing import variables_document
+from ..checkpoint._model.listing import Listing
+from ..checkpoint._views.sorting import SortKey, sorted_by
 from ..fs import Registry
-from ..fs._text import printable
-from ..fs._units import format_size
+from ..fs._internal import format_size, printable
 from ._arguments import add_checkpoint, add_json, add_selection, opened, positive_int
 from ._terminal import Cell, complain, format_shape, plural, print_json, print_table, say
 
@@ -49,11 +44,10 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
     if arguments.depth and (arguments.json or arguments.csv):
         raise InvalidArgument("--depth draws a tree, so it does not go with --json or --csv.")
     with opened(arguments, registry) as checkpoint:
-        variables = checkpoint.select(arguments.include, arguments.exclude)
-    variables = sorted_variables(variables, arguments.sort)
+        variables = checkpoint._listing.select(arguments.include, arguments.exclude)
+    variables = sorted_by(variables, arguments.sort)
     if arguments.json:
-        entries = map(variable_document, variables)
-        print_json(variables_document((), len(variables)) | {"variables": entries})
+        print_json(variables_document(variables, len(variables)))
     elif arguments.csv:
         _print_csv(variables)
     else:
@@ -71,33 +65,33 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
     return 0
 
 
-def _print_rows(variables: list[Variable]) -> None:
+def _print_rows(variables: Listing) -> None:
     rows: Iterator[Sequence[Cell]] = (
-        (v.name, format_shape(v.shape), (v.dtype.name, "cyan"), format_size(v.nbytes))
-        for v in variables
+        (name, format_shape(spec.shape), (spec.dtype.name, "cyan"), format_size(spec.nbytes))
+        for name, spec, *_ in variables
     )
     print_table(("NAME", "SHAPE", "DTYPE", "SIZE"), rows, "<<<>")
 
 
-def _print_totals(variables: list[Variable], out_of: int) -> None:
+def _print_totals(variables: Listing, out_of: int) -> None:
     chosen = "" if len(variables) == out_of else f"{len(variables):,} of "
     totals = (
         f"{chosen}{plural(out_of, 'variable')}",
-        plural(count_parameters(variables), "parameter"),
-        format_size(sum(variable.nbytes for variable in variables)),
+        plural(variables.totals().parameters, "parameter"),
+        format_size(variables.totals().nbytes),
     )
     say()
     say((", ".join(totals), "bold"))
 
 
-def _print_csv(variables: list[Variable]) -> None:
+def _print_csv(variables: Listing) -> None:
     import csv
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(["name", "shape", "dtype", "nbytes"])
     writer.writerows(
-        (_csv_text(v.name), format_shape(v.shape), _csv_text(v.dtype.name), v.nbytes)
-        for v in variables
+        (_csv_text(name), format_shape(spec.shape), _csv_text(spec.dtype.name), spec.nbytes)
+        for name, spec, *_ in variables
     )
 
 

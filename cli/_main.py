@@ -15,7 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ..fs import CkptlensError, configured_registry
-from ..fs._version import VERSION
+from ..fs._internal import VERSION
 from ._terminal import complain
 
 _COMMANDS = {
@@ -141,7 +141,7 @@ def _join_dashed_values(words: list[str]) -> list[str]:
 
 def _explain(words: list[str], storage: argparse.ArgumentParser) -> NoReturn:
     """Answer --help, --version, a mistyped command or none."""
-    from ..checkpoint._names import near_names
+    from ..checkpoint._support.names import near_names
 
     listing = "".join(f"\n  {name:9}{summary}" for name, summary in _COMMANDS.items())
     parser = argparse.ArgumentParser(

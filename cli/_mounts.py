@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..fs import CkptlensError, MountInfo, Registry
-from ..fs._plugins import installed_plugins, not_installed
-from ..fs._schemes import BUNDLED
+from ..fs._registry.plugins import installed_plugins, not_installed
+from ..fs._registry.schemes import BUNDLED
 from ._arguments import add_json
 from ._terminal import Cell, complain, print_json, print_table, say
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from ..fs._text import printable
+from ..fs._internal import printable
 from ._terminal import is_fancy
 
 _QUIET_SECONDS = 0.3  # Quick jobs show nothing, and never pay for importing rich.

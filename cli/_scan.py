@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from ..checkpoint import ScannedCheckpoint, ScanResult, scan
 from ..fs import Registry
-from ..fs._units import format_size
+from ..fs._internal import format_size
 from ._terminal import Cell, plural, print_json, print_table, say
 from ._work import STATS_HEADINGS, add_work, mention_skipped, stats_cells, working
 

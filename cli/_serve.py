@@ -15,9 +15,9 @@ from urllib.parse import quote
 
 from ..checkpoint import open_checkpoint
 from ..fs import CkptlensError, InvalidArgument, Location, NotFound, Registry
-from ..fs._config import Config, load_config
-from ..fs._default import registry_from
-from ..fs._location import LocationSpec
+from ..fs._paths.location import LocationSpec
+from ..fs._registry.config import Config, load_config
+from ..fs._registry.default import registry_from
 from ._arguments import positive_int
 from ._terminal import complain, plural, say
 

@@ -8,11 +8,11 @@ from math import prod
 import numpy as np
 
 from ..checkpoint import Checkpoint, InvalidArgument, Variable
-from ..checkpoint._documents import tensor_document
+from ..checkpoint._documents.listing import tensor_document
+from ..checkpoint._engine.indexing import Index, Selection, parse_slice, select
 from ..checkpoint._engine.source import Array
-from ..checkpoint._indexing import Index, Selection, parse_slice, select
 from ..fs import Location, Registry, limits
-from ..fs._units import format_size
+from ..fs._internal import format_size
 from ._arguments import add_checkpoint, add_json, opened
 from ._progress import progress_bar
 from ._terminal import complain, format_shape, print_json, say
@@ -60,8 +60,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 def _save(
     checkpoint: Checkpoint, variable: Variable, index: Index, out: Location, overwrite: bool
 ) -> None:
-    from ..checkpoint._operations.encoding import encode_tensor
-    from ..checkpoint._operations.output import refuse_to_replace
+    from ..checkpoint._operations.convert.encoding import encode_tensor
+    from ..checkpoint._operations.convert.output import refuse_to_replace
 
     size, pieces = encode_tensor(variable, index, "npy")
     refuse_to_replace([out] if out.exists() else [], checkpoint, overwrite)

@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from itertools import pairwise
 from math import ceil, hypot
 
-from ..checkpoint import Histogram, StatsResult, VariableStats, stats
+from ..checkpoint import Histogram, StatsResult, VariableStats
+from ..checkpoint._operations.stats.stats import stats_in_columns
 from ..fs import Registry
 from ._arguments import add_checkpoint, opened, positive_int
 from ._terminal import Cell, can_print, format_shape, plural, print_json, print_table, say
@@ -43,7 +44,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, registry: Registry) -> int:
     options = {"bins": arguments.bins} if arguments.bins else {}
     with opened(arguments, registry) as checkpoint, working(arguments, registry, "stats") as work:
-        result = stats(
+        del work["registry"]
+        result = stats_in_columns(
             checkpoint,
             names=arguments.names + arguments.name,
             histogram=arguments.histogram or bool(options),
@@ -59,7 +61,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 
 def _print(result: StatsResult) -> None:
     variables = result.variables
-    has_lines = len(variables) > _MAX_CHARTS and variables[0].histogram is not None
+    has_lines = len(variables) > _MAX_CHARTS and next(iter(variables)).histogram is not None
     rows: Iterable[list[Cell]] = (
         [
             (each.name, "red" if each.nan or each.inf else ""),

@@ -2,25 +2,25 @@
 
 from collections.abc import Iterator
 
-from ..checkpoint import Variable
-from ..checkpoint._documents import count_parameters
-from ..fs._units import format_size
+from ..checkpoint._model.listing import Listing
+from ..checkpoint._model.rows import Row
+from ..fs._internal import format_size
 from ._terminal import Cell, can_print, format_shape, plural, print_table
 
 _MAX_LEVELS = 64
 
 
 class _Branch:
-    def __init__(self, label: str, variables: list[Variable], prefix: int) -> None:
+    def __init__(self, label: str, variables: list[Row], prefix: int) -> None:
         self.label = label
         self.variables = variables
         self.prefix = prefix
         """How many characters of each name the path to here spells."""
-        self.nbytes = sum(variable.nbytes for variable in variables)
+        self.nbytes = sum(variable.spec.nbytes for variable in variables)
 
     def children(self) -> list["_Branch"]:
         """One for each next step of the names. A step keeps its separator: `a.` is not `a`."""
-        groups: dict[str, list[Variable]] = {}
+        groups: dict[str, list[Row]] = {}
         for variable in self.variables:
             name = variable.name
             end = name.find("/" if "/" in name else ".", self.prefix) + 1
@@ -28,7 +28,7 @@ class _Branch:
         return [_Branch(step, group, self.prefix + len(step)) for step, group in groups.items()]
 
 
-def print_tree(variables: list[Variable], depth: int | None, sort: str) -> None:
+def print_tree(variables: Listing, depth: int | None, sort: str) -> None:
     lines = ("├─ ", "└─ ", "│  ") if can_print("├─└│") else ("|- ", "`- ", "|  ")
     fork, last_fork, stem = lines
 
@@ -47,26 +47,26 @@ def print_tree(variables: list[Variable], depth: int | None, sort: str) -> None:
                 below = "" if indent is None else indent + ("   " if is_last else stem)
                 yield from rows(child, below, levels - 1)
 
-    tree = rows(_Branch("", variables, 0), None, min(depth or _MAX_LEVELS, _MAX_LEVELS))
+    tree = rows(_Branch("", list(variables), 0), None, min(depth or _MAX_LEVELS, _MAX_LEVELS))
     print_table(("NAME", "SHAPE", "DTYPE", "PARAMETERS", "SIZE"), tree, "<<<>>")
 
 
-def _leaf_row(lead: str, variable: Variable, prefix: int) -> list[Cell]:
+def _leaf_row(lead: str, variable: Row, prefix: int) -> list[Cell]:
     return [
         lead + variable.name[prefix:],
-        format_shape(variable.shape),
-        (variable.dtype.name, "cyan"),
-        f"{count_parameters([variable]):,}",
-        format_size(variable.nbytes),
+        format_shape(variable.spec.shape),
+        (variable.spec.dtype.name, "cyan"),
+        f"{variable.spec.parameters:,}",
+        format_size(variable.spec.nbytes),
     ]
 
 
 def _branch_row(lead: str, branch: _Branch) -> list[Cell]:
-    dtypes = {variable.dtype.name for variable in branch.variables}
+    dtypes = {variable.spec.dtype.name for variable in branch.variables}
     return [
         (lead + branch.label, "blue"),
         (plural(len(branch.variables), "variable"), "dim"),
         (dtypes.pop() if len(dtypes) == 1 else "mixed", "dim"),
-        (f"{count_parameters(branch.variables):,}", "bold"),
+        (f"{sum(row.spec.parameters for row in branch.variables):,}", "bold"),
         (format_size(branch.nbytes), "bold"),
     ]

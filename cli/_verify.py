@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Sequence
 
 from ..checkpoint import Problem, VerifyResult, verify
-from ..checkpoint._errors import CUT_SHORT
+from ..checkpoint._support.errors import CUT_SHORT
 from ..fs import Registry
 from ._terminal import Cell, complain, plural, print_json, print_table, say
 from ._work import add_work, mention_skipped, working

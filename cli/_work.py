@@ -8,7 +8,7 @@ from math import isnan
 from typing import Any
 
 from ..checkpoint import Skipped, VariableStats
-from ..checkpoint._operations.renaming import Rule, split_rule
+from ..checkpoint._views.renaming import Rule, split_rule
 from ..fs import InvalidArgument, Registry, StorageError
 from ._arguments import add_json, add_selection, positive_int
 from ._progress import progress_bar

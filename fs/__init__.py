@@ -1,9 +1,10 @@
 """Storage: schemes, mounts, and reads that give the right bytes or an error."""
 
 from ._backends.base import FileInfo
-from ._blob import Blob
-from ._block_cache import BlockCache, CacheStats
-from ._default import (
+from ._backends.blob import Blob
+from ._cache.block_cache import BlockCache, CacheStats
+from ._paths.location import Location
+from ._registry.default import (
     configured_registry,
     default_registry,
     mount,
@@ -11,7 +12,9 @@ from ._default import (
     register,
     unmount,
 )
-from ._errors import (
+from ._registry.mounts import MountInfo
+from ._registry.registry import Registry
+from ._support.errors import (
     AccessDenied,
     AlreadyExists,
     CkptlensError,
@@ -26,10 +29,7 @@ from ._errors import (
     StorageError,
     UnknownScheme,
 )
-from ._limits import limits
-from ._location import Location
-from ._mounts import MountInfo
-from ._registry import Registry
+from ._support.limits import limits
 
 __all__ = [
     "AccessDenied",

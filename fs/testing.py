@@ -16,7 +16,10 @@ from collections.abc import Callable
 
 import pytest
 
-from ._errors import (
+from ._paths.location import Location
+from ._registry.registry import Registry
+from ._scheduler.parallel import parallel_map
+from ._support.errors import (
     AlreadyExists,
     FailedPrecondition,
     FileChanged,
@@ -26,9 +29,6 @@ from ._errors import (
     NotFound,
     OutOfRange,
 )
-from ._location import Location
-from ._parallel import parallel_map
-from ._registry import Registry
 
 __all__ = ["FilesystemContract", "ListContract", "ReadContract", "WriteContract"]
 

@@ -14,7 +14,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.routing import Route
 
 from ..fs import Registry, default_registry
-from ..fs._version import VERSION
+from ..fs._internal import VERSION
 from . import _problems
 from ._access import Gate, own_path
 from ._connection import Connection

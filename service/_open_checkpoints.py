@@ -14,9 +14,10 @@ from functools import lru_cache, partial
 from time import monotonic
 
 from ..checkpoint import Checkpoint, Variable, open_checkpoint
-from ..checkpoint._documents import sorted_variables
+from ..checkpoint._model.listing import Listing
+from ..checkpoint._views.sorting import sorted_by
 from ..fs import Location
-from ..fs._expiring_lru import ExpiringLRU
+from ..fs._internal import ExpiringLRU
 from ._metrics import Metrics
 from ._settings import Settings
 from ._work import Lane
@@ -35,20 +36,19 @@ class Opened:
         self.location = location
         self.checkpoint = checkpoint = open_checkpoint(location)
         weakref.finalize(self, checkpoint.close)
-        self.version = checkpoint._signature
+        self.version = checkpoint._opening.versions.fingerprint.signature
+        listing = checkpoint._listing
         self.trusted_until = 0.0
         self.select = lru_cache(maxsize=2)(partial(_select, checkpoint))
         """Remembered, or every page of a million variables would sort them again."""
-        self.is_compressed = checkpoint._origin.stored_bytes < sum(
-            variable.nbytes for variable in checkpoint._variables.values()
-        )
+        self.is_compressed = listing.origin.stored_bytes < listing.totals().nbytes
         self.charged: dict[Hashable, int] = {}
         """Memory that it has taken on since it was opened, by cause."""
         self._listing_bytes = (
             _BYTES_PER_CHECKPOINT
             + _BYTES_PER_FILE * len(checkpoint.files)
             + _BYTES_PER_VARIABLE * len(checkpoint)
-            + sum(map(len, checkpoint._variables))
+            + sum(map(len, listing.names))
         )
 
     @property
@@ -59,8 +59,8 @@ class Opened:
 
 def _select(
     checkpoint: Checkpoint, include: tuple[str, ...], exclude: tuple[str, ...], sort: str
-) -> list[Variable]:
-    return sorted_variables(checkpoint.select(include, exclude), sort)
+) -> Listing:
+    return sorted_by(checkpoint._listing.select(include, exclude), sort)
 
 
 class _Looks:
@@ -150,7 +150,7 @@ class OpenCheckpoints:
     def _check_or_open(self, location: Location) -> Opened:
         began = monotonic()
         opened = self._cache.get(_key(location))
-        if opened and opened.checkpoint._is_current():
+        if opened and opened.checkpoint._opening.versions.are_current():
             self._hits.inc()
         else:
             self._misses.inc()

@@ -10,7 +10,7 @@ import pydantic_core
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ..fs._version import VERSION
+from ..fs._internal import VERSION
 
 _WORTH_COMPRESSING = 1024
 _QUICK_ABOVE = 1 << 20

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from ..fs import CkptlensError, FileChanged, Location, Registry
-from ..fs._expiring_lru import ExpiringLRU
+from ..fs._internal import ExpiringLRU
 from ._metrics import Metrics
 from ._mount_changes import MountChanges
 from ._open_checkpoints import OpenCheckpoints, Opened

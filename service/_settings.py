@@ -16,9 +16,9 @@ from pydantic import (
     ValidationError,
 )
 
-from ..checkpoint._names import near_names
+from ..checkpoint._support.names import near_names
 from ..fs import InvalidArgument
-from ..fs._units import parse_size
+from ..fs._internal import parse_size
 
 
 def _split(value: object) -> object:

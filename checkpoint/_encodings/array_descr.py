@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...fs import Blob
-from .._dtypes import DType
-from .._engine.source import Array, Converted, Source
+from .._engine.dtypes import DType
+from .._engine.source import Array, Source
 from .._engine.strided import Strided, c_strides
+from .._engine.wrappers import Converted
 
 _NUMBERS = {
     "b1": "bool",

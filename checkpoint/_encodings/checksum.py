@@ -6,8 +6,8 @@ from functools import cache, lru_cache
 from typing import Literal, TypeVar
 
 from ...fs import Blob
-from ...fs._parallel import parallel_each
-from .._errors import check_checksum
+from ...fs._internal import WrappingBlob, add_progress, parallel_each
+from .._support.errors import check_checksum
 
 Algorithm = Literal["CRC-32", "CRC-32C"]
 _Value = TypeVar("_Value")
@@ -57,7 +57,7 @@ def _joined(algorithm: Algorithm, first: int, second: int, second_length: int) -
     return _multiply(first, _byte_shift(second_length, polynomial), polynomial) ^ second
 
 
-class ChecksummedBlob(Blob):
+class ChecksummedBlob(WrappingBlob):
     """A blob with a stored CRC, checked as soon as reads have covered all of it end to end.
 
     The reads may come in any order and from any thread, so a variable that is streamed or read in
@@ -66,8 +66,7 @@ class ChecksummedBlob(Blob):
 
     def __init__(self, blob: Blob, algorithm: Algorithm, expected: int, what: str) -> None:
         """`what` names the file and the thing that the CRC is of."""
-        super().__init__(blob.url, blob.size, blob.signature, is_local=blob.is_local)
-        self._in_turn = blob._in_turn
+        super().__init__(blob, blob.size)
         self._blob = blob
         self._algorithm: Algorithm = algorithm
         self._expected = expected
@@ -77,8 +76,7 @@ class ChecksummedBlob(Blob):
         self._waiting: dict[int, tuple[int, int]] = {}  # Start -> end and CRC, not yet joined.
         self._computed: int | None = None
 
-    def verify(self) -> None:
-        """Read whatever it takes to know that the CRC is right."""
+    def _verify(self) -> bool:
         if self._computed is None:
             parts: dict[int, tuple[int, int]] = {}
 
@@ -86,6 +84,7 @@ class ChecksummedBlob(Blob):
                 view = memoryview(bytearray(min(_VERIFY_STEP, self.size - offset)))
                 self._blob.read_into(offset, view)
                 parts[offset] = crc(self._algorithm, view), len(view)
+                add_progress(len(view))
 
             offsets = range(0, self.size, _VERIFY_STEP)
             parallel_each(sum_part, offsets, min(self._width, _VERIFY_WIDTH))
@@ -94,6 +93,7 @@ class ChecksummedBlob(Blob):
                 total = _joined(self._algorithm, total, *parts[offset])
             self._computed = total
         self._refuse_mismatch()
+        return True
 
     def _read(self, offset: int, length: int) -> bytes:
         data = self._blob.read(offset, length)
@@ -134,11 +134,3 @@ def _remember(entries: dict[int, _Value], key: int, value: _Value) -> None:
     entries[key] = value
     if len(entries) > _MAX_REMEMBERED:  # Scattered slices never add up to the whole.
         del entries[next(iter(entries))]
-
-
-def verify_blob(blob: Blob) -> bool:
-    """Check the blob's checksum, and return whether it has one."""
-    if isinstance(blob, ChecksummedBlob):
-        blob.verify()
-        return True
-    return False

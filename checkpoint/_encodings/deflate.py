@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fs import Blob, limits
-from .._errors import CorruptCheckpoint
+from .._support.errors import CorruptCheckpoint
 
 _MAX_RATIO = 1032  # The most that deflate can expand.
 _MIN_INTERVAL = 16 << 20

@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from ...fs import Blob, limits
-from .._errors import CorruptCheckpoint
+from .._support.errors import CorruptCheckpoint
 
 _PART_BYTES = 512 << 10
 

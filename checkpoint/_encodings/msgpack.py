@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...fs import limits
-from .._errors import CorruptCheckpoint
+from .._support.errors import CorruptCheckpoint
 from .cursor import Cursor
 
 VALUE, TEXT, BINARY, EXTENSION, ARRAY, MAP = range(6)

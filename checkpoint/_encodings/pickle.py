@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...fs import Blob, CkptlensError
-from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from .pickle_cursor import PickleCursor
 from .pickled import STEP_BYTES, Budget, Dict, Global, Instance, Persistent, Record, Span
 

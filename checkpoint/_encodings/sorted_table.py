@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fs import Blob, limits
-from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from .checksum import ChecksummedBlob
 from .cursor import Cursor
 from .protobuf import read_varint

@@ -4,7 +4,7 @@ from bisect import bisect_right
 
 from ...fs import Blob
 from .._engine.source import Array
-from .._errors import CorruptCheckpoint
+from .._support.errors import CorruptCheckpoint
 
 _SPAN = 64 << 10
 _LONGEST = 10

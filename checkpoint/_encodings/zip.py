@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fs import Blob, limits
-from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from .checksum import ChecksummedBlob, verify_blob
+from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from .checksum import ChecksummedBlob
 from .deflate import InflatedBlob, check_inflated_metadata
 
 MAGIC = b"PK\x03\x04"
@@ -72,7 +72,7 @@ class ZipArchive:
 
     def verify(self, name: str) -> bool:
         """Check a member's CRC, as a `Check` does."""
-        return verify_blob(self.open(name))
+        return self.open(name)._verify()
 
     def _locate(self, name: str) -> Blob:
         member = self.members.get(name)

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...fs import Blob
-from ...fs._parallel import parallel_each
-from .._errors import CorruptCheckpoint
+from ...fs._internal import parallel_each
+from .._support.errors import CorruptCheckpoint
 
 _MAX_RATIO = 1 << 15  # Four bytes can stand for a block of 128 KiB.
 _MIN_FETCH = 64 << 10

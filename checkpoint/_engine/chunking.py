@@ -12,14 +12,14 @@ _BAND_ALLOWANCE = 8
 def split(
     shape: Sequence[int], max_elements: int, grain: Sequence[int], axis_order: Sequence[int]
 ) -> Iterator[tuple[range, ...]]:
-    """Boxes that cover `shape` once, in storage order. None is smaller than `grain`."""
+    """Yield boxes that cover `shape` once, in storage order. None is smaller than `grain`."""
     return _boxes(shape, _grown(shape, max_elements, grain, axis_order), axis_order)
 
 
 def split_in_order(
     shape: Sequence[int], max_elements: int, grain: Sequence[int]
 ) -> Iterator[tuple[range, ...]]:
-    """Boxes whose elements, joined end to end, are the whole array in C order."""
+    """Yield boxes whose elements, joined end to end, are the whole array in C order."""
     order = range(len(shape))
     box = _grown(shape, max_elements, grain, order)
     first_wide = next((axis for axis in order if box[axis] > 1), len(shape))

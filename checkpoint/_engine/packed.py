@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from ...fs import Blob
-from ...fs._parallel import parallel_each
-from .._dtypes import DType
+from ...fs._internal import IoProfile, parallel_each
 from .chunking import split_in_order
+from .dtypes import DType
 from .source import Array, Region, Source, as_slices
 from .strided import Strided, c_strides
 
@@ -48,6 +48,13 @@ class Packed(Source):
     @property
     def in_turn(self) -> bool:
         return self._blocks.in_turn
+
+    @property
+    def _io(self) -> IoProfile:
+        return self._blocks._io
+
+    def _extent(self) -> tuple[Blob, int, int]:
+        return self._blocks._extent()
 
     def verify(self) -> bool:
         return self._blocks.verify()
@@ -92,7 +99,7 @@ class Packed(Source):
 
 
 def low_bits_first(dtype: DType) -> Callable[[Array], Array]:
-    """The decoder for 2- and 4-bit elements that fill each byte from its low end."""
+    """Return the decoder for 2- and 4-bit elements that fill each byte from its low end."""
     bits = 8 // dtype.block_elements
 
     def decode(blocks: Array) -> Array:

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-from ...fs import CkptlensError, limits
-from ...fs._parallel import parallel_each
-from .._dtypes import DType
-from .._errors import CorruptCheckpoint
+from ...fs import Blob, CkptlensError, limits
+from ...fs._internal import LOCAL_IO, IoProfile, parallel_each
+from .._support.errors import CorruptCheckpoint
 from .chunking import CHUNK_BYTES, split
+from .dtypes import DType
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,12 +22,12 @@ Region = tuple[range, ...]
 
 
 def as_slices(region: Region) -> tuple[Any, ...]:
-    """`region` as a NumPy index. The final `...` keeps a 0-d result an array."""
+    """Turn a region into a NumPy index. The final `...` keeps a 0-d result an array."""
     return (*(slice(axis.start, axis.stop, axis.step) for axis in region), ...)
 
 
 class Source(ABC):
-    """Implementations must be safe to call from several threads."""
+    """Produces regions of one array, and says how it is laid out. Threads may share one."""
 
     def __init__(self, shape: Sequence[int], dtype: DType) -> None:
         self.shape = tuple(shape)
@@ -59,11 +59,20 @@ class Source(ABC):
         """Whether the values come out of one stream, so that chunks are best read one by one."""
         return False
 
+    @property
+    def _io(self) -> IoProfile:
+        """How the storage that it comes from likes to be read."""
+        return LOCAL_IO
+
     def verify(self) -> bool:
-        """Raise if the stored bytes are damaged. Return whether checksums vouch for all of them."""
+        """Raise if the stored bytes are damaged. Return whether checksums cover all of them."""
         elements = CHUNK_BYTES // self.dtype.numpy.itemsize
         parallel_each(self.read, split(self.shape, elements, self.grain, self.axis_order), 1)
         return False
+
+    def _extent(self) -> tuple[Blob, int, int] | None:
+        """Return the file, offset and length of the stored bytes, if they are one span."""
+        return None
 
 
 LazySource = Source | Callable[[], Source]
@@ -75,7 +84,7 @@ def resolve(source: LazySource) -> Source:
 
 
 def unreadable(error: CkptlensError) -> Callable[[], Source]:
-    """Stands in for the source of a variable that can be listed but not read."""
+    """Return a stand-in for the source of a variable that can be listed but not read."""
 
     def refuse() -> NoReturn:
         raise type(error)(*error.args)  # A fresh one, or tracebacks pile up on it.
@@ -122,30 +131,3 @@ class Decoded(Source):
                 f"needs {count:,}."
             )
         return values.reshape(self.shape)
-
-
-class Converted(Source):
-    """Another source's values, passed element by element through `convert`."""
-
-    def __init__(self, stored: Source, dtype: DType, convert: Callable[[Array], Array]) -> None:
-        super().__init__(stored.shape, dtype)
-        self._stored = stored
-        self._convert = convert
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        return self._stored.grain
-
-    @property
-    def axis_order(self) -> tuple[int, ...]:
-        return self._stored.axis_order
-
-    @property
-    def in_turn(self) -> bool:
-        return self._stored.in_turn
-
-    def read_into(self, region: Region, out: Array) -> None:
-        out[...] = self._convert(self._stored.read(region))
-
-    def verify(self) -> bool:
-        return self._stored.verify()

@@ -7,24 +7,20 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from ...fs import Blob
-from ...fs._parallel import parallel_each
-from .._dtypes import DType
-from .._encodings.checksum import verify_blob
-from .._errors import CUT_SHORT, CorruptCheckpoint
+from ...fs._internal import IoProfile, parallel_each
+from .._support.errors import CUT_SHORT, CorruptCheckpoint
+from .dtypes import DType
 from .planner import Plan, Request
 from .source import Array, Region, Source
 
 _MAX_REQUEST = 4 << 20
 _MAX_DIRECT_REQUEST = 32 << 20  # Still soon enough over for a job to be cancelled.
-# A hole this size takes about as long to fetch as one more request does to make.
-_MAX_LOCAL_GAP = 32 << 10
-_MAX_REMOTE_GAP = 128 << 10
 # Below this a local read is mostly interpreter time, which threads do not share out.
 _MIN_THREADED_LOCAL_REQUEST = 256 << 10
 
 
 def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
-    """Byte strides of a row-major array. Reverse the shape and the result for column-major."""
+    """Return a row-major array's byte strides. Reverse the shape and result for column-major."""
     strides = []
     for size in reversed(shape):
         strides.append(itemsize)
@@ -36,7 +32,7 @@ def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
 def _span(
     shape: tuple[int, ...], itemsize: int, strides: tuple[int, ...] | None
 ) -> tuple[tuple[int, ...], int]:
-    """The strides, and the bytes from the first element to the last one's end: -1 if senseless."""
+    """Return the strides, and the bytes that the elements span, or -1 if that makes no sense."""
     strides = c_strides(shape, itemsize) if strides is None else strides
     if len(strides) != len(shape) or min(strides, default=0) < 0:
         return strides, -1
@@ -45,7 +41,7 @@ def _span(
 
 
 class Strided(Source):
-    """The element at index `i` starts at byte `offset + sum(i * strides)`. Default: row-major."""
+    """An array whose element `i` is at byte `offset + sum(i * strides)`, row-major by default."""
 
     def __init__(
         self,
@@ -83,12 +79,15 @@ class Strided(Source):
     def in_turn(self) -> bool:
         return self._blob._in_turn
 
+    @property
+    def _io(self) -> IoProfile:
+        return self._blob._io
+
     def _extent(self) -> tuple[Blob, int, int]:
-        """The file that the elements lie in, and the offset and length that span them."""
         return *self._blob._in_file(self._offset), self._length
 
     def verify(self) -> bool:
-        return verify_blob(self._blob)
+        return self._blob._verify()
 
     def read_into(self, region: Region, out: Array) -> None:
         import numpy as np
@@ -115,7 +114,7 @@ class Strided(Source):
             out.shape,
             strides,
             out.itemsize,
-            max_gap=_MAX_LOCAL_GAP if blob.is_local else _MAX_REMOTE_GAP,
+            max_gap=blob._io.max_gap,
             max_request=max_request,
         )
 
@@ -131,8 +130,10 @@ class Strided(Source):
             if self._swapped:
                 _swap_bytes(part)
 
-        threaded = not blob.is_local or plan.longest >= _MIN_THREADED_LOCAL_REQUEST
-        parallel_each(fetch, plan, blob._width if threaded else 1)
+        is_small = plan.longest < _MIN_THREADED_LOCAL_REQUEST
+        parallel_each(
+            fetch, plan, min(blob._width, blob._io.small_width) if is_small else blob._width
+        )
 
 
 def _same_layout(array: Array, strides: Sequence[int]) -> bool:

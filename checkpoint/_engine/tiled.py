@@ -7,11 +7,13 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from ...fs import limits
-from ...fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_each
-from .._dtypes import DType
-from .._errors import CorruptCheckpoint
+from ...fs import NotFound, limits
+from ...fs._internal import LOCAL_IO, REMOTE_IO, IoProfile, parallel_each
+from .._support.errors import CorruptCheckpoint, UnsupportedFeature
+from .dtypes import DType
 from .source import Array, LazySource, Region, Source, as_slices, resolve
+
+_MAX_STREAM_BYTES = 16 << 20
 
 
 class Tile(NamedTuple):
@@ -37,8 +39,26 @@ class Tiled(Source):
         self._tiles = [tile for tile in tiles if 0 not in tile.shape]
         self._sources = [tile.source for tile in self._tiles]
         self._what = what
-        self._width = LOCAL_WIDTH if is_local else REMOTE_WIDTH
+        self._storage = LOCAL_IO if is_local else REMOTE_IO
         _check_cover(self.shape, self._tiles, what)
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        if (first := self._typical()) is None:
+            return super().grain
+        return first.shape if first.in_turn and _is_small(first) else first.grain
+
+    @property
+    def axis_order(self) -> tuple[int, ...]:
+        return super().axis_order if (first := self._typical()) is None else first.axis_order
+
+    @property
+    def in_turn(self) -> bool:
+        return (first := self._typical()) is not None and first.in_turn and not _is_small(first)
+
+    @property
+    def _io(self) -> IoProfile:
+        return self._storage
 
     def read_into(self, region: Region, out: Array) -> None:
         overlaps = [
@@ -51,12 +71,19 @@ class Tiled(Source):
             number, (within, place) = entry
             self._source(number).read_into(within, out[as_slices(place)])
 
-        parallel_each(read_tile, overlaps, self._width)
+        parallel_each(read_tile, overlaps, self._io.bulk_width)
 
     def verify(self) -> bool:
         # A list, so that a tile without a checksum does not hide damage in a later one.
-        vouched = [self._source(number).verify() for number in range(len(self._tiles))]
-        return all(vouched)
+        checksummed = [self._source(number).verify() for number in range(len(self._tiles))]
+        return all(checksummed)
+
+    def _typical(self) -> Source | None:
+        """Return the first tile's source, whose layout stands for that of all."""
+        try:
+            return self._source(0) if self._tiles else None
+        except (CorruptCheckpoint, NotFound, UnsupportedFeature):
+            return None  # Regions that do not touch that tile can still be read.
 
     def _source(self, number: int) -> Source:
         source = self._sources[number] = resolve(self._sources[number])
@@ -95,11 +122,15 @@ class Gridded(Source):
         self._chunk = chunk
         self._what = what
         self._fill = fill
-        self._width = LOCAL_WIDTH if is_local else REMOTE_WIDTH
+        self._storage = LOCAL_IO if is_local else REMOTE_IO
 
     @property
     def grain(self) -> tuple[int, ...]:
         return self._chunk_shape
+
+    @property
+    def _io(self) -> IoProfile:
+        return self._storage
 
     def read_into(self, region: Region, out: Array) -> None:
         def read_chunk(position: tuple[int, ...]) -> None:
@@ -113,21 +144,21 @@ class Gridded(Source):
                 source.read_into(within, out[as_slices(place)])
 
         count, positions = self._positions(region)
-        parallel_each(read_chunk, positions, min(self._width, count))
+        parallel_each(read_chunk, positions, min(self._io.bulk_width, count))
 
     def verify(self) -> bool:
-        vouched: set[bool] = set()
+        checksummed: set[bool] = set()
 
         def verify_chunk(position: tuple[int, ...]) -> None:
             if (source := self._chunk(position)) is not None:
-                vouched.add(source.verify())
+                checksummed.add(source.verify())
 
         count, positions = self._positions(tuple(map(range, self.shape)))
-        parallel_each(verify_chunk, positions, min(self._width, count))
-        return vouched == {True}
+        parallel_each(verify_chunk, positions, min(self._io.bulk_width, count))
+        return checksummed == {True}
 
     def _positions(self, region: Region) -> tuple[int, Iterator[tuple[int, ...]]]:
-        """How many chunks `region` touches, and where on the grid they are."""
+        """Return how many chunks `region` touches, and where on the grid they are."""
         if not all(region):
             return 0, iter(())
         count = chunks_touched(region, self._chunk_shape)
@@ -142,6 +173,11 @@ class Gridded(Source):
         )
 
 
+def _is_small(stream: Source) -> bool:
+    """Tell whether a tile that is one stream is better decoded whole, side by side with others."""
+    return stream.dtype.stored_bytes(prod(stream.shape)) <= _MAX_STREAM_BYTES
+
+
 def chunks_touched(region: Region, chunk_shape: Sequence[int]) -> int:
     return prod(
         min(len(axis), axis[-1] // side - axis[0] // side + 1)
@@ -152,7 +188,7 @@ def chunks_touched(region: Region, chunk_shape: Sequence[int]) -> int:
 def _overlap(
     region: Region, origin: Sequence[int], shape: Sequence[int]
 ) -> tuple[Region, Region] | None:
-    """The part of `region` in a box: in the box's own coordinates, and its place in the result."""
+    """Return the part of `region` in a box: in the box's coordinates, and in the result's."""
     within, place = [], []
     for axis, start, size in zip(region, origin, shape, strict=True):
         first = max(-((axis.start - start) // axis.step), 0)
@@ -188,7 +224,7 @@ def _check_cover(shape: tuple[int, ...], tiles: Sequence[Tile], what: str) -> No
 
 
 def _fingerprint(boxes: Sequence[tuple[Sequence[int], Sequence[int]]]) -> int:
-    """A number that depends only on how often each element is covered, in linear time.
+    """Compute, in linear time, a number that depends only on how often each element is covered.
 
     An interval weighs the difference between keyed hashes of its ends, so the weights of
     neighbours add up to that of their union. A box weighs the product of its intervals.

@@ -17,14 +17,15 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ...fs import Blob, CkptlensError, LimitExceeded, StorageError, limits
-from ...fs._parallel import REMOTE_WIDTH, parallel_map
+from ...fs._internal import parallel_map
 from .._engine.source import LazySource, unreadable
-from .._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
-from .._format import Check, Contents, Format
-from .._names import some_names
-from .._target import Target
-from .._variable import Variable
+from .._model.listing import Check
+from .._model.variable import Variable
+from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
+from .._support.names import some_names
+from .base import Contents, Format
 from .hdf5 import KERAS_WEIGHTS
+from .target import Target
 
 MAGIC = b"\x93NUMPY"
 
@@ -102,7 +103,7 @@ class Numpy(Format):
                 return None, error
 
         arrays = [name for name in archive.members if _is_array(name)]
-        width = 1 if target.blob.is_local else REMOTE_WIDTH
+        width = target.blob._io.small_width
         listed = parallel_map(list_member, arrays, width)
         others = [name for name in archive.members if not _is_array(name)]
         return Contents(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .._variable import Variable
-from .runner import Hand
-from .summary import count_non_finite
+from .._engine.dtypes import DType
+from .._model.variable import Variable
+from .execution.chunks import map_chunks
+from .numeric.summary import count_non_finite
 
 
 class NonFinite(NamedTuple):
@@ -15,10 +16,10 @@ class NonFinite(NamedTuple):
     negative_inf: int = 0
 
 
-def can_be_non_finite(variable: Variable) -> bool:
-    return variable.dtype.kind in ("float", "complex")
+def can_be_non_finite(dtype: DType) -> bool:
+    return dtype.kind in ("float", "complex")
 
 
-def non_finite(hand: Hand, variable: Variable) -> NonFinite:
-    parts = hand.over(variable, count_non_finite)
+def non_finite(variable: Variable) -> NonFinite:
+    parts = map_chunks(count_non_finite, variable)
     return NonFinite(*map(sum, zip(*parts, strict=True)))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._checkpoint import Checkpoint
-from .._variable import Variable
+from .._model.variable import Variable
+from .._opening.checkpoint import Checkpoint
 
 _FIELDS = (
     "q_scale",

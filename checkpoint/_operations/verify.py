@@ -1,4 +1,4 @@
-"""Is this upload whole?"""
+"""The verify operation, which checks that a checkpoint is whole."""
 
 from __future__ import annotations
 
@@ -8,18 +8,25 @@ from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from ...fs import CkptlensError, InvalidArgument, LimitExceeded, Location, NotFound, Registry
-from .._checkpoint import Checkpoint
-from .._detect import detect
+from ...fs._internal import Job, Progress, holding, parallel_map
+from .._documents.results import Problem, Skipped, VerifyResult
 from .._engine.chunking import CHUNK_BYTES
-from .._errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature, parsing
-from .._format import Check
-from .._target import Target
-from .._variable import Variable
-from .chunks import DAMAGE
-from .crew import Crew, Progress
+from .._formats.target import Target
+from .._model.listing import Check
+from .._model.variable import Variable
+from .._opening.checkpoint import Checkpoint
+from .._opening.detect import detect
+from .._support.errors import (
+    CorruptCheckpoint,
+    NoSingleCheckpoint,
+    UnknownFormat,
+    UnsupportedFeature,
+    parsing,
+)
+from .execution.chunks import DAMAGE
+from .execution.executor import Executor
 from .finite import can_be_non_finite, non_finite
-from .results import Problem, Skipped, VerifyResult
-from .runner import Globs, Hand, Uri, as_list, located, opened, run_units, selected, units_of
+from .inputs import Globs, Uri, as_list, located, opened, selected
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -62,17 +69,17 @@ def verify(
             return VerifyResult(location.url, False, (Problem(error.code, str(error)),))
 
         try:
-            variables = selected(checkpoint, include, exclude)
+            listing = selected(checkpoint, include, exclude)
         except (InvalidArgument, LimitExceeded):
             if not checkpoint.problems:
                 raise
-            variables = []  # The damage can explain both a missing name and an absurd size.
-        crew = cleanup.enter_context(Crew(workers, progress, is_local=location.is_local))
-        work = partial(_examine, finite=finite)
-        findings = run_units(crew, client, work, [checkpoint], units_of(variables))
+            # The damage can explain both a missing name and an absurd size.
+            listing = checkpoint._listing.take([])
+        cleanup.enter_context(Job(location._io, workers, progress))
+        findings = Executor(location._io, client).map(partial(_examine, finite=finite), listing)
         checks = [Check("metadata", lambda: checkpoint.metadata is None)]
-        checks += checkpoint._contents.checks
-        others = crew.map(partial(_run_check, checkpoint.uri), checks, _CHECKS_AT_ONCE)
+        checks += listing.checks
+        others = parallel_map(partial(_run_check, checkpoint.uri), checks, _CHECKS_AT_ONCE)
 
     problems = [Problem(error.code, str(error)) for error in checkpoint.problems]
     problems += [each.problem for each in (*findings, *others) if each.problem]
@@ -82,7 +89,7 @@ def verify(
         tuple(dict.fromkeys(problems)),
         checkpoint.format,
         files=len(checkpoint.files),
-        variables=len(variables),
+        variables=len(listing),
         checksum_good=sum(each.checksummed is True for each in findings),
         no_checksum=sum(each.checksummed is False for each in findings),
         other_checksums=sum(each.checksummed is True for each in others),
@@ -92,25 +99,23 @@ def verify(
 
 
 def _is_damage(error: CkptlensError, location: Location) -> bool:
-    """As opposed to a path that leads to no one checkpoint."""
-    target = Target(location)
-    if isinstance(error, UnknownFormat):
-        return target.is_file or not str(error).startswith(f"{location.url}: ")
+    """Tell a damaged checkpoint from a path that leads to no single checkpoint."""
     if isinstance(error, NotFound):
+        target = Target(location)
         try:
             with parsing(target.url):
                 detect(target)  # If this finds the checkpoint, what is missing is a part of it.
         except NotFound:
             return False
-    return True
+    return not isinstance(error, NoSingleCheckpoint)
 
 
-def _examine(hand: Hand, variable: Variable, finite: bool) -> _Finding:
+def _examine(variable: Variable, finite: bool) -> _Finding:
     name = variable.name
     try:
         # Reading first lets a checksum be computed on the way.
-        counts = non_finite(hand, variable) if finite and can_be_non_finite(variable) else None
-        with hand.crew.holding(_verifying_bytes(variable)):
+        counts = non_finite(variable) if finite and can_be_non_finite(variable.dtype) else None
+        with holding(_verifying_bytes(variable)):
             checksummed = variable._verify()
     except UnsupportedFeature as error:
         return _Finding(None, skipped=Skipped(name, str(error)))
@@ -127,7 +132,7 @@ def _examine(hand: Hand, variable: Variable, finite: bool) -> _Finding:
 
 
 def _verifying_bytes(variable: Variable) -> int:
-    """A source verifies itself a few chunks at a time, and never less than one stored piece."""
+    """Estimate the memory that verifying takes: a few chunks, and at least one stored piece."""
     piece = prod(variable._resolve().grain) * variable.dtype.numpy.itemsize
     return min(variable.nbytes, CHUNK_BYTES) + piece
 

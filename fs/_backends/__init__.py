@@ -1,1 +1,1 @@
-"""One module for each way of reaching storage."""
+"""The ways of reaching storage, a folder each, and the classes that they implement."""

@@ -5,11 +5,12 @@ from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
-from .._blob import Blob
-from .._errors import AccessDenied
+from .._scheduler.io_profile import REMOTE_IO
+from .._support.errors import AccessDenied
+from .blob import Blob
 
 if TYPE_CHECKING:
-    from .._remote import Remote
+    from .remote import Remote
 
 
 class FileInfo(NamedTuple):
@@ -40,6 +41,7 @@ class Backend(ABC):
 
     remote: "Remote | None" = None
     is_local = False
+    io = REMOTE_IO
     is_writable = False
     has_links = False
     makes_parents = False

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 
-from ...fs._version import VERSION
+from ...fs._internal import VERSION
 from .. import _models as models
 from .._replies import Reply, entity_tag
 from .._service import TheService

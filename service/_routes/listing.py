@@ -4,9 +4,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ...checkpoint import _documents as documents
-from ...checkpoint._documents import Document, SortKey
-from ...checkpoint._folders import folder_document
+from ...checkpoint._documents import listing as documents
+from ...checkpoint._documents.folders import folder_document
+from ...checkpoint._documents.listing import Document
+from ...checkpoint._views.sorting import SortKey
 from .. import _models as models
 from .._open_checkpoints import Opened
 from .._replies import Reply, encode_json, entity_tag
@@ -72,7 +73,9 @@ async def variables(
     def document(opened: Opened) -> Document:
         chosen = opened.select(given(include), given(exclude), sort)
         page, total = page_of(offset, limit), len(chosen)
-        return documents.variables_document(chosen[page], total, next_link(request, page, total))
+        rows = chosen.take(range(total)[page])
+        found = documents.variables_document(rows, total, next_link(request, page, total))
+        return found | {"variables": list(found["variables"])}
 
     return await service.describe(request.scope, uri, document)
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.types import Scope
 
 from ... import checkpoint
-from ...checkpoint._operations import results
+from ...checkpoint._documents import results
 from ...fs import Location
 from .._open_checkpoints import Opened
 from .._replies import Reply, encode_json, header, preferred

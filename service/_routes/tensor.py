@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from ...checkpoint import Variable
-from ...checkpoint._documents import tensor_document
-from ...checkpoint._indexing import Index, parse_slice, select
-from ...checkpoint._operations.encoding import encode_tensor
+from ...checkpoint._documents.listing import tensor_document
+from ...checkpoint._engine.indexing import Index, parse_slice, select
+from ...checkpoint._operations.convert.encoding import encode_tensor
 from ...fs import limits
 from .. import _models as models
 from .._open_checkpoints import Opened

@@ -23,10 +23,10 @@ from ckptlens.checkpoint import (
     limits,
     open_checkpoint,
 )
-from ckptlens.checkpoint._names import unique_name
-from ckptlens.checkpoint._order import natural_sorted
+from ckptlens.checkpoint._support.names import unique_name
+from ckptlens.checkpoint._support.order import natural_sorted
 from ckptlens.fs import BlockCache, Registry
-from ckptlens.fs._parallel import parallel_map
+from ckptlens.fs._internal import parallel_map
 from support.builders import write_safetensors
 from support.formats import case_path
 from support.http_server import serve_folder
@@ -118,9 +118,9 @@ def test_a_named_format_is_the_only_one_tried(model):
 
 def test_a_replaced_file_is_never_mixed_with_its_old_listing(model):
     checkpoint = open_checkpoint(model)
-    assert checkpoint._is_current()
+    assert checkpoint._opening.versions.are_current()
     write_safetensors(model.with_name("new"), {"w[1]": np.int64(8)}).replace(model)
-    assert not checkpoint._is_current()
+    assert not checkpoint._opening.versions.are_current()
     with pytest.raises(FileChanged):
         checkpoint["w[1]"].read()
     assert open_checkpoint(model)["w[1]"].read() == 8

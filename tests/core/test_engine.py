@@ -13,11 +13,11 @@ from ckptlens.checkpoint import CorruptCheckpoint, DType, InvalidSlice, LimitExc
 from ckptlens.checkpoint._encodings.checksum import ChecksummedBlob, crc
 from ckptlens.checkpoint._encodings.deflate import InflatedBlob
 from ckptlens.checkpoint._engine import packed, strided
+from ckptlens.checkpoint._engine.indexing import parse_slice
 from ckptlens.checkpoint._engine.packed import Packed, low_bits_first
 from ckptlens.checkpoint._engine.planner import Plan
-from ckptlens.checkpoint._indexing import parse_slice
 from ckptlens.checkpoint.plugin import Decoded, Gridded, Strided, Tile, Tiled
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._internal import LOCAL_IO, BytesBlob
 
 INT32 = DType.named("int32")
 shapes = npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=7)
@@ -27,7 +27,7 @@ shapes = npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=7)
 def tiny_requests(monkeypatch):
     """Makes small arrays take the paths that large ones do."""
     monkeypatch.setattr(strided, "_MAX_REQUEST", 40)
-    monkeypatch.setattr(strided, "_MAX_LOCAL_GAP", 8)
+    monkeypatch.setattr("ckptlens.fs._backends.blob.LOCAL_IO", LOCAL_IO._replace(max_gap=8))
     monkeypatch.setattr(strided, "_MIN_THREADED_LOCAL_REQUEST", 32)
     monkeypatch.setattr(packed, "_ELEMENTS_PER_DECODE", 16)
 

@@ -7,8 +7,8 @@ import zstandard
 from ckptlens.checkpoint import CorruptCheckpoint
 from ckptlens.checkpoint._encodings import zstd
 from ckptlens.checkpoint._encodings.zstd import Decoders, ZstdBlob
-from ckptlens.fs._blob import BytesBlob
-from ckptlens.fs._parallel import parallel_map
+from ckptlens.fs._backends.blob import BytesBlob
+from ckptlens.fs._internal import parallel_map
 
 MIB = 1 << 20
 DATA = np.random.default_rng(0).integers(0, 16, 16 * MIB, "uint8").tobytes()

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from ckptlens.checkpoint import open_checkpoint
-from ckptlens.checkpoint._documents import checkpoint_document
+from ckptlens.checkpoint._documents.listing import checkpoint_document
 from ckptlens.fs import Registry
 from support.formats import FIXTURES, assert_reads_as, case_path, cases, digest, expected
 from support.http_server import serve_folder

@@ -12,7 +12,7 @@ from ckptlens.checkpoint import (
     verify,
 )
 from ckptlens.checkpoint._formats.flax import FORMAT
-from ckptlens.checkpoint._target import Target
+from ckptlens.checkpoint._formats.target import Target
 from ckptlens.fs import Registry
 from support.formats import FIXTURES, case_path
 from support.http_server import serve_folder

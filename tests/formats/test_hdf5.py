@@ -425,7 +425,7 @@ def test_the_checks_of_a_keras_archive_cover_its_weights(tmp_path):
     data = bytearray(path.read_bytes())
     data[data.index(open_checkpoint(path)["layers/dense/vars/0"].read().tobytes())] ^= 1
     path.write_bytes(data)
-    checks = open_checkpoint(path)._contents.checks
+    checks = open_checkpoint(path)._listing.checks
     with pytest.raises(CorruptCheckpoint, match=r"model\.weights\.h5.*CRC-32"):
         [check.run() for check in checks]
 

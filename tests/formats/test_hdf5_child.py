@@ -24,7 +24,7 @@ from ckptlens.checkpoint._formats.hdf5 import file as file_module
 from ckptlens.checkpoint._formats.hdf5 import pool as pool_module
 from ckptlens.checkpoint._formats.hdf5.contents import open_file
 from ckptlens.checkpoint._formats.hdf5.pool import MAX_PER_BACKEND, pool
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._backends.blob import BytesBlob
 from support.hdf5 import write_damaged, write_transformer
 
 VALUES = np.arange(6000, dtype="f4").reshape(60, 100)

@@ -10,7 +10,7 @@ from ckptlens.checkpoint import CkptlensError, open_checkpoint
 from ckptlens.checkpoint._formats.hdf5.prefetch import Pages, prefetch
 from ckptlens.checkpoint._formats.hdf5.superblock import read_superblock
 from ckptlens.fs import Registry
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._backends.blob import BytesBlob
 from support.hdf5 import write_transformer
 from support.http_server import serve_folder
 

@@ -15,7 +15,7 @@ from ckptlens.checkpoint import (
     verify,
 )
 from ckptlens.checkpoint._formats.onnx import FORMAT
-from ckptlens.checkpoint._target import Target
+from ckptlens.checkpoint._formats.target import Target
 from ckptlens.fs import Registry
 from support.formats import FIXTURES, assert_reads_as, case_path
 from support.http_server import serve_folder
@@ -217,7 +217,7 @@ class TestExternalData:
         (tmp_path / "data").write_bytes(self.DATA)
         sums = [hashlib.sha1(self.DATA).hexdigest(), "1", "2"]
         tensors = (tensor(x, FLOAT, [1], external(location="data", checksum=x)) for x in sums)
-        [check] = open_checkpoint(write(tmp_path, *tensors))._contents.checks
+        [check] = open_checkpoint(write(tmp_path, *tensors))._listing.checks
         with pytest.raises(CorruptCheckpoint, match="SHA-1"):
             check.run()
 

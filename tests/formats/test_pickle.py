@@ -21,7 +21,7 @@ from ckptlens.checkpoint import (
 from ckptlens.checkpoint._encodings.latin1 import Latin1Blob
 from ckptlens.checkpoint._encodings.pickle import Unpickler
 from ckptlens.checkpoint._encodings.pickled import Budget, Dict, Instance
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._backends.blob import BytesBlob
 from support.pytorch import literal, mapping, tensor, text, write_archive
 
 PROTOCOLS = range(6)

@@ -68,7 +68,7 @@ def edited(source, folder, old, new):
 
 
 def verified(checkpoint):
-    checks = [check.run() for check in checkpoint._contents.checks]
+    checks = [check.run() for check in checkpoint._listing.checks]
     return [variable._verify() for variable in checkpoint.values()] + checks
 
 
@@ -312,7 +312,7 @@ def test_a_flipped_bit_is_caught_wherever_it_is(tmp_path):
 
 def test_verify_covers_storages_that_no_variable_shows():
     checkpoint = open_checkpoint(fixture("whole-module"))
-    storages = [check for check in checkpoint._contents.checks if "/data/" in check.what]
+    storages = [check for check in checkpoint._listing.checks if "/data/" in check.what]
     assert len(storages) == 2, "the non-persistent buffer and the plain attribute"
     assert all(verified(checkpoint))
 

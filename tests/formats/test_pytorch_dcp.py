@@ -6,9 +6,9 @@ import pytest
 import zstandard
 
 from ckptlens.checkpoint import CorruptCheckpoint, LimitExceeded, NotFound, open_checkpoint
-from ckptlens.checkpoint._catalog import all_formats
-from ckptlens.checkpoint._discovery import checkpoints_in
-from ckptlens.checkpoint._target import Target
+from ckptlens.checkpoint._formats.catalog import all_formats
+from ckptlens.checkpoint._formats.target import Target
+from ckptlens.checkpoint._opening.discovery import checkpoints_in
 from ckptlens.fs import Registry
 from support.formats import FIXTURES
 from support.http_server import serve_folder
@@ -82,7 +82,7 @@ def test_a_cut_file_is_noticed_without_reading_it(folder):
 def test_a_flipped_bit_in_a_piece_is_caught(folder):
     checkpoint = open_checkpoint(folder)
     assert all(variable._verify() for variable in checkpoint.values())
-    assert [check.run() for check in checkpoint._contents.checks] == [True, True]
+    assert [check.run() for check in checkpoint._listing.checks] == [True, True]
     row = checkpoint["model.rows"][-1].tobytes()
     replace_in(folder / "__1_0.distcp", row, row[::-1])
     for use in ("read", "_verify"):

@@ -10,9 +10,9 @@ from ckptlens.checkpoint import CorruptCheckpoint, open_checkpoint
 from ckptlens.checkpoint._formats.safetensors import header, regular
 from ckptlens.checkpoint._formats.safetensors.tensors import DTYPES
 from ckptlens.checkpoint._formats.shard_index.index import Index
-from ckptlens.checkpoint._variable import Variable
+from ckptlens.checkpoint._model.variable import Variable
 from ckptlens.fs import BlockCache, Registry
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._backends.blob import BytesBlob
 from support.builders import write_safetensors
 from support.formats import FIXTURES
 from support.http_server import serve_folder
@@ -58,7 +58,7 @@ def both_listings(text):
 
     def facts(listing):
         rows = [
-            (v.name, v.shape, v.dtype, v.nbytes, v._find_source().read(tuple(map(range, v.shape))))
+            (v.name, v.shape, v.dtype, v.nbytes, v._resolve().read(tuple(map(range, v.shape))))
             for v in listing.variables
             if v.size
         ]
@@ -129,7 +129,7 @@ def test_an_index_promises_what_its_json_says(weight_map, metadata, indent, edit
     )
     for file in index.files:
         names = [name for name, where in parsed["weight_map"].items() if where == file]
-        held = [Variable(name, (), DTYPES["U8"], None) for name in names]
+        held = names
         if not edits and b"\\" not in text and "weight_map" not in metadata:
             assert index.promises_exactly(file, held[::-1])
         assert not index.promises_exactly(file, held[1:])

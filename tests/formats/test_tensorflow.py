@@ -19,7 +19,7 @@ from ckptlens.checkpoint import (
 from ckptlens.checkpoint._encodings.varints import VarintBlob
 from ckptlens.checkpoint._formats.tensorflow.messages import slice_key
 from ckptlens.fs import Registry
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._backends.blob import BytesBlob
 from support import tensorflow as build
 from support.formats import FIXTURES, assert_reads_as
 from support.http_server import serve_folder, without_headers
@@ -39,7 +39,7 @@ def shard(prefix, number=0, count=1):
 
 
 def run_checks(checkpoint):
-    return [check.run() for check in checkpoint._contents.checks]
+    return [check.run() for check in checkpoint._listing.checks]
 
 
 @pytest.mark.parametrize(("variables", "shards"), [(291, 1), (291, 64), (9000, 3)])
@@ -50,7 +50,10 @@ def test_a_bundle_lists_over_http_in_four_requests(variables, shards, tmp_path):
         assert server.request_count <= 4
         assert len(checkpoint) == variables
         stored = sum(path.stat().st_size for path in tmp_path.iterdir())
-        assert (len(checkpoint.files), checkpoint._origin.stored_bytes) == (shards + 1, stored)
+        assert (len(checkpoint.files), checkpoint._listing.origin.stored_bytes) == (
+            shards + 1,
+            stored,
+        )
 
 
 def test_a_row_costs_a_small_part_of_its_tensor(tmp_path):
@@ -101,7 +104,7 @@ def test_over_http_the_last_shard_is_checked_at_open_and_the_rest_later(tmp_path
             with pytest.raises(error, match=shard(prefix, number, 3).name):
                 checkpoint[f"layer_{number}/kernel"][0]
             with pytest.raises(error, match=shard(prefix, number, 3).name):
-                checkpoint._contents.checks[1 + number].run()
+                checkpoint._listing.checks[1 + number].run()
         shard(prefix, 2, 3).unlink()
         with pytest.raises(NotFound, match="00002-of-00003"):
             open_checkpoint(f"{server.url}/model", registry=Registry())

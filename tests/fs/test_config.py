@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ckptlens.fs import InvalidArgument, configured_registry, limits
-from ckptlens.fs._config import load_config
+from ckptlens.fs._registry.config import load_config
 
 
 @pytest.fixture

@@ -22,11 +22,11 @@ with atheris.instrument_imports(include=["ckptlens"]):
                 import_module(module.name)
 
 from ckptlens.checkpoint._encodings import checksum
-from ckptlens.checkpoint._errors import parsing
 from ckptlens.checkpoint._formats.hdf5.prefetch import prefetch
 from ckptlens.checkpoint._formats.hdf5.superblock import read_superblock
+from ckptlens.checkpoint._support.errors import parsing
 from ckptlens.fs import CkptlensError
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._backends.blob import BytesBlob
 from support.damage import exercise
 from support.formats import FIXTURES, expected
 

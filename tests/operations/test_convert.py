@@ -25,7 +25,7 @@ from ckptlens.checkpoint import (
     verify,
 )
 from ckptlens.checkpoint._formats.safetensors.tensors import DTYPES
-from ckptlens.checkpoint._operations.encoding import as_bytes, encode_tensor
+from ckptlens.checkpoint._operations.convert.encoding import as_bytes, encode_tensor
 from ckptlens.fs import Location, Registry
 from support import cli
 from support.builders import write_safetensors

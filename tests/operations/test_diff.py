@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from ckptlens.checkpoint import InvalidArgument, diff, open_checkpoint
-from ckptlens.checkpoint._operations.comparison import Tolerance, compare_numbers
+from ckptlens.checkpoint._operations.numeric.comparison import Tolerance, compare_numbers
 from support.formats import FIXTURES, case_path, cases, expected
 from support.http_server import serve_folder
 

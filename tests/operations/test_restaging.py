@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import CorruptCheckpoint, StorageError, convert, diff
-from ckptlens.checkpoint._operations import pairs, read_ahead, restaging
+from ckptlens.checkpoint._operations.convert import read_ahead
+from ckptlens.checkpoint._operations.diff import pairs
+from ckptlens.checkpoint._operations.execution import restaging
 from ckptlens.fs import BlockCache, Registry
 from support.http_server import serve_folder
 

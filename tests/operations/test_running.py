@@ -19,7 +19,7 @@ from ckptlens.checkpoint import (
     stats,
     verify,
 )
-from ckptlens.checkpoint._operations.crew import BUDGET_BYTES, Crew
+from ckptlens.fs._scheduler.job import BUDGET_BYTES
 from support.http_server import serve_folder
 
 OPERATIONS = {
@@ -154,34 +154,6 @@ def test_a_failure_frees_its_chunks_without_a_collection(tmp_path, name, workers
         tracemalloc.stop()
         gc.enable()
     assert sum(x.size for x in traces if x.domain == np.lib.tracemalloc_domain) < 1_000_000
-
-
-def test_nested_work_keeps_its_order_and_raises_the_earliest_error():
-    def row(number):
-        return crew.map(lambda column: 100 // (number * column + 1), range(number))
-
-    with Crew(5, None, is_local=True) as crew:
-        assert crew.map(row, range(30)) == [
-            [100 // (n * c + 1) for c in range(n)] for n in range(30)
-        ]
-        with pytest.raises(ValueError, match="'x'"):
-            crew.map(int, [*"123", "x", *"yz" * 20])
-
-
-def test_a_chunk_over_the_budget_runs_alone():
-    inside = []
-
-    def work(nbytes):
-        with crew.holding(nbytes):
-            inside.append(nbytes)
-            threading.Event().wait(0.002)
-            company = list(inside)
-            inside.remove(nbytes)
-        return company
-
-    with Crew(8, None, is_local=True) as crew:
-        seen = crew.map(work, [2 * BUDGET_BYTES, BUDGET_BYTES // 3, BUDGET_BYTES // 3] * 10)
-    assert all(len(company) == 1 or sum(company) <= BUDGET_BYTES for company in seen)
 
 
 def test_the_operations_are_imported_only_when_used():

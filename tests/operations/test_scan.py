@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import InvalidArgument, NotFound, UnknownVariable, convert, scan
-from ckptlens.checkpoint._operations.steps import steps_in_order
+from ckptlens.checkpoint._operations.scan.steps import steps_in_order
 from ckptlens.fs import Registry
 from support.formats import FIXTURES, cases
 from support.http_server import serve_folder

@@ -17,7 +17,7 @@ from ckptlens.checkpoint import (
     open_checkpoint,
     stats,
 )
-from ckptlens.checkpoint._operations.summary import summarise
+from ckptlens.checkpoint._operations.numeric.summary import summarise
 from support.builders import safetensors_bytes
 from support.formats import case_path, cases, expected
 

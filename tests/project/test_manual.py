@@ -21,9 +21,9 @@ import pytest
 
 from ckptlens.cli import main
 from ckptlens.cli._main import _COMMANDS
-from ckptlens.fs._config import load_config
-from ckptlens.fs._limits import Limit, Limits
-from ckptlens.fs._units import parse_size
+from ckptlens.fs._registry.config import load_config
+from ckptlens.fs._support.limits import Limit, Limits
+from ckptlens.fs._support.units import parse_size
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from ckptlens.fs._backends.http import HttpBackend
-from ckptlens.fs._block_cache import BlockCache
+from ckptlens.fs._backends.http.backend import HttpBackend
+from ckptlens.fs._cache.block_cache import BlockCache
 from support.http_server import serve_folder
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from ckptlens.fs import InvalidArgument, OutOfRange, StorageError
-from ckptlens.fs._block_cache import BlockCache
-from ckptlens.fs._file_version import FileVersion
+from ckptlens.fs._cache.block_cache import BlockCache
+from ckptlens.fs._cache.file_version import FileVersion
 
 
 class File:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from ckptlens.fs._block_cache import BlockCache
-from ckptlens.fs._file_version import FileVersion
-from ckptlens.fs._remote import Remote
+from ckptlens.fs._backends.remote import Remote
+from ckptlens.fs._cache.block_cache import BlockCache
+from ckptlens.fs._cache.file_version import FileVersion
 from support.http_server import without_headers
 
 BOUND = 600_000
@@ -103,8 +103,8 @@ def test_any_damage_is_a_miss(read, folder):
 
 WORKER = """
 import random, sys
-from ckptlens.fs._block_cache import BlockCache
-from ckptlens.fs._file_version import FileVersion
+from ckptlens.fs._cache.block_cache import BlockCache
+from ckptlens.fs._cache.file_version import FileVersion
 
 data = random.Random(0).randbytes(1_500_000)
 version = FileVersion("mount", "a", "1", len(data))
@@ -187,7 +187,7 @@ def test_a_full_disk_is_a_warning_and_reading_goes_on(read, monkeypatch):
     def full(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("ckptlens.fs._disk_tier._Table._write", full)
+    monkeypatch.setattr("ckptlens.fs._cache.disk_tier._Table._write", full)
     with pytest.warns(UserWarning, match="No space"):
         assert read() >= 100_000
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ckptlens.fs._expiring_lru import ExpiringLRU
+from ckptlens.fs._support.expiring_lru import ExpiringLRU
 
 
 def test_an_entry_lives_through_exactly_its_age_and_a_lookup_does_not_renew_it(clock):

@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from ckptlens.fs import AccessDenied, InvalidArgument, StorageError
-from ckptlens.fs._block_cache import BlockCache
+from ckptlens.fs._cache.block_cache import BlockCache
 from support.http_server import FolderServer, serve_folder, status
 
 SIGNED = "model.bin?X-Sig=a%2Fb%3d+c&list=[1]|2&empty="

@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from ckptlens.fs import AccessDenied, FileChanged, LimitExceeded, NotFound, StorageError
-from ckptlens.fs._block_cache import BlockCache
+from ckptlens.fs._cache.block_cache import BlockCache
 from support.http_server import (
     cut_body,
     flaky,

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ckptlens.fs import FileChanged, IsAFolder
-from ckptlens.fs._block_cache import BlockCache
+from ckptlens.fs._cache.block_cache import BlockCache
 from support.http_server import refuse_head, status, together, without_headers
 
 

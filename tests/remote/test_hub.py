@@ -8,8 +8,8 @@ from ckptlens.fs import (
     NotFound,
     StorageError,
 )
-from ckptlens.fs._backends.hub import HubBackend
-from ckptlens.fs._block_cache import BlockCache
+from ckptlens.fs._backends.hub.backend import HubBackend
+from ckptlens.fs._cache.block_cache import BlockCache
 from support.http_server import flaky, status, without_headers
 from support.hub_server import serve_hub
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from ckptlens.fs import NotFound, StorageError
-from ckptlens.fs._retry import RetryPolicy
+from ckptlens.fs._support.retry import RetryPolicy
 from support.http_server import status
 
 
@@ -11,7 +11,9 @@ from support.http_server import status
 def pauses(monkeypatch):
     """The waits between attempts, which are recorded and not made."""
     pauses = []
-    monkeypatch.setattr("ckptlens.fs._retry.time", type("Time", (), {"sleep": pauses.append}))
+    monkeypatch.setattr(
+        "ckptlens.fs._support.retry.time", type("Time", (), {"sleep": pauses.append})
+    )
     return pauses
 
 

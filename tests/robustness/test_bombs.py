@@ -12,7 +12,7 @@ import pytest
 
 from ckptlens.checkpoint import CorruptCheckpoint, LimitExceeded, open_checkpoint, stats
 from ckptlens.checkpoint._encodings.deflate import InflatedBlob
-from ckptlens.fs._blob import BytesBlob
+from ckptlens.fs._backends.blob import BytesBlob
 from support import tensorflow
 from support.builders import write_safetensors
 from support.cli import call

@@ -17,7 +17,7 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from ckptlens.checkpoint import StorageError, convert, diff, open_checkpoint, scan, stats, verify
-from ckptlens.checkpoint._documents import checkpoint_document
+from ckptlens.checkpoint._documents.listing import checkpoint_document
 from ckptlens.checkpoint._formats.hdf5.pool import pool
 from ckptlens.fs import BlockCache, Registry
 from support.formats import FIXTURES, cases, digest, expected

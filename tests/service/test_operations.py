@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from ckptlens.fs import StorageError
-from ckptlens.fs._backends.local import LocalBackend
+from ckptlens.fs._backends.local.backend import LocalBackend
 from support.builders import write_safetensors
 from support.http_server import serve_folder, status
 from support.service import API, get, lines, metric, problem, wait_until

@@ -4,8 +4,8 @@ import json
 from contextlib import suppress
 
 from ckptlens.checkpoint import CkptlensError, open_checkpoint
-from ckptlens.checkpoint._documents import checkpoint_document
-from ckptlens.checkpoint._metadata import to_json
+from ckptlens.checkpoint._documents.listing import checkpoint_document
+from ckptlens.checkpoint._model.metadata import to_json
 
 _MAX_VARIABLES = 40
 _MAX_ELEMENTS = 1 << 20
@@ -26,7 +26,7 @@ def exercise(path):
                     values[variable.name] = whole = variable.read()
                     assert whole.shape == variable.shape
                     variable._verify()
-        for check in checkpoint._contents.checks:
+        for check in checkpoint._listing.checks:
             with suppress(CkptlensError):
                 check.run()
     return values

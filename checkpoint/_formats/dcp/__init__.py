@@ -9,9 +9,9 @@ Ranks that save without talking to each other write __0.metadata, __1.metadata a
 import re
 from collections.abc import Iterable
 
-from ..._format import Contents, Format, Group
-from ..._target import Target
+from ..base import Contents, Format, Group
 from ..pytorch import is_dcp_index
+from ..target import Target
 
 RANK_INDEX = re.compile(r"__\d+\.metadata")
 

@@ -10,10 +10,10 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ....fs import Blob, limits
-from ..._dtypes import DType
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget, Record, attributes_of, fields_of, pairs_of
-from ..._errors import CorruptCheckpoint
+from ..._engine.dtypes import DType
+from ..._support.errors import CorruptCheckpoint
 from ..pytorch.dtypes import dtype_of
 from ..pytorch.store import natural, naturals
 

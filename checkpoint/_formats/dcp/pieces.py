@@ -4,20 +4,20 @@ from functools import partial
 from typing import NamedTuple
 
 from ....fs import Blob, limits
-from ....fs._blob import BytesBlob
+from ....fs._internal import BytesBlob
 from ..._encodings.joined import JoinedBlob
 from ..._encodings.pickled import Budget
 from ..._encodings.zip import MAGIC, ZipArchive
 from ..._encodings.zstd import Decoders, ZstdBlob, measure
 from ..._engine.source import Source, resolve
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
-from ..._target import Target
+from ..._engine.wrappers import Checksummed
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from ..pytorch import is_stream
 from ..pytorch.archive import ArchiveStore
-from ..pytorch.sources import Vouched
 from ..pytorch.store import Store
 from ..pytorch.stream import StreamStore
 from ..pytorch.tree import Tree
+from ..target import Target
 from .index import Piece
 
 _TAIL_BYTES = 65 << 10  # As much as is searched for the directory of a zip.
@@ -43,7 +43,7 @@ class Pieces:
         if len(tree.variables) != 1:
             raise CorruptCheckpoint(f"{store.blob.url}: is not one tensor.")
         [variable] = tree.variables.values()
-        return Vouched(resolve(variable._source), partial(verify_store, store))
+        return Checksummed(resolve(variable._source), partial(verify_store, store))
 
     def open(
         self, name: str, piece: Piece | None, budget: Budget | None = None, nbytes: int = 0

@@ -5,15 +5,16 @@ from math import prod
 from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
-from ....fs._parallel import REMOTE_WIDTH, parallel_map
+from ....fs._internal import parallel_map
 from ..._encodings.pickled import Budget
 from ..._engine.source import Source
-from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
-from ..._format import Check, Contents
-from ..._names import unique_name
-from ..._target import Target
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..._support.names import unique_name
+from ..base import Contents
 from ..pytorch.plain import MIN_ROOM
+from ..target import Target
 from . import RANK_INDEX
 from .index import Entry, Index, Piece
 from .pieces import Pieces, Saved, verify_store
@@ -33,7 +34,7 @@ def read_contents(target: Target) -> Contents:
     for each in indexes:
         index.add(each.blob)
     limits.check("shards", len(index.files), f"{target.url}: the number of shards")
-    width = 1 if target.blob.is_local else REMOTE_WIDTH
+    width = target.blob._io.small_width
     files = {each.url: each.blob.size for each in indexes}
     problems: list[CkptlensError] = []
     _ = folder.entries  # Listed once, not by every thread.

@@ -10,8 +10,8 @@ An array over 1 GiB is flattened and cut up, and its place is taken by a map:
 
 import re
 
-from ..._format import Contents, Format
-from ..._target import Target
+from ..base import Contents, Format
+from ..target import Target
 
 _USUAL_NAMES = (
     "flax_model.msgpack",

@@ -7,13 +7,14 @@ from math import prod
 from typing import Any
 
 from ....fs import Blob, CkptlensError, limits
-from ....fs._blob import BytesBlob
-from ..._dtypes import DType
+from ....fs._internal import BytesBlob
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnknownFormat, UnsupportedFeature
-from ..._format import Check, Contents
-from ..._names import unique_name
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnknownFormat, UnsupportedFeature
+from ..._support.names import unique_name
+from ..base import Contents
 from .tree import ForeignExtension, StoredArray, read_tree
 
 _CHUNKED = "__msgpack_chunked_array__"

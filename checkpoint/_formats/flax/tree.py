@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from ....fs import Blob, CkptlensError, OutOfRange, limits
-from ....fs._blob import BytesBlob
+from ....fs._internal import BytesBlob
 from ..._encodings import msgpack
 from ..._encodings.cursor import Cursor
 from ..._encodings.msgpack import Unpacker

@@ -14,8 +14,8 @@ A split model is several whole files, of which the first has the metadata.
 import re
 from collections.abc import Iterable
 
-from ..._format import Contents, Format, Group
-from ..._target import Target
+from ..base import Contents, Format, Group
+from ..target import Target
 
 SPLIT_NAME = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})\.gguf", re.DOTALL)
 

@@ -4,13 +4,14 @@ from functools import partial
 from itertools import pairwise
 
 from ....fs import Blob, CkptlensError, NotFound, StorageError, limits
-from ....fs._parallel import REMOTE_WIDTH, parallel_map
-from ..._dtypes import DType
+from ....fs._internal import parallel_map
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
-from ..._format import Check, Contents
-from ..._target import Target
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..base import Contents
+from ..target import Target
 from . import FORMAT, SPLIT_NAME
 from .dtypes import DTYPES
 from .header import Entry, Header, read_header
@@ -34,7 +35,7 @@ def read_contents(target: Target) -> Contents:
         return first._replace(problems=[*first.problems, renamed])
 
     limits.check("shards", count, f"{target.url}: the number of splits")
-    width = 1 if target.location.is_local else REMOTE_WIDTH
+    width = target.location._io.small_width
     opened = parallel_map(partial(_later_split, target, match[1], count), range(1, count), width)
     splits = [first, *opened]
     variables = [variable for split in splits for variable in split.variables]

@@ -1,6 +1,6 @@
 """ggml's tensor types, by their number in the file. Listing must not import the gguf package."""
 
-from ..._dtypes import DType
+from ..._engine.dtypes import DType
 
 _PLAIN = {
     0: "float32",

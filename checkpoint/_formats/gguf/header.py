@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from ....fs import Blob, limits
 from ..._encodings.cursor import Cursor
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from ..._metadata import LazyList
-from ..._names import unique_name
+from ..._model.metadata import LazyList
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.names import unique_name
 
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))

@@ -14,11 +14,11 @@ from typing import Literal
 import numpy as np
 
 from ....fs import Blob
-from ..._dtypes import DType
+from ..._engine.dtypes import DType
 from ..._engine.packed import Packed
 from ..._engine.source import Array, Source
 from ..._engine.strided import Strided
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .header import Entry, Header
 
 # Where the scales are in a block, for the types that gguf-convert-endian defines an order for.

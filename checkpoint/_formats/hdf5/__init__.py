@@ -7,8 +7,8 @@ h5py runs in a child process (`child/`), reads through the parent's blob, and an
 data: names, types and addresses. The engine then reads the values wherever it is able to.
 """
 
-from ..._format import Contents, Format
-from ..._target import Target
+from ..base import Contents, Format
+from ..target import Target
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 KERAS_WEIGHTS = "model.weights.h5"

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ....fs import limits
-from ..._dtypes import DType
+from ..._engine.dtypes import DType
 from ..._engine.source import Array, Decoded, Region, Source
 from ..._engine.strided import Strided, c_strides
 from ..._engine.tiled import Gridded, chunks_touched
-from ..._errors import CUT_SHORT, CorruptCheckpoint
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint
 from . import filters
 from .dataset import Dataset, Layout, ThroughChild
 

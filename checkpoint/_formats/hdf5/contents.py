@@ -5,11 +5,12 @@ from math import prod
 from typing import Any
 
 from ....fs import Blob, CkptlensError, limits
-from ..._dtypes import DType
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._errors import CUT_SHORT, CorruptCheckpoint
-from ..._format import Check, Contents
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..base import Contents
 from .element import Element
 from .file import File, refusal
 

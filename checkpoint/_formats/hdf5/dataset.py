@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....fs import limits
-from ..._dtypes import DType
 from ..._engine.chunking import CHUNK_BYTES, split
+from ..._engine.dtypes import DType
 from ..._engine.source import Array, Region, Source, as_slices
 from ..._engine.tiled import chunks_touched
 from .element import Element

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from ..._dtypes import DType, Kind
-from ..._errors import UnsupportedFeature
+from ..._engine.dtypes import DType, Kind
+from ..._support.errors import UnsupportedFeature
 
 
 class Element(NamedTuple):

@@ -9,9 +9,9 @@ from itertools import count
 from typing import Any
 
 from ....fs import Blob, CkptlensError, StorageError, limits
-from ....fs._parallel import heartbeat
+from ....fs._internal import check_cancelled
 from ..._encodings.deflate import check_inflated_metadata
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .child.wire import DATA, FAILED, MAX_READ, MESSAGE, READ, Hangup
 from .pool import pool
 from .prefetch import prefetch
@@ -134,7 +134,6 @@ class File:
     ) -> Answer | Exception:
         """An error is returned, not raised, if the child is fit for another request."""
         wire, was_used, child.token = child.wire, child.token is not None, request["token"]
-        beat = heartbeat.get()
         started = False
         failure: Exception | None = None  # Whatever h5py makes of it, this is what gets raised.
         try:
@@ -145,7 +144,7 @@ class File:
                 if failure or length > MAX_READ or offset + length > self.blob.size:
                     raise Hangup
                 try:
-                    beat()
+                    check_cancelled()
                     data = read(offset, length)
                 except Exception as error:
                     failure = error

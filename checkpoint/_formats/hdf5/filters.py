@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._engine.source import Array
-from ..._errors import CorruptCheckpoint, check_checksum
+from ..._support.errors import CorruptCheckpoint, check_checksum
 
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
 

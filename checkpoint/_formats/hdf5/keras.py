@@ -7,11 +7,12 @@ import threading
 from functools import partial
 from typing import Any
 
-from ..._encodings.checksum import ChecksummedBlob, verify_blob
+from ..._encodings.checksum import ChecksummedBlob
 from ..._encodings.json_text import parse_json
 from ..._encodings.zip import ZipArchive
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
-from ..._format import Check, Contents
+from ..._model.listing import Check
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from ..base import Contents
 from . import KERAS_WEIGHTS, SIGNATURE
 from .contents import open_file
 
@@ -25,9 +26,9 @@ class _Weights(ChecksummedBlob):
         super().__init__(self._member, "CRC-32", archive.members[KERAS_WEIGHTS].crc, what)
         self._verifying = threading.Lock()  # Every variable asks, and one pass answers them all.
 
-    def verify(self) -> None:
+    def _verify(self) -> bool:
         with self._verifying:
-            super().verify()
+            return super()._verify()
 
     def _read(self, offset: int, length: int) -> bytes:
         return self._member.read(offset, length)
@@ -59,7 +60,7 @@ def open_archive(archive: ZipArchive) -> Contents:
         return found | dict(contents.metadata())
 
     def check_member(name: str) -> bool:
-        return verify_blob(weights if name == KERAS_WEIGHTS else archive.open(name))
+        return (weights if name == KERAS_WEIGHTS else archive.open(name))._verify()
 
     crcs = [Check(f"{url} ({name})", partial(check_member, name)) for name in archive.members]
     return contents._replace(

@@ -9,7 +9,7 @@ what is fetched early: where it misreads the file, h5py asks for what it lacks.
 from collections.abc import Iterable
 
 from ....fs import Blob, limits
-from ....fs._parallel import parallel_each
+from ....fs._internal import parallel_each
 from .child.wire import MAX_PAGES, PAGE
 from .structures import Structures, Visit
 from .superblock import Superblock

@@ -3,10 +3,11 @@
 from math import prod
 
 from ....fs import limits
-from ..._dtypes import DType
-from ..._engine.source import Converted, Source
+from ..._engine.dtypes import DType
+from ..._engine.source import Source
 from ..._engine.strided import Strided
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._engine.wrappers import Converted
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from . import filters
 from .chunks import Chunked
 from .dataset import Dataset, Layout, ThroughChild

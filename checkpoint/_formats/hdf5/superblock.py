@@ -8,7 +8,7 @@ O and L are the widths of addresses and lengths. All from `base` on are addresse
 from typing import NamedTuple
 
 from ....fs import Blob
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 
 _LONGEST = 256
 

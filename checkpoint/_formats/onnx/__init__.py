@@ -14,8 +14,8 @@ import re
 from collections.abc import Iterable
 
 from ..._encodings.protobuf import DELIMITED, VARINT, read_varint
-from ..._format import Contents, Format, Group
-from ..._target import Target
+from ..base import Contents, Format, Group
+from ..target import Target
 
 _DATA_FILE = re.compile(r"(.+\.onnx)[._]data(_\d+)?")
 _IR_VERSION, _MODEL_VERSION, _DOC_STRING, _GRAPH = 1, 5, 6, 7

@@ -4,14 +4,15 @@ from functools import partial
 from math import prod
 
 from ....fs import AccessDenied, Blob, CkptlensError, IsAFolder, NotFound, OutOfRange, limits
-from ....fs._parallel import REMOTE_WIDTH, parallel_map
-from ..._dtypes import DType
+from ....fs._internal import parallel_map
+from ..._engine.dtypes import DType
 from ..._engine.source import LazySource, Source, unreadable
-from ..._errors import CUT_SHORT, CorruptCheckpoint
-from ..._format import Check, Contents
-from ..._names import unique_name
-from ..._target import Target
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..._support.names import unique_name
+from ..base import Contents
+from ..target import Target
 from .model import STRING_DATA, Model, Tensor, Weight
 
 _NAMES = (
@@ -129,7 +130,7 @@ def _open_data_files(model: Target, locations: list[str]) -> _DataFiles:
 
     distinct = list(dict.fromkeys(locations))
     limits.check("shards", len(distinct), f"{model.url}: the number of external data files")
-    width = 1 if model.location.is_local else REMOTE_WIDTH
+    width = model.location._io.small_width
     return dict(zip(distinct, parallel_map(open_file, distinct, width), strict=True))
 
 

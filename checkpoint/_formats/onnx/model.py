@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ....fs import Blob, OutOfRange, limits
 from ..._encodings.cursor import Cursor
 from ..._encodings.protobuf import DELIMITED, FIXED32, FIXED64, VARINT, read_varint, signed
-from ..._errors import CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint
 
 FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA = 4, 5, 6, 7
 RAW_DATA, DOUBLE_DATA, UINT64_DATA = 9, 10, 11

@@ -10,7 +10,7 @@ import numpy as np
 
 from ....fs import limits
 from ..._engine.source import Array, Region, Source
-from ..._errors import CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint
 
 
 class Sparse(Source):

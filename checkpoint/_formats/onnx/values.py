@@ -6,16 +6,17 @@ from math import prod
 import numpy as np
 
 from ....fs import Blob, limits
-from ....fs._blob import BytesBlob
-from ..._dtypes import DType
+from ....fs._internal import BytesBlob
 from ..._encodings.cursor import Cursor
 from ..._encodings.joined import JoinedBlob
 from ..._encodings.protobuf import VARINT
 from ..._encodings.varints import VarintBlob
+from ..._engine.dtypes import DType
 from ..._engine.packed import Packed, low_bits_first
-from ..._engine.source import Array, Converted, Decoded, Source
+from ..._engine.source import Array, Decoded, Source
 from ..._engine.strided import Strided
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._engine.wrappers import Converted
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from . import model
 from .model import Tensor
 

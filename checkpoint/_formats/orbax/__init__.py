@@ -12,8 +12,8 @@ run/                          a CheckpointManager's folder
 
 from collections.abc import Iterable
 
-from ..._format import Contents, Format, Group
-from ..._target import Target
+from ..base import Contents, Format, Group
+from ..target import Target
 from . import layout
 
 

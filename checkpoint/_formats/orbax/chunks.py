@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....fs import Blob, limits
-from ..._dtypes import DType
-from ..._encodings.checksum import verify_blob
 from ..._encodings.zstd import Decoders, ZstdBlob
 from ..._engine.chunking import CHUNK_BYTES
+from ..._engine.dtypes import DType
 from ..._engine.source import Array, Region, Source
 from ..._engine.strided import Strided, c_strides
 from ..._engine.tiled import Gridded
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from .budget import Budget
 from .codecs import COMPRESSORS, decode, overhead
 from .store import InlineBlob
@@ -209,7 +208,7 @@ class _Chunk(Source):
             if isinstance(layer, ZstdBlob):
                 layer.read(layer.size - 1)  # Reaching the end decodes all of it.
                 vouched |= layer.has_checksum()
-            vouched |= verify_blob(layer)
+            vouched |= layer._verify()
         return vouched
 
 

@@ -11,7 +11,7 @@ from ....fs import Blob
 from ..._encodings.checksum import Algorithm, ChecksummedBlob
 from ..._encodings.deflate import InflatedBlob
 from ..._encodings.zstd import Decoders, ZstdBlob
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .zarr import Codec
 
 COMPRESSORS = ("zstd", "gzip")

@@ -3,14 +3,14 @@
 from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
-from ....fs._parallel import REMOTE_WIDTH, parallel_map
+from ....fs._internal import parallel_map
 from ..._encodings.json_text import read_json
 from ..._encodings.zstd import Decoders
-from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
-from ..._format import Contents
-from ..._names import unique_name
-from ..._target import Target
-from ..._variable import Variable
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..._support.names import unique_name
+from ..base import Contents
+from ..target import Target
 from . import layout
 from .item import read_item
 
@@ -92,7 +92,7 @@ def _read_items(
     if not names:
         raise NotFound(f"{folder.url}: the Orbax step has no items. {CUT_SHORT}")
     limits.check("shards", len(names), f"{folder.url}: the number of its items")
-    width = 1 if folder.location.is_local else REMOTE_WIDTH
+    width = folder.location._io.small_width
     paths = [path for found in parallel_map(array_items, names, width) for path in found]
     items = dict(zip(paths, parallel_map(read, paths, width), strict=True))
     return items, [name for name in names if name not in items]

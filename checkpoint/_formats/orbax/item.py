@@ -4,15 +4,16 @@ from functools import lru_cache, partial
 from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
-from ....fs._parallel import parallel_map
+from ....fs._internal import parallel_map
 from ..._encodings.zstd import Decoders
 from ..._engine.source import Source
-from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
-from ..._format import Check, Contents
-from ..._names import unique_name
-from ..._target import Target
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..._support.names import unique_name
+from ..base import Contents
 from ..flax.contents import read_contents as read_flax
+from ..target import Target
 from . import layout
 from .budget import Budget
 from .ocdbt import read_database

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from ..._errors import CorruptCheckpoint
-from ..._target import Target
+from ..._support.errors import CorruptCheckpoint
 from ..flax import FORMAT as FLAX
+from ..target import Target
 
 STEP_METADATA = "_CHECKPOINT_METADATA"
 TREE_METADATA = "_METADATA"

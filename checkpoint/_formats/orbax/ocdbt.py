@@ -17,12 +17,18 @@ import re
 from typing import NamedTuple
 
 from ....fs import Blob, NotFound, limits
-from ....fs._parallel import parallel_map
+from ....fs._internal import parallel_map
 from ..._encodings.checksum import crc
 from ..._encodings.protobuf import read_varint
 from ..._encodings.zstd import decompress
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, check_checksum, parsing
-from ..._target import Target
+from ..._support.errors import (
+    CUT_SHORT,
+    CorruptCheckpoint,
+    UnsupportedFeature,
+    check_checksum,
+    parsing,
+)
+from ..target import Target
 from .budget import Budget
 from .layout import MANIFEST
 from .store import Extent, Store

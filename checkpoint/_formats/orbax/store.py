@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from ....fs import Blob, CkptlensError, limits
-from ....fs._blob import BytesBlob
-from ....fs._parallel import REMOTE_WIDTH, parallel_map
-from ..._target import Target
+from ....fs._internal import BytesBlob, parallel_map
+from ..target import Target
 
 _NOT_ARRAYS = ("array_metadatas",)
 
@@ -28,7 +27,7 @@ class Store:
         """Whether `values` has every key. If not, others are looked for as files."""
         self.files: dict[str, int] = {}
         self.problems: list[CkptlensError] = []
-        self.width = 1 if folder.location.is_local else REMOTE_WIDTH
+        self.width = folder.location._io.small_width
 
     def get(self, key: str) -> Blob | None:
         value = self.values.get(key)

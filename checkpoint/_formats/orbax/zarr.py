@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ....fs import limits
-from ..._dtypes import DType
 from ..._encodings.array_descr import ArrayDescr
 from ..._encodings.json_text import parse_json
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._engine.dtypes import DType
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 
 DOCUMENTS = (".zarray", "zarr.json")
 

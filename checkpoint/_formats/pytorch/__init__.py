@@ -9,8 +9,8 @@ Each gives an object tree and a `Store`. tree.py names the tensors in it.
 
 from collections.abc import Iterable
 
-from ..._format import Contents, Format
-from ..._target import Target
+from ..base import Contents, Format
+from ..target import Target
 
 STREAM_MAGIC = 0x1950A86A20F9469CFC6C
 _DCP_MODULES = (b"torch.distributed.checkpoint.metadata", b"_shard.checkpoint.metadata")

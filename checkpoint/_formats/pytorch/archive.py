@@ -13,12 +13,11 @@ from functools import partial
 from typing import Any
 
 from ....fs import Blob
-from ..._encodings.checksum import verify_blob
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget, Persistent
 from ..._encodings.zip import ZipArchive
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
-from ..._format import Check
+from ..._model.listing import Check
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from . import is_main_pickle, other_kind
 from .store import Storage, Store
 
@@ -50,7 +49,7 @@ class ArchiveStore(Store):
         unpickler = Unpickler(blob, self.budget, expected)
         root = unpickler.load()
         if blob.size <= _ALWAYS_CHECKED:  # A larger one was too, unless it has large arrays in it.
-            verify_blob(blob)
+            blob._verify()
         self._take_names(unpickler)
         for reference in unpickler.references:
             self._bind(reference, f"{self.folder}{stem}/")
@@ -84,7 +83,7 @@ class ArchiveStore(Store):
         return [Check(name, partial(self._verify, name)) for name in others]
 
     def _verify(self, name: str) -> bool:
-        return verify_blob(self.member(name))
+        return self.member(name)._verify()
 
     def _bind(self, reference: Persistent, folder: str) -> None:
         """Replace a storage's id with the storage, keyed by its member's name."""

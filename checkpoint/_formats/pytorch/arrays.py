@@ -14,13 +14,12 @@ from math import prod
 from typing import Any
 
 from ....fs import Blob
-from ....fs._blob import BytesBlob
-from ..._dtypes import DType
-from ..._encodings.checksum import verify_blob
+from ....fs._internal import BytesBlob
 from ..._encodings.pickled import Dict, Global, Record, Span, is_record
+from ..._engine.dtypes import DType
 from ..._engine.source import Source, unreadable
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
-from ..._variable import Variable
+from ..._model.variable import Variable
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .store import Store, natural, naturals
 
 _CORES = ("numpy.core", "numpy._core")
@@ -106,8 +105,7 @@ def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
     nbytes = prod(shape) * layout.itemsize
 
     def source() -> Source:
-        from ..._engine.source import Converted
-        from .sources import Transposed, Vouched
+        from ..._engine.wrappers import Checksummed, Converted, Transposed
 
         blob = inline_blob(data, url)
         if blob.size != nbytes or layout.is_pickled:
@@ -122,7 +120,7 @@ def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
             return stored
         # The one checksum is over the whole pickle, which may be far more than was asked for.
         is_cheap = store.pickle.size <= max(_CHEAP_TO_CHECK, 8 * nbytes)
-        return Vouched(stored, partial(verify_blob, store.pickle), on_whole_read=is_cheap)
+        return Checksummed(stored, store.pickle._verify, on_whole_read=is_cheap)
 
     if axes and sorted(axes) != list(range(len(shape))):
         raise ValueError("an array's axes are not a permutation")

@@ -3,9 +3,9 @@
 from ....fs import Blob
 from ..._encodings.pickled import Budget
 from ..._encodings.zip import ZipArchive
-from ..._errors import UnknownFormat
-from ..._format import Contents
-from ..._names import unique_name
+from ..._support.errors import UnknownFormat
+from ..._support.names import unique_name
+from ..base import Contents
 from . import is_stream, is_tar
 from .archive import ArchiveStore
 from .store import Storage, Store

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..._dtypes import DType
 from ..._encodings.pickled import Global
+from ..._engine.dtypes import DType
 
 _SHARED = (
     "bool bfloat16 float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 "

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..._encodings.pickled import Budget, Global, Record, Span, is_record
-from ..._metadata import LazyList
-from ..._names import unique_name
+from ..._model.metadata import LazyList
+from ..._support.names import unique_name
 from . import arrays
 
 NOT_PLAIN: Any = object()

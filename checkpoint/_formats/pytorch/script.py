@@ -9,7 +9,7 @@ The source is searched as text, and never compiled.
 
 import re
 
-from ....fs._parallel import REMOTE_WIDTH, parallel_map
+from ....fs._internal import parallel_map
 from ..._encodings.pickled import STEP_BYTES
 from .archive import ArchiveStore
 
@@ -32,7 +32,7 @@ def module_classes(store: ArchiveStore) -> ScriptClasses:
     size = sum(members[name].size for name in names)
     store.budget.earn(size)
     store.budget.spend(8 * size // STEP_BYTES)
-    width = 1 if store.blob.is_local else REMOTE_WIDTH
+    width = store.blob._io.small_width
     sources = parallel_map(lambda name: store.member(name).read(), names, width)
     classes: ScriptClasses = {}
     for name, source in zip(names, sources, strict=True):

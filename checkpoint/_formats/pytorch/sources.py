@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from ..._dtypes import DType
+from ..._engine.dtypes import DType
 from ..._engine.packed import Packed, low_bits_first
-from ..._engine.source import Array, Converted, Region, Source
+from ..._engine.source import Array, Source
 from ..._engine.strided import Strided, c_strides
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._engine.wrappers import Converted
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .store import Storage
 
 _HALF_PAIR = DType("complex32", "other", 4, read_as="V4")
@@ -65,44 +66,3 @@ _DEFERRED: dict[str, Callable[[Array], Array]] = {
     "conj": lambda values: values.conj(),
     "neg": lambda values: -values,
 }
-
-
-class Vouched(Source):
-    """Another source's values, with checksums around them that it does not know of."""
-
-    def __init__(
-        self, stored: Source, verify: Callable[[], bool], *, on_whole_read: bool = False
-    ) -> None:
-        super().__init__(stored.shape, stored.dtype)
-        self._stored = stored
-        self._verify = verify
-        self._on_whole_read = on_whole_read
-
-    @property
-    def axis_order(self) -> tuple[int, ...]:
-        return self._stored.axis_order
-
-    def read_into(self, region: Region, out: Array) -> None:
-        if self._on_whole_read and out.shape == self.shape:
-            self._verify()
-        self._stored.read_into(region, out)
-
-    def verify(self) -> bool:
-        return self._verify()
-
-
-class Transposed(Source):
-    """Axis `i` is the stored source's axis `axes[i]`."""
-
-    def __init__(self, stored: Source, axes: Sequence[int]) -> None:
-        super().__init__([stored.shape[axis] for axis in axes], stored.dtype)
-        self._stored = stored
-        self._inverse = tuple(sorted(range(len(axes)), key=axes.__getitem__))
-
-    @property
-    def axis_order(self) -> tuple[int, ...]:
-        return self._inverse
-
-    def read_into(self, region: Region, out: Array) -> None:
-        within = tuple(region[axis] for axis in self._inverse)
-        self._stored.read_into(within, out.transpose(self._inverse))

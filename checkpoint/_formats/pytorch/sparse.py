@@ -18,7 +18,7 @@ from math import prod
 import numpy as np
 
 from ..._engine.source import Array, Region, Source
-from ..._errors import CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint
 
 _RUN_ELEMENTS = 1 << 18
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ....fs import Blob, CkptlensError, limits
-from ..._dtypes import DType
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget, Persistent, is_record
-from ..._format import Check
+from ..._engine.dtypes import DType
+from ..._model.listing import Check
 from .dtypes import dtype_of
 
 _MAX_COUNT = 2**63 - 1

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ....fs import Blob
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from . import STREAM_MAGIC
 from .store import Storage, Store
 

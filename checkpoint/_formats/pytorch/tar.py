@@ -14,7 +14,7 @@ from typing import Any
 from ....fs import Blob, limits
 from ..._encodings.pickle import Unpickler
 from ..._encodings.pickled import Budget, Global, Record
-from ..._errors import CUT_SHORT, CorruptCheckpoint
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint
 from .dtypes import dtype_of
 from .store import Storage, natural
 from .stream import COUNT_BYTES, CountedStore

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from ....fs import limits
-from ..._dtypes import DType
 from ..._encodings.pickled import Persistent, Record, Span, attributes_of, fields_of, is_record
+from ..._engine.dtypes import DType
 from ..._engine.source import Source, resolve, unreadable
-from ..._errors import UnsupportedFeature
-from ..._metadata import LazyList
-from ..._variable import Origin, Variable
+from ..._model.metadata import LazyList
+from ..._model.variable import Variable, VariableOrigin
+from ..._support.errors import UnsupportedFeature
 from . import arrays
 from .dtypes import OLD_TENSOR_CLASSES, dtype_of
 from .store import Storage, Store, natural, naturals
@@ -119,7 +119,7 @@ class Tensors:
         if type(value) is list:
             return value
         part = self._part(name, value)
-        part._origin = Origin(self._url, self._store.blob.size)
+        part._origin = VariableOrigin(self._url, self._store.blob.size)
         return LazyList(part.size, "numbers", lambda: part.read().ravel().tolist(), self._url)
 
     def _part(self, name: str, value: Any) -> Variable:

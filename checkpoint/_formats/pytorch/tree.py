@@ -18,9 +18,9 @@ from ..._encodings.pickled import (
     is_record,
     pairs_of,
 )
-from ..._metadata import LazyList
-from ..._names import unique_name
-from ..._variable import Variable
+from ..._model.metadata import LazyList
+from ..._model.variable import Variable
+from ..._support.names import unique_name
 from .plain import NOT_PLAIN, Leaves
 from .store import Store
 from .tensors import Tensors

@@ -13,10 +13,11 @@ the last tensor harm no value, so they are left for `verify` to report.
 from functools import partial
 
 from ....fs import Blob, limits
-from ..._collector import collector_paused
-from ..._errors import CUT_SHORT, CorruptCheckpoint
-from ..._format import Check, Contents, Format
-from ..._target import Target
+from ..._model.listing import Check
+from ..._support.collector import collector_paused
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..base import Contents, Format
+from ..target import Target
 
 _USUAL_NAMES = (
     "model.safetensors",

@@ -5,11 +5,11 @@ from math import prod
 from typing import Any
 
 from ....fs import Blob, limits
-from ..._dtypes import DType
 from ..._encodings.json_text import parse_json
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from ..._variable import Variable
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from .tensors import DTYPES, Listing, is_readable, source_at
 
 

@@ -19,9 +19,9 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ....fs import Blob, limits
-from ..._dtypes import DType
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._variable import Variable
+from ..._model.variable import Variable
 from .tensors import DTYPES, Listing, is_readable, source_at
 
 # A space may follow each comma and colon, as Python's json writes them.
@@ -47,18 +47,8 @@ class _Layout(NamedTuple):
     source_at: Callable[[int], Source]
 
 
-class _Tensor(Variable):
-    """Keeps neither a source nor a function that makes one: either would double its size."""
-
-    __slots__ = ("_offset", "_source_at")
-
-    def __init__(self, name: str, layout: _Layout, offset: int) -> None:
-        self.name = name
-        self.shape, self.dtype, self.nbytes, self._source_at = layout
-        self._offset = offset
-
-    def _find_source(self) -> Source:
-        return self._source_at(self._offset)
+def _Tensor(name: str, layout: _Layout, offset: int) -> Variable:
+    return Variable(name, layout.shape, layout.dtype, partial(layout.source_at, offset))
 
 
 def list_regular(text: bytes, blob: Blob) -> Listing | None:

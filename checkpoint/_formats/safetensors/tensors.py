@@ -4,9 +4,9 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ....fs import Blob, CkptlensError
-from ..._dtypes import DType
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._variable import Variable
+from ..._model.variable import Variable
 
 if TYPE_CHECKING:
     from ..._engine.strided import Strided

@@ -11,9 +11,10 @@ import re
 from collections.abc import Iterable
 
 from ....fs import CkptlensError, StorageError
-from ..._errors import parsing
-from ..._format import Contents, Format, Group
-from ..._target import Target
+from ..._model.listing import Listing
+from ..._support.errors import parsing
+from ..base import Format, Group
+from ..target import Target
 
 _INDEX_NAME = re.compile(r".+\.(index(\.\w+)?|weights)\.json")
 _SHARD_NUMBER = re.compile(r"-\d+-of-\d+|_\d{5}(?=\.weights\.h5$)")
@@ -47,7 +48,7 @@ class ShardIndex(Format):
                 shards = _shards_if_readable(folder.child(index))
             yield Group(folder.child(index), shards)
 
-    def open(self, target: Target) -> Contents:
+    def open(self, target: Target) -> Listing:
         from .shards import open_shards
 
         return open_shards(target)

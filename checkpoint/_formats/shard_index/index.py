@@ -12,9 +12,8 @@ from typing import Any
 
 from ....fs import Blob, limits
 from ..._encodings.json_text import parse_json, read_text
-from ..._errors import CorruptCheckpoint
-from ..._order import natural_sorted
-from ..._variable import Variable
+from ..._support.errors import CorruptCheckpoint
+from ..._support.order import natural_sorted
 
 _OPENING = re.compile(rb'"weight_map": ?\{')
 # Up to a thousand entries with one value, and the comma or the brace that follows them.
@@ -59,12 +58,11 @@ class Index:
         entries = sum(self._text.count(b":", run.start, run.stop) for run in runs)
         return sum(run.stop - run.start for run in runs) + entries * (_ENTRY_BYTES - len(file))
 
-    def promises_exactly(self, file: str, variables: Sequence[Variable]) -> bool:
+    def promises_exactly(self, file: str, held: Sequence[str]) -> bool:
         """Whether the runs give `file` each of these once, and no other."""
         promised: list[str] = []
         for run in self._runs.get(file, ()):
             promised += self._text[run].decode(errors="surrogateescape").split('"')[1::4]
-        held = [variable.name for variable in variables]
         return bool(promised) and (held == promised or sorted(held) == sorted(promised))
 
 

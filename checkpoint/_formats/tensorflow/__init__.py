@@ -12,8 +12,8 @@ Both versions are sorted tables whose first key is empty, and its value tells th
 import re
 from collections.abc import Iterable
 
-from ..._format import Contents, Format, Group
-from ..._target import Target
+from ..base import Contents, Format, Group
+from ..target import Target
 
 _VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 # In a snappy block the same bytes follow the block's length and the tag of a literal.

@@ -15,16 +15,17 @@ from math import prod
 from typing import NamedTuple
 
 from ....fs import Blob, limits
-from ....fs._blob import BytesBlob
-from ..._dtypes import DType
+from ....fs._internal import BytesBlob
 from ..._encodings.checksum import ChecksummedBlob
 from ..._encodings.protobuf import read_varint
 from ..._encodings.sorted_table import Block, SortedTable, entries, unmasked
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
-from ..._format import Check, Contents
-from ..._target import Target
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from ..base import Contents
+from ..target import Target
 from . import messages
 from .shards import Shards
 

@@ -12,9 +12,9 @@ from functools import cache
 from typing import Any
 
 from ....fs import limits
-from ..._dtypes import DType
 from ..._encodings.protobuf import fields, signed
-from ..._errors import UnsupportedFeature
+from ..._engine.dtypes import DType
+from ..._support.errors import UnsupportedFeature
 
 Extents = tuple[tuple[int, int], ...]
 """A start and a length for each axis."""

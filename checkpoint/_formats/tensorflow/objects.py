@@ -12,14 +12,14 @@ from math import prod
 from typing import Literal
 
 from ....fs import Blob, limits
-from ..._dtypes import DType
 from ..._encodings.checksum import crc
 from ..._encodings.cursor import Cursor
 from ..._encodings.protobuf import read_varint
 from ..._encodings.sorted_table import unmasked
 from ..._engine.chunking import CHUNK_BYTES
+from ..._engine.dtypes import DType
 from ..._engine.source import Array, Decoded, Region, Source
-from ..._errors import CorruptCheckpoint, UnsupportedFeature, check_checksum
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature, check_checksum
 
 ByteOrder = Literal["little", "big"]
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 
 from ....fs import AccessDenied, InvalidArgument, NotFound
-from ..._errors import CUT_SHORT, UnknownFormat, UnsupportedFeature
-from ..._format import Group
-from ..._names import some_names
-from ..._target import Target
+from ..._support.errors import CUT_SHORT, NoSingleCheckpoint, UnsupportedFeature
+from ..._support.names import some_names
+from ..base import Group
+from ..target import Target
 from . import FORMAT, is_v1
 from .state import latest_paths, paths_within
 
@@ -149,7 +149,7 @@ def _latest(state: Target) -> Target | None:
 
 
 def _only_beside(state: Target) -> Target:
-    from ..._discovery import checkpoints_in
+    from ..._opening.discovery import checkpoints_in
 
     found = [each.entry for each in checkpoints_in(state.parent, [FORMAT], by_content=True)]
     if len(found) == 1:
@@ -191,7 +191,7 @@ def _matching(pattern: Target) -> Target | None:
             found.setdefault(re.sub(V1_SHARD, r"\1-of-\3", name), pattern.sibling(name))
     tables = list(filter(is_v1, found.values()))
     if len(tables) > 1:
-        raise UnknownFormat(
+        raise NoSingleCheckpoint(
             f"{pattern.url}: matches {len(tables):,} checkpoints. Name one: {_listed(tables)}."
         )
     return tables[0] if tables else None

@@ -6,9 +6,9 @@ from functools import partial
 
 from ....fs import Blob, CkptlensError, FileChanged, IsAFolder, NotFound, limits
 from ..._encodings.checksum import crc
-from ..._errors import CUT_SHORT, CorruptCheckpoint, MissingShard
-from ..._format import Check
-from ..._target import Target
+from ..._model.listing import Check
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, MissingShard
+from ..target import Target
 
 _MAX_OPENED_LOCALLY = 1024
 """Past this many, a listing is the quicker way to learn of local shards too."""

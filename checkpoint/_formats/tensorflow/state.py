@@ -10,7 +10,7 @@ by hand to mend that, so it comes with byte order marks, CRLF, comments and sing
 import codecs
 import re
 
-from ..._target import Target
+from ..target import Target
 
 _LITERAL = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
 _LATEST = rf"(?m)^[ \t]*model_checkpoint_path[ \t]*:\s*((?:(?:{_LITERAL})\s*)+)"

@@ -13,15 +13,16 @@ from functools import partial
 from typing import NamedTuple
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
-from ....fs._parallel import LOCAL_WIDTH, REMOTE_WIDTH, parallel_each, parallel_map
-from ..._dtypes import DType
+from ....fs._internal import parallel_each, parallel_map
 from ..._encodings.protobuf import fields
 from ..._encodings.sorted_table import Block, SortedTable, entries, first_value
+from ..._engine.dtypes import DType
 from ..._engine.source import Source
-from ..._errors import CUT_SHORT, CorruptCheckpoint, parsing
-from ..._format import Check, Contents
-from ..._target import Target
-from ..._variable import Variable
+from ..._model.listing import Check
+from ..._model.variable import Variable
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..base import Contents
+from ..target import Target
 from . import is_v1, messages
 from .paths import V1_SHARD
 from .v1_values import SMALL_BLOCK, ValueTable
@@ -41,7 +42,7 @@ class _Tensor(NamedTuple):
 
 
 def open_v1(first: Target) -> Contents:
-    width = 1 if first.location.is_local else REMOTE_WIDTH
+    width = first.location._io.small_width
     opened = parallel_map(partial(_open_shard, first), _shard_names(first), width)
     shards = [shard for shard in opened if isinstance(shard, _Shard)]
     problems = [shard for shard in opened if isinstance(shard, CkptlensError)]
@@ -159,7 +160,7 @@ def _source(first: Target, name: bytes, tensor: _Tensor) -> Source:
 def _check_blocks(values: ValueTable) -> bool:
     """Covers the blocks that hold no values. The variables share the work on the others."""
     table = values.table
-    width = LOCAL_WIDTH if table.blob.is_local else REMOTE_WIDTH
+    width = table.blob._io.bulk_width
     handles = [*table.blocks, table.meta_block]
-    parallel_each(lambda handle: values.block(handle).stored.verify(), handles, width)
+    parallel_each(lambda handle: values.block(handle).stored._verify(), handles, width)
     return True

@@ -13,15 +13,15 @@ from __future__ import annotations
 from math import prod
 
 from ....fs import Blob, limits
-from ....fs._blob import BytesBlob
-from ..._dtypes import DType
+from ....fs._internal import BytesBlob
 from ..._encodings.checksum import ChecksummedBlob
 from ..._encodings.protobuf import DELIMITED, VARINT, read_varint
 from ..._encodings.sorted_table import Block, Handle, SortedTable, entries
 from ..._encodings.varints import VarintBlob
+from ..._engine.dtypes import DType
 from ..._engine.source import Array, Decoded, Region, Source
 from ..._engine.strided import Strided
-from ..._errors import CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .messages import repeated
 
 SMALL_BLOCK = 64 << 10
@@ -140,7 +140,7 @@ class _InBlock(Source):
         self._values.read_into(region, out)
 
     def verify(self) -> bool:
-        self._block.verify()
+        self._block._verify()
         self._values.verify()
         return True
 

@@ -1,0 +1,1 @@
+"""The results that the library returns, the command line prints and the service sends."""

@@ -1,0 +1,234 @@
+"""What the operations return. Each JSON document has the fields of its class, and no others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import isfinite
+from typing import Annotated, Any, Literal, TypeAlias
+
+from .._model.metadata import to_json
+from .table import Table
+
+Verdict: TypeAlias = Literal[
+    "equal", "close", "differs", "added", "removed", "reshaped", "moved", "unreadable"
+]
+
+
+class _SpelledIfNotFinite:
+    """Tells a schema generator how `to_json` writes a float."""
+
+    def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
+        spelled = {"type": "string", "enum": ["NaN", "Infinity", "-Infinity"]}
+        return {"anyOf": [{"type": "number"}, spelled]}
+
+
+Real: TypeAlias = Annotated[float, _SpelledIfNotFinite()]
+
+
+class _Record:
+    __slots__: tuple[str, ...] = ()
+
+    def to_json(self) -> dict[str, Any]:
+        """The document that `--json` prints and the service returns, as strict JSON data."""
+        return {field: _plain(getattr(self, field)) for field in self.__slots__}
+
+    def _lazy_json(self) -> dict[str, Any]:
+        """The same, with iterators for its lists, so that it can be printed a part at a time."""
+        fields = ((field, getattr(self, field)) for field in self.__slots__)
+        return {key: _lazy(value) for key, value in fields}
+
+
+def _lazy(value: Any) -> Any:
+    if isinstance(value, Table):
+        return value.documents(_plain)
+    return map(_plain, value) if isinstance(value, tuple) else _plain(value)
+
+
+def _plain(value: Any) -> Any:
+    if value is None or (type(value) is float and isfinite(value)):  # Most are, and this is quick.
+        return value
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    return value.to_json() if isinstance(value, _Record) else to_json(value)
+
+
+@dataclass(frozen=True, slots=True)
+class Skipped(_Record):
+    """A variable that was passed over, though nothing is known to be wrong with it."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Histogram(_Record):
+    """Counts of finite values. A bin holds its lower edge, and the last one its upper edge too."""
+
+    edges: tuple[Real, ...]
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class VariableStats(_Record):
+    """min, max, mean, std (population) and l2 are over the finite values.
+
+    With no finite value, the first four are NaN. Booleans count as 0 and 1, and complex numbers
+    by their magnitude. The min and max of integers are exact.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    size: int
+    min: int | Real
+    max: int | Real
+    mean: Real
+    std: Real
+    l2: Real
+    nan: int
+    inf: int
+    zeros: int
+    histogram: Histogram | None
+
+
+@dataclass(frozen=True, slots=True)
+class StatsResult(_Record):
+    """Statistics of each numeric variable, in natural order after any that were named."""
+
+    uri: str
+    variables: tuple[VariableStats, ...]
+    skipped: tuple[Skipped, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class VariableDiff(_Record):
+    """One variable, or one pair. `name` is as stored in A, or in B if it was added.
+
+    `differing` counts the elements that are not exactly equal. `max_rel` is relative to B. A NaN
+    or infinity that the other side lacks is infinitely far from it, and is left out of `cosine`.
+    Whatever was not measured is null.
+    """
+
+    name: str
+    verdict: Verdict
+    name_b: str | None
+    shape_a: tuple[int, ...] | None
+    shape_b: tuple[int, ...] | None
+    dtype_a: str | None
+    dtype_b: str | None
+    differing: int | None = None
+    max_abs: Real | None = None
+    max_rel: Real | None = None
+    cosine: Real | None = None
+    transposed: bool = False
+    note: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class DiffResult(_Record):
+    """`same` holds if every verdict is equal, close or moved."""
+
+    a: str
+    b: str
+    same: bool
+    structure_only: bool
+    variables: tuple[VariableDiff, ...]
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem(_Record):
+    """Something that is wrong. `code` is that of the matching error, or `non_finite`."""
+
+    code: str
+    message: str
+    variable: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class VerifyResult(_Record):
+    """`ok` holds if there are no problems. `format` is null if nothing could be opened.
+
+    Of the `variables` that were examined, `checksum_good` passed a checksum that covers all their
+    bytes, and `no_checksum` are whole as far as their structure shows. The rest are damaged or
+    skipped. `other_checksums` counts the good ones that belong to no variable.
+    """
+
+    uri: str
+    ok: bool
+    problems: tuple[Problem, ...]
+    format: str | None = None
+    files: int = 0
+    variables: int = 0
+    checksum_good: int = 0
+    no_checksum: int = 0
+    other_checksums: int = 0
+    skipped: tuple[Skipped, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ScannedCheckpoint(_Record):
+    """One checkpoint of a run. `step` comes from its path. `error` says why it is unreadable.
+
+    `non_finite` names the variables that are blamed for NaN or Inf, and is null if that was not
+    checked. `stats` has the variables that were followed by name.
+    """
+
+    uri: str
+    format: str | None
+    step: int | None
+    variables: int | None = None
+    parameters: int | None = None
+    nbytes: int | None = None
+    error: Problem | None = None
+    non_finite: tuple[str, ...] | None = None
+    stats: tuple[VariableStats, ...] = ()
+    skipped: tuple[Skipped, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class FirstNonFinite(_Record):
+    """Where a run went bad."""
+
+    uri: str
+    step: int | None
+    variables: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ScanResult(_Record):
+    """`masks` names the variables that were infinite from the start, and are not blamed."""
+
+    uri: str
+    checkpoints: tuple[ScannedCheckpoint, ...]
+    first_non_finite: FirstNonFinite | None
+    masks: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ConvertedVariable(_Record):
+    """`overflowed` counts the finite values that were too large for the new dtype."""
+
+    name: str
+    source_name: str
+    shape: tuple[int, ...]
+    dtype: str
+    source_dtype: str
+    nbytes: int
+    file: str
+    overflowed: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ConvertResult(_Record):
+    """What was written, or in a dry run what would be. `uri` opens it."""
+
+    source: str
+    uri: str
+    format: str
+    dry_run: bool
+    files: tuple[str, ...]
+    nbytes: int
+    variables: tuple[ConvertedVariable, ...]
+    notes: tuple[str, ...]

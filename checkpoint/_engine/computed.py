@@ -1,0 +1,128 @@
+"""Values that are computed from several sources, such as integers times their group's scale."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
+from math import lcm, prod
+from typing import NamedTuple
+
+from ...fs._internal import IoProfile, parallel_each, slowest_io
+from .chunking import split
+from .dtypes import DType
+from .source import Array, Region, Source, as_slices
+
+_ELEMENTS_AT_ONCE = 1 << 20
+
+
+class Operand(NamedTuple):
+    """One input of a `Computed`, and how it lies along the result."""
+
+    source: Source
+    axes: Sequence[int | None]
+    """For each of its axes, the result's axis that it runs along, or None if all is needed."""
+    blocks: Sequence[int] = ()
+    """For each of its axes, how many of the result's elements one step covers. By default, 1."""
+
+    def along(self) -> Iterator[tuple[int | None, int]]:
+        return zip(self.axes, self.blocks or [1] * len(self.axes), strict=True)
+
+
+class Computed(Source):
+    """An array that is computed box by box, and laid out as its first and largest operand is.
+
+    `compute(box, *arrays)` is given the part of each operand that covers `box`, and returns the
+    values in `box`. A box starts and ends on the blocks of every operand, or at the array's edge.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DType,
+        operands: Sequence[Operand],
+        compute: Callable[..., Array],
+    ) -> None:
+        super().__init__(shape, dtype)
+        self._operands = operands
+        self._compute = compute
+        self._units = [
+            lcm(*(block for each in operands for at, block in each.along() if at == axis))
+            for axis in range(len(shape))
+        ]
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        first, grain = self._operands[0], list(self._units)
+        for (axis, block), side in zip(first.along(), first.source.grain, strict=True):
+            if axis is not None:
+                grain[axis] = lcm(grain[axis], block * side)
+        return tuple(grain)
+
+    @property
+    def axis_order(self) -> tuple[int, ...]:
+        first = self._operands[0]
+        known = [first.axes[axis] for axis in first.source.axis_order]
+        others = [axis for axis in range(len(self.shape)) if axis not in known]
+        return *others, *(axis for axis in known if axis is not None)
+
+    @property
+    def in_turn(self) -> bool:
+        return any(each.source.in_turn for each in self._operands)
+
+    @property
+    def _io(self) -> IoProfile:
+        return slowest_io(each.source._io for each in self._operands)
+
+    def verify(self) -> bool:
+        # A list, so that an operand without a checksum does not hide damage in a later one.
+        checksummed = [each.source.verify() for each in self._operands]
+        return all(checksummed)
+
+    def read_into(self, region: Region, out: Array) -> None:
+        def compute_part(place: Region) -> None:
+            part = [axis[at.start : at.stop] for axis, at in zip(region, place, strict=True)]
+            box, picks = (
+                zip(*map(_widened, part, self._units, self.shape), strict=True)
+                if part
+                else ((), ())
+            )
+            values = self._compute(box, *(_covering(each, box) for each in self._operands))
+            out[as_slices(place)] = values[(*picks, ...)]
+
+        places = list(self._places(region))
+        parallel_each(compute_part, places, 1 if self.in_turn else self._io.bulk_width)
+
+    def _places(self, region: Region) -> Iterator[Region]:
+        """Cut the result into parts that stay bounded, and free of holes, once widened."""
+        units = list(zip(region, self._units, strict=True))
+        is_sparse = [axis.step > unit > 1 for axis, unit in units]
+        counts = [1 if alone else len(axis) for axis, alone in zip(region, is_sparse, strict=True)]
+        spread = prod(min(axis.step, unit) if len(axis) > 1 else unit for axis, unit in units)
+        grain = [-(-side // axis.step) for side, axis in zip(self.grain, region, strict=True)]
+        for box in split(counts, max(_ELEMENTS_AT_ONCE // spread, 1), grain, self.axis_order):
+            yield from product(
+                *(
+                    [range(at, at + 1) for at in range(len(axis))] if alone else [side]
+                    for axis, side, alone in zip(region, box, is_sparse, strict=True)
+                )
+            )
+
+
+def _widened(axis: range, unit: int, size: int) -> tuple[range, slice]:
+    """Widen an axis of a region to whole units, and say where its own elements then are."""
+    if unit == 1:
+        return axis, slice(None)
+    start, stop = axis[0] // unit * unit, min((axis[-1] // unit + 1) * unit, size)
+    return range(start, stop), slice(axis[0] - start, axis[-1] - start + 1, axis.step)
+
+
+def _covering(operand: Operand, box: Region) -> Array:
+    region = [
+        range(size) if axis is None else _in_blocks(box[axis], block)
+        for (axis, block), size in zip(operand.along(), operand.source.shape, strict=True)
+    ]
+    return operand.source.read(tuple(region))
+
+
+def _in_blocks(axis: range, block: int) -> range:
+    return axis if block == 1 else range(axis[0] // block, axis[-1] // block + 1)

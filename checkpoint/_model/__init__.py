@@ -1,0 +1,1 @@
+"""What a checkpoint holds: its listing, its variables and its metadata."""

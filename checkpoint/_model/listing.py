@@ -1,0 +1,207 @@
+"""A listing is the table of a checkpoint's tensors. Formats make them, and views rewrite them."""
+
+from __future__ import annotations
+
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, compress
+from operator import itemgetter, not_
+from typing import Any, NamedTuple
+
+from ...fs import CkptlensError, limits
+from .._support.errors import UnknownVariable
+from .._support.names import matcher, near_names, suggestion
+from .rows import Place, Row, TensorSpec
+from .variable import NO_ORIGIN, Variable, VariableOrigin
+
+Globs = str | Iterable[str] | None
+Metadata = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
+
+
+class Check(NamedTuple):
+    """Something for `verify` to test that belongs to no variable."""
+
+    what: str
+    run: Callable[[], bool]
+    """Raises if it finds damage, and otherwise returns whether it tested a checksum."""
+
+
+class Totals(NamedTuple):
+    variables: int
+    parameters: int
+    nbytes: int
+
+
+class Listing:
+    """An immutable table with a column for each field of `Row`, and facts about its files.
+
+    The columns are lists and arrays, so that a million rows need no object each and no NumPy.
+    Listings share them, so nothing may change a column once it is in a listing. The other fields
+    mean what those of `Contents` do.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str] = (),
+        specs: Sequence[TensorSpec] = (),
+        places: Sequence[Place] = (),
+        offsets: Sequence[int] = (),
+        *,
+        files: Mapping[str, int] | None = None,
+        metadata: Metadata = None,
+        problems: Sequence[CkptlensError] = (),
+        notes: Sequence[str] = (),
+        checks: Sequence[Check] = (),
+        format: str | None = None,
+        close: Callable[[], None] | None = None,
+        origin: VariableOrigin = NO_ORIGIN,
+    ) -> None:
+        self.names, self.specs, self.places, self.offsets = names, specs, places, offsets
+        self.files = files or {}
+        self.metadata = metadata
+        self.problems = problems
+        self.notes = notes
+        self.checks = checks
+        self.format = format
+        self.close = close or _nothing_to_close
+        self.origin = origin
+        """The checkpoint that these rows belong to, once it is open."""
+
+    @classmethod
+    def of(cls, rows: Iterable[Row], **facts: Any) -> Listing:
+        """Build a listing from rows. `facts` are the constructor's keywords."""
+        rows = list(rows)
+        names, specs, places, offsets = ([*map(itemgetter(field), rows)] for field in range(4))
+        return cls(names, specs, places, _packed(offsets), **facts)
+
+    @classmethod
+    def join(cls, parts: Sequence[Listing]) -> Listing:
+        """Put listings end to end. A later part's metadata wins, and the first format."""
+        each_metadata, closers = [part.metadata for part in parts], [part.close for part in parts]
+
+        def close() -> None:
+            for close_part in closers:
+                close_part()
+
+        return cls(
+            [*chain.from_iterable(part.names for part in parts)],
+            [*chain.from_iterable(part.specs for part in parts)],
+            [*chain.from_iterable(part.places for part in parts)],
+            _packed([*chain.from_iterable(part.offsets for part in parts)]),
+            files={url: size for part in parts for url, size in part.files.items()},
+            metadata=lambda: dict(item for each in each_metadata for item in _load(each).items()),
+            problems=[problem for part in parts for problem in part.problems],
+            notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+            checks=[check for part in parts for check in part.checks],
+            format=next((part.format for part in parts if part.format), None),
+            close=close,
+        )
+
+    def replace(self, **fields: Any) -> Listing:
+        """Return a listing with other columns or facts."""
+        kept = {name: value for name, value in vars(self).copy().items() if name[0] != "_"}
+        return Listing(**kept | fields)
+
+    def prefixed(self, prefix: str) -> Listing:
+        """Put `prefix` before every name and every key of the metadata."""
+        metadata = self.metadata
+        return self.replace(
+            names=[prefix + name for name in self.names],
+            metadata=lambda: {prefix + key: value for key, value in _load(metadata).items()},
+        )
+
+    def take(self, rows: Sequence[int]) -> Listing:
+        """Keep the rows with these numbers, in this order."""
+        return self.replace(
+            names=[*map(self.names.__getitem__, rows)],
+            specs=[*map(self.specs.__getitem__, rows)],
+            places=[*map(self.places.__getitem__, rows)],
+            offsets=_packed([*map(self.offsets.__getitem__, rows)]),
+        )
+
+    def where(self, wanted: Iterable[object]) -> Listing:
+        """Keep the rows for which `wanted` is true."""
+        return self.take(array("q", compress(range(len(self)), wanted)))
+
+    def named(self, names: Iterable[str]) -> Listing:
+        """Keep the rows with these names, in this order."""
+        return self.take([*map(self.find, names)])
+
+    def select(self, include: Globs = None, exclude: Globs = None) -> Listing:
+        """Keep the rows that match a glob in `include`, if there is any, and none in `exclude`."""
+        chosen = self.where(map(matcher(include), self.names)) if include else self
+        return chosen.where(map(not_, map(matcher(exclude), chosen.names))) if exclude else chosen
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(Row, self.names, self.specs, self.places, self.offsets)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._rows_by_name
+
+    def __getitem__(self, name: str) -> Variable:
+        return self.variable(self.find(name))
+
+    def find(self, name: str) -> int:
+        """Return the number of the row called `name`, or raise `UnknownVariable`."""
+        if (row := self._rows_by_name.get(name)) is not None:
+            return row
+        near = near_names(str(name), self.names)
+        message = f"{self.origin.url}: there is no variable {name!r}.{suggestion(near)}"
+        raise UnknownVariable(message, near)
+
+    def variable(self, number: int) -> Variable:
+        """Make a new variable for a row."""
+        name, spec = self.names[number], self.specs[number]
+        source = Row(name, spec, self.places[number], self.offsets[number]).source
+        variable = Variable(name, spec.shape, spec.dtype, source, spec.nbytes)
+        variable._origin = self.origin
+        return variable
+
+    def variables(self) -> Iterator[Variable]:
+        return map(self.variable, range(len(self)))
+
+    def load_metadata(self) -> dict[str, Any]:
+        return dict(_load(self.metadata))
+
+    def spec_counts(self) -> Mapping[TensorSpec, int]:
+        """Return how many rows have each spec, for work that need be done only once for each."""
+        return self._spec_counts
+
+    def totals(self) -> Totals:
+        counts = self.spec_counts().items()
+        parameters = sum(spec.parameters * count for spec, count in counts)
+        return Totals(len(self), parameters, sum(spec.nbytes * count for spec, count in counts))
+
+    def check_expansion(self) -> None:
+        """Refuse a job over variables that together claim more than the files could hold."""
+        claimed = sum(max(spec.nbytes, spec.size) * n for spec, n in self.spec_counts().items())
+        what = f"{self.origin.url}: its variables"
+        limits.check_expansion(claimed, self.origin.stored_bytes, what)
+
+    @cached_property
+    def _spec_counts(self) -> Mapping[TensorSpec, int]:
+        return Counter(self.specs)
+
+    @cached_property
+    def _rows_by_name(self) -> dict[str, int]:
+        return dict(zip(self.names, range(len(self)), strict=True))
+
+
+def _load(metadata: Metadata) -> Mapping[str, Any]:
+    return metadata() if callable(metadata) else metadata or {}
+
+
+def _packed(offsets: list[int]) -> Sequence[int]:
+    try:
+        return array("q", offsets)
+    except OverflowError:  # A damaged header can name any offset, and reading will say so.
+        return offsets
+
+
+def _nothing_to_close() -> None:
+    pass

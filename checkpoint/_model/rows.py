@@ -1,0 +1,83 @@
+"""One row of a listing: a tensor's name, what it is like, and where its values are."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from math import prod
+from typing import NamedTuple
+
+from ...fs import Blob
+from .._engine.dtypes import DType
+from .._engine.source import LazySource, Source, resolve
+
+Place = Blob | LazySource
+"""A blob, for a plain tensor: whole-byte elements, row-major and little-endian, at an offset."""
+
+
+class Quantization(NamedTuple):
+    """What stored integers stand for: `(stored - zero_point) * scale`."""
+
+    scale: float | Sequence[float]
+    zero_point: float | Sequence[float]
+    axis: int | None = None
+    """The axis that the two run along, if they are sequences."""
+
+
+class Traits(NamedTuple):
+    """What a file says of a tensor besides its shape and dtype."""
+
+    quantization: Quantization | None = None
+    global_shape: tuple[int, ...] | None = None
+    """The shape of the whole, if this is one rank's piece of a distributed tensor."""
+    tie: Hashable = None
+    """Equal for the rows that are one stored tensor under several names."""
+
+
+NO_TRAITS = Traits()
+
+
+class TensorSpec:
+    """A shape, a dtype and traits. Rows that are alike may share one, so it is never changed.
+
+    It hashes by identity, because crafted shapes could make hashing by value quadratic.
+    """
+
+    __slots__ = ("dtype", "nbytes", "shape", "traits")
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        dtype: DType,
+        nbytes: int | None = None,
+        traits: Traits = NO_TRAITS,
+    ) -> None:
+        self.shape = tuple(shape)
+        self.dtype = dtype
+        self.nbytes = dtype.stored_bytes(prod(shape)) if nbytes is None else nbytes
+        """The size of the elements in their stored type, before any compression of the file."""
+        self.traits = traits
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def parameters(self) -> int:
+        """The number of numeric elements. Strings and opaque values are not parameters."""
+        return self.size if self.dtype._is_numeric else 0
+
+
+class Row(NamedTuple):
+    name: str
+    spec: TensorSpec
+    place: Place
+    offset: int = 0
+    """Where in its blob a plain tensor starts."""
+
+    def source(self) -> Source:
+        """Build the source of the values. Each call may build another."""
+        if not isinstance(self.place, Blob):
+            return resolve(self.place)
+        from .._engine.strided import Strided  # A listing has no need of it.
+
+        return Strided(self.place, self.offset, self.spec.shape, self.spec.dtype)

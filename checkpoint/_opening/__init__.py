@@ -1,0 +1,1 @@
+"""From a path to an open checkpoint: detection, discovery and provenance."""

@@ -1,0 +1,144 @@
+"""An open checkpoint: a mapping from names to variables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from typing import Any, Self
+
+from ...fs import CkptlensError, Location, Registry, default_registry
+from .._engine.source import Array
+from .._model.listing import Listing
+from .._model.variable import Variable
+from .._support.errors import parsing
+from .provenance import Opening, OpenRequest, Provenance, open_listing
+
+
+class Checkpoint(Mapping[str, Variable]):
+    """Variables by name, in natural order. Threads may share one. Get it from `open_checkpoint`.
+
+    It can be pickled. The copy opens the same version of the same files when it is first used.
+    """
+
+    def __init__(self, listing: Listing, opening: Opening) -> None:
+        self.uri = listing.origin.url
+        """The path that was opened, free of secrets."""
+        self.format = str(listing.format)
+        self.files = list(listing.files)
+        self.problems: list[CkptlensError] = list(listing.problems)
+        """The damage that `partial=True` let pass."""
+        self.notes = list(listing.notes)
+        """Anything unusual that a person should know about this checkpoint."""
+        self._opened: tuple[Listing, Opening] | Provenance = listing, opening
+        self._variables: dict[int, Variable] = {}  # By row: those that have been asked for.
+        self._metadata: dict[str, Any] | None = None
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the checkpoint stores besides tensors, as plain data."""
+        if self._metadata is None:
+            with parsing(self.uri):
+                self._metadata = self._listing.load_metadata()
+        return self._metadata
+
+    def __getitem__(self, name: str) -> Variable:
+        return self._variable(self._listing.find(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._listing.names)
+
+    def __len__(self) -> int:
+        return len(self._listing)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._listing
+
+    def get(self, name: str, default: Any = None) -> Any:
+        if name not in self:  # Mapping's own method would search for near names first.
+            return default
+        return self[name]
+
+    def values(self) -> ValuesView[Variable]:
+        return ValuesView(self)
+
+    def items(self) -> ItemsView[str, Variable]:
+        return ItemsView(self)
+
+    def select(
+        self, include: str | Iterable[str] | None = None, exclude: str | Iterable[str] | None = None
+    ) -> list[Variable]:
+        """The variables that match a glob in `include`, if there is any, and none in `exclude`."""
+        return [self[name] for name in self._listing.select(include, exclude).names]
+
+    def read_all(self, names: Iterable[str] | None = None) -> dict[str, Array]:
+        """The values of the named variables, or of all, read in parallel."""
+        from .._model.read_all import read_all
+
+        if isinstance(names, str):
+            names = [names]
+        listing = self._listing if names is None else self._listing.named(names)
+        listing.check_expansion()
+        return read_all(listing, self._location._io)
+
+    def close(self) -> None:
+        """Release what the format holds, such as a child process."""
+        if not isinstance(self._opened, Provenance):
+            self._listing.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.uri!r}, {self.format}, {len(self):,} variables>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": self._provenance, "_variables": {}, "_metadata": None}
+
+    def _open(self) -> tuple[Listing, Opening]:
+        # Not while unpickling: an error there would hang a multiprocessing pool.
+        if isinstance(opened := self._opened, Provenance):
+            opened = self._opened = opened.reopen()
+        return opened
+
+    @property
+    def _listing(self) -> Listing:
+        return self._open()[0]
+
+    @property
+    def _opening(self) -> Opening:
+        return self._open()[1]
+
+    @property
+    def _location(self) -> Location:
+        return self._opening.request.location
+
+    @property
+    def _provenance(self) -> Provenance:
+        return self._opened if isinstance(self._opened, Provenance) else self._opening.provenance()
+
+    def _variable(self, row: int) -> Variable:
+        # Kept, since a variable's source remembers where its decoders and checksums have got to.
+        return self._variables.get(row) or self._variables.setdefault(
+            row, self._listing.variable(row)
+        )
+
+
+def open_checkpoint(
+    uri: str | os.PathLike[str] | Location,
+    *,
+    registry: Registry | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    format: str | None = None,
+    partial: bool = False,
+) -> Checkpoint:
+    """Read the metadata of the checkpoint at `uri`: a file, an index, a prefix or a folder.
+
+    The format is told from the content unless `format` names one. A missing shard or a cut-off
+    file is an error; with `partial` it goes to `problems`, and what is whole can be read.
+    """
+    if not isinstance(uri, Location):
+        uri = (registry or default_registry()).locate(uri, storage_options)
+    return Checkpoint(*open_listing(OpenRequest(uri, uri.url, format, partial)))

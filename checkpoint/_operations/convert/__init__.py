@@ -1,0 +1,1 @@
+"""The convert operation and the formats that it writes."""

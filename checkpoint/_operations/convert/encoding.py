@@ -1,0 +1,127 @@
+"""Values as the bytes of a .npy or safetensors file, a bounded piece at a time."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from io import BytesIO
+from itertools import chain
+from math import prod
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from ..._engine.dtypes import DType
+from ..._engine.indexing import Index, select
+from ..._engine.source import Array
+from ..._formats.safetensors.tensors import DTYPES
+from ..._model.variable import Variable
+from ..._support.errors import UnsupportedFeature
+
+_SAFETENSORS_CODES = {dtype.name: code for code, dtype in DTYPES.items()}
+_MAX_NPY_1_HEADER = 60_000
+
+
+class Encoded(NamedTuple):
+    size: int
+    pieces: Iterator[memoryview]
+    """Nothing is read until these are asked for."""
+
+
+def encode_tensor(
+    variable: Variable, index: Index, format: Literal["npy", "safetensors", "raw"]
+) -> Encoded:
+    """`variable[index]` as a file. `raw` is the values alone, little-endian and in C order.
+
+    npy has no names for ml_dtypes' types, so it gets the same values in a wider one.
+    """
+    shape = select(index, variable.shape, variable._what).shape
+    variable._resolve()
+    variable._check_expansion(prod(shape))
+    dtype: DType | None = as_read(variable.dtype)
+    if dtype is not None and format == "npy" and not is_numpys_own(dtype):
+        dtype = widened(dtype)
+    elif dtype is not None and format == "safetensors":
+        dtype = safetensors_dtype(dtype, shape) or safetensors_dtype(widened(dtype), shape)
+    if dtype is None:
+        raise UnsupportedFeature(
+            f"{variable._what} is {variable.dtype}, which {format} cannot hold."
+        )
+
+    header = b""
+    if format == "npy":
+        header = npy_header(shape, dtype)
+    elif format == "safetensors":
+        name = variable.name if variable.name != "__metadata__" else "tensor"
+        header = safetensors_header([(name, shape, dtype)], {})
+    pieces = chain([memoryview(header)] if header else [], as_bytes(variable._stream(index), dtype))
+    return Encoded(len(header) + dtype.stored_bytes(prod(shape)), pieces)
+
+
+def as_read(dtype: DType) -> DType | None:
+    """The type of the arrays that reading gives, such as float32 for q4_k. None for objects."""
+    if dtype.numpy.hasobject:
+        return None
+    return DType(dtype.numpy.name, dtype.kind, dtype.numpy.itemsize, read_as=dtype.numpy)
+
+
+def is_numpys_own(dtype: DType) -> bool:
+    return dtype.numpy.type.__module__ == "numpy"
+
+
+def widened(dtype: DType) -> DType:
+    """A type of NumPy's that holds every value of one of ml_dtypes'."""
+    if is_numpys_own(dtype):
+        return dtype
+    return DType.named({"int": "int8", "uint": "uint8"}.get(dtype.kind, "float32"))
+
+
+def safetensors_dtype(dtype: DType, shape: Sequence[int]) -> DType | None:
+    """How safetensors stores `dtype`, if it does."""
+    stored = DTYPES.get(_SAFETENSORS_CODES.get(dtype.name, ""))
+    if stored is None or stored.block_elements > 2 or prod(shape) % stored.block_elements:
+        return None
+    return stored
+
+
+def npy_header(shape: Sequence[int], dtype: DType) -> bytes:
+    descr = npy.dtype_to_descr(dtype.numpy.newbyteorder("<"))
+    fields = {"descr": descr, "fortran_order": False, "shape": tuple(shape)}
+    if not repr(descr).isascii() or len(repr(descr)) > _MAX_NPY_1_HEADER:
+        raise UnsupportedFeature(f"The fields of the dtype {dtype} do not fit a .npy header.")
+    npy.write_array_header_1_0(header := BytesIO(), fields)
+    return header.getvalue()
+
+
+def safetensors_header(
+    tensors: Iterable[tuple[str, Sequence[int], DType]], metadata: Mapping[str, str]
+) -> bytes:
+    """For names, shapes and stored dtypes whose values will follow in that order."""
+    entries = [f'"__metadata__":{json.dumps(dict(metadata))}'] if metadata else []
+    end = 0
+    for name, shape, dtype in tensors:
+        start, end = end, end + dtype.stored_bytes(prod(shape))
+        entries.append(
+            f'{json.dumps(name)}:{{"dtype":"{_SAFETENSORS_CODES[dtype.name]}",'
+            f'"shape":[{",".join(map(str, shape))}],"data_offsets":[{start},{end}]}}'
+        )
+    text = f"{{{','.join(entries)}}}".encode()
+    text += b" " * (-len(text) % 8)  # So that the values are aligned when the file is mapped.
+    return len(text).to_bytes(8, "little") + text
+
+
+def as_bytes(chunks: Iterable[Array], dtype: DType) -> Iterator[memoryview]:
+    """Chunks that are in C order, as `dtype` stores them."""
+    left_over: Array = np.empty(0, np.uint8)
+    for chunk in chunks:
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
+            flat = chunk.astype(dtype.numpy, copy=False).reshape(-1)
+        data: Array = (flat if sys.byteorder == "little" else flat.byteswap()).view(np.uint8)
+        if dtype.block_elements == 2:
+            data = np.concatenate([left_over, data & 0xF])
+            data, left_over = np.split(data, [data.size - data.size % 2])
+            data = data[::2] | data[1::2] << 4
+        if data.size:
+            yield data.data

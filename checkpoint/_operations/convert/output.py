@@ -1,0 +1,154 @@
+"""Where `convert` writes, so that the result appears whole or not at all.
+
+One file is atomic by itself. Shards count only through their index, which is written last. New
+shards never take the name of one that the present index lists, so until the index is replaced the
+old checkpoint is intact, whenever the process dies.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from typing import BinaryIO
+
+from ....fs import AlreadyExists, CkptlensError, InvalidArgument, IsAFolder, Location, NotFound
+from ....fs._backends.local.backend import translated
+from ....fs._paths.writing import require_writable
+from ..._encodings.json_text import read_json
+from ..._opening.checkpoint import Checkpoint
+from ..._support.errors import CorruptCheckpoint
+from ..inputs import identity_of
+from .writers import Entry
+
+INDEX_SUFFIX = ".index.json"
+
+_MAX_OPEN_DRAFTS = 200  # Each holds a descriptor.
+
+
+class Output:
+    """Plans the names and checks that they may be used. Nothing changes before `publishing`."""
+
+    def __init__(
+        self, single: Location, shards: Sequence[Sequence[Entry]], source: Checkpoint, force: bool
+    ) -> None:
+        """`single` is the file to write if there is one shard."""
+        require_writable(single)
+        self._folder = single.parent
+        self._shards = shards
+        self._force = force
+        self._index = self._folder.child(single.name + INDEX_SUFFIX)
+        stem, suffix = os.path.splitext(single.name)
+        old_shards = self._listed(re.compile(rf"{re.escape(stem)}-\d+-of-\d+{re.escape(suffix)}"))
+
+        self.files = [single]
+        self.entry = single
+        if len(shards) > 1:
+            for digits in count(5):
+                total = f"{len(shards):0{digits}}"
+                names = [f"{stem}-{n + 1:0{digits}}-of-{total}{suffix}" for n in range(len(shards))]
+                if old_shards.isdisjoint(names):
+                    break
+            self.files = [*map(self._folder.child, names), self._index]
+            self.entry = self._index
+        # Either form would hide the other from whoever opens the folder.
+        other_form = [self._index if self.entry is single else single]
+        other_form += map(self._folder.child, sorted(old_shards))
+        self._outdated = [location for location in other_form if location.exists()]
+        taken = [location for location in reversed(self.files) if location.exists()]
+        refuse_to_replace([*taken, *self._outdated], source, force)
+
+    @contextmanager
+    def publishing(self) -> Iterator[Callable[[Callable[[BinaryIO, Sequence[Entry]], None]], None]]:
+        """Yields a function that writes all the shards, with the one that it is given."""
+        with ExitStack() as undo:
+            self._make_folder(self._folder, undo)
+            with ExitStack() as drafts:
+                yield lambda write: self._write_shards(write, drafts, undo)
+            if self.entry is self._index:
+                with self._index.create(overwrite=self._force) as file:
+                    file.write(self._index_text())
+            undo.pop_all()
+        for location in self._outdated:
+            with suppress(NotFound):
+                location.remove()
+
+    def _write_shards(
+        self, write: Callable[[BinaryIO, Sequence[Entry]], None], drafts: ExitStack, undo: ExitStack
+    ) -> None:
+        for number, (location, entries) in enumerate(zip(self.files, self._shards, strict=False)):
+            # Local drafts have no name yet, so they wait and appear together. Others are gathered
+            # in a temporary file, and would need room for the whole checkpoint.
+            if number % (_MAX_OPEN_DRAFTS if location.is_local else 1) == 0:
+                drafts.close()
+            file = drafts.enter_context(self._created(location, undo))
+            write(file, entries)
+            if location.is_local and location is not self.entry:
+                with translated(location.url):
+                    file.flush()
+                    os.fsync(file.fileno())  # Now, so that publishing them all takes no time.
+
+    @contextmanager
+    def _created(self, location: Location, undo: ExitStack) -> Iterator[BinaryIO]:
+        with location.create(overwrite=self._force) as file:
+            yield file
+        if location is not self.entry:
+            undo.callback(self._withdraw, location)
+
+    def _withdraw(self, shard: Location) -> None:
+        with suppress(CkptlensError):
+            # Storage can report a failure for an index that it did take.
+            if shard.name not in self._listed(re.compile(".*")):
+                shard.remove()
+
+    def _make_folder(self, folder: Location, undo: ExitStack) -> None:
+        if folder.parent != folder and not folder.exists():
+            self._make_folder(folder.parent, undo)
+            folder.mkdir(parents=True)
+            undo.callback(_remove_if_empty, folder)
+
+    def _listed(self, pattern: re.Pattern[str]) -> set[str]:
+        """The files of the present index that `pattern` shows to be its own."""
+        try:
+            index = read_json(self._index.open())
+        except (NotFound, IsAFolder, CorruptCheckpoint):
+            return set()
+        files = index.get("weight_map") if isinstance(index, dict) else None
+        names = set(map(str, files.values())) if isinstance(files, dict) else set()
+        return set(filter(pattern.fullmatch, names))
+
+    def _index_text(self) -> bytes:
+        placed = list(zip(self.files, self._shards, strict=False))
+        document = {
+            "metadata": {"total_size": sum(e.nbytes for _, entries in placed for e in entries)},
+            "weight_map": {e.name: file.name for file, entries in placed for e in entries},
+        }
+        return f"{json.dumps(document, indent=2)}\n".encode()
+
+
+def _remove_if_empty(folder: Location) -> None:
+    with suppress(CkptlensError):
+        folder.rmdir()
+
+
+def refuse_to_replace(existing: list[Location], source: Checkpoint, force: bool) -> None:
+    if not existing:
+        return
+    own = {
+        identity_of(file.location)
+        for consulted in source._opening.versions._consulted[:1]
+        for file in list(consulted._family.values())
+        if file._blob is not None or file.url in source.files
+    }
+    for location in existing:
+        if identity_of(location) in own:
+            raise InvalidArgument(
+                f"{location.url}: is a file of the source, {source.uri}, which is never replaced."
+            )
+        if location.stat().is_folder:
+            raise IsAFolder(f"{location.url}: is a folder.")
+    if not force:
+        raise AlreadyExists(f"{existing[0].url}: already exists. Replace it with --force.")

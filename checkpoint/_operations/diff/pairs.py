@@ -1,0 +1,104 @@
+"""Reads two variables side by side, however each is stored, and compares them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from math import prod
+
+from ....fs._internal import holding
+from ..._engine.chunking import split
+from ..._engine.source import Array, Region
+from ..._model.variable import Variable
+from ..execution.chunks import (
+    CHUNK_BYTES,
+    Chunks,
+    box_size,
+    element_bytes,
+    map_boxes,
+    read_box,
+    room_for,
+)
+from ..execution.restaging import CROSSED_BYTES, Restaged
+from ..numeric.comparison import Difference, Tolerance, combined, compare_numbers, compare_opaque
+
+Axes = tuple[int | None, ...]
+"""For each axis of A, the axis of B that runs along it. None where only A has one, of length 1."""
+
+_GLANCE_ELEMENTS = 64
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def compare(
+    a: Variable, b: Variable, axes: Axes, tolerance: Tolerance, *, give_up: bool = False
+) -> Difference | None:
+    """Compare all elements. With `give_up`, return None at the first pair that is not close."""
+    numeric = a.dtype._is_numeric and b.dtype._is_numeric
+    is_cast = a.dtype.kind == b.dtype.kind == "float" and a.dtype.numpy != b.dtype.numpy
+
+    chunks, is_crossed = _chunks(a, b, axes)
+    read_b: Callable[[Region, Array], object] = partial(read_box, b)
+
+    def read(box: Region) -> tuple[Array, Array]:
+        region = _turned(box, axes, b.ndim)
+        used = [axis for axis in axes if axis is not None]
+        order = used + [axis for axis in range(b.ndim) if axis not in used]
+        turned = room_for(b, [len(region[axis]) for axis in order])
+        read_b(region, turned.transpose([order.index(axis) for axis in range(b.ndim)]))
+        return read_box(a, box), turned
+
+    def compare_chunks(sides: tuple[Array, Array]) -> Difference:
+        if numeric:
+            found = compare_numbers(*sides, tolerance, is_cast=is_cast)
+        else:
+            found = compare_opaque(*sides)
+        if give_up and found.beyond:
+            raise _Mismatch
+        return found
+
+    try:
+        if is_crossed and len(chunks.boxes) > 1 and not b.dtype.numpy.hasobject:
+            with holding(chunks.nbytes):
+                if give_up:  # Most wrong guesses show at once, before all of B is copied.
+                    corner = next(split(a.shape, _GLANCE_ELEMENTS, [1] * a.ndim, range(a.ndim)))
+                    compare_chunks(read(corner))
+                read_b = Restaged(b, [_turned(box, axes, b.ndim) for box in chunks.boxes]).read_into
+        return combined(map_boxes(compare_chunks, read, chunks))
+    except _Mismatch:
+        return None
+
+
+def is_transposed(axes: Axes) -> bool:
+    used = [axis for axis in axes if axis is not None]
+    return used != sorted(used)
+
+
+def _turned(box: Region, axes: Axes, rank: int) -> Region:
+    """Return the part of B that lies over a box of A."""
+    along = dict(zip(axes, box, strict=True))
+    return tuple(along.get(axis, range(1)) for axis in range(rank))
+
+
+def _chunks(a: Variable, b: Variable, axes: Axes) -> tuple[Chunks, bool]:
+    """Return boxes of A, and whether they run across the way that B is stored."""
+    first, second = a._resolve(), b._resolve()
+    itemsize = element_bytes(a) + element_bytes(b)
+    if a.size * itemsize <= CHUNK_BYTES:
+        return Chunks([tuple(map(range, a.shape))], a.size * itemsize), False
+
+    grain = tuple(
+        own if axis is None else max(own, second.grain[axis])
+        for own, axis in zip(first.grain, axes, strict=True)
+    )
+    order_a = [axis for axis in first.axis_order if a.shape[axis] > 1]
+    order_b = [axes.index(axis) for axis in second.axis_order if b.shape[axis] > 1]
+    # Two grains that cross can span far more than either.
+    most = max(CROSSED_BYTES // itemsize, prod(first.grain), prod(second.grain))
+    is_crossed = order_a != order_b or prod(grain) > most
+    nbytes, grain = (CROSSED_BYTES, first.grain) if is_crossed else (CHUNK_BYTES, grain)
+    boxes = list(split(a.shape, nbytes // itemsize, grain, first.axis_order))
+    in_turn = first.in_turn or second.in_turn
+    return Chunks(boxes, box_size(boxes[0]) * itemsize, in_turn), is_crossed

@@ -1,0 +1,101 @@
+"""Cuts variables into chunks for the operations. No setting changes the cuts, or so any result."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from sys import maxsize
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from ....fs import NotFound
+from ....fs._internal import add_progress, computing, holding, parallel_map
+from ..._engine.chunking import split
+from ..._engine.source import Array, Region
+from ..._model.batches import SMALL_BYTES
+from ..._model.variable import Variable
+from ..._support.errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature, parsing
+
+Result = TypeVar("Result")
+Values = TypeVar("Values")
+
+CHUNK_BYTES = 2 << 20
+"""Small enough that the budget covers dozens of remote reads, large enough to be worth one."""
+
+DAMAGE = (CorruptCheckpoint, NotFound, UnknownFormat)
+"""What reading raises if a variable's bytes are wrong, or their file is missing."""
+UNREADABLE = (*DAMAGE, UnsupportedFeature)
+
+
+class Chunks(NamedTuple):
+    """Boxes that cover a variable once."""
+
+    boxes: Sequence[Region]
+    nbytes: int
+    """The memory that reading one box takes, at most."""
+    in_turn: bool = False
+    """Whether reading them side by side would decode the same stream several times over."""
+
+
+def map_chunks(work: Callable[[Array], Result], variable: Variable) -> list[Result]:
+    """Return `work(values)` for each chunk of a variable."""
+    return map_boxes(work, partial(read_box, variable), chunks_of(variable))
+
+
+def map_boxes(
+    work: Callable[[Values], Result], read: Callable[[Region], Values], chunks: Chunks
+) -> list[Result]:
+    """Return `work(read(box))` for each box, side by side and within the budget."""
+    if chunks.nbytes <= SMALL_BYTES:
+        return [work(read(box)) for box in chunks.boxes]
+
+    def run(box: Region) -> Result:
+        with holding(chunks.nbytes):
+            values = read(box)
+            with computing():
+                result = work(values)
+        add_progress(chunks.nbytes)
+        return result
+
+    return parallel_map(run, chunks.boxes, 1 if chunks.in_turn else maxsize)
+
+
+def element_bytes(variable: Variable) -> int:
+    """Return an element's size in memory, or raise if the files could not hold the variable."""
+    size = variable.size
+    return max(variable._check_expansion(size), variable.nbytes // max(size, 1))
+
+
+def chunks_of(variable: Variable) -> Chunks:
+    """Cut a variable into boxes, in the order of storage."""
+    source, itemsize = variable._resolve(), element_bytes(variable)
+    if (nbytes := variable.size * itemsize) <= CHUNK_BYTES:
+        return Chunks([tuple(map(range, variable.shape))], nbytes)
+    boxes = list(split(variable.shape, CHUNK_BYTES // itemsize, source.grain, source.axis_order))
+    return Chunks(boxes, box_size(boxes[0]) * itemsize, source.in_turn)
+
+
+def box_size(box: Region) -> int:
+    return prod(map(len, box))
+
+
+def room_for(variable: Variable, shape: Sequence[int]) -> Array:
+    """Allocate an array. A large one is mapped, or every thread's heap would keep room for one."""
+    dtype = variable.dtype.numpy
+    nbytes = prod(shape) * dtype.itemsize
+    if nbytes <= CHUNK_BYTES or dtype.hasobject:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY))
+
+
+def read_box(variable: Variable, box: Region, out: Array | None = None) -> Array:
+    """Read one box of a variable that `element_bytes` has accepted. `out` has any strides."""
+    source = variable._resolve()
+    with parsing(variable._origin.url, variable.name):
+        out = room_for(variable, list(map(len, box))) if out is None else out
+        if out.size:
+            source.read_into(box, out)
+    return out

@@ -1,0 +1,45 @@
+"""Runs work on batches of rows, on the threads of the current job."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from ....fs._internal import IoProfile, progress_step
+from ..._engine.source import Array
+from ..._model.batches import Batch, batches_of, column, for_each_batch
+from ..._model.listing import Listing
+
+Part = TypeVar("Part")
+
+
+class Done(NamedTuple, Generic[Part]):
+    """What the work on one batch gave, and the numbers of its rows."""
+
+    rows: Array
+    part: Part
+
+
+def row_bytes(sides: Sequence[Listing]) -> Array:
+    """Return what each row counts for in the progress: its size on all sides together."""
+    sizes = [column(side, lambda spec: min(spec.nbytes, 2**62)) for side in sides]
+    total: Array = np.sum(sizes, axis=0, dtype=float)
+    return total
+
+
+def run_on_threads(
+    work: Callable[..., Part], sides: Sequence[Listing], io: IoProfile, passes: int = 1
+) -> list[Done[Part]]:
+    """Call `work(batch, *sides)` for batches that cover the rows once, in no fixed order."""
+    sizes = row_bytes(sides)
+    done: list[Done[Part]] = []
+
+    def run(batch: Batch) -> None:
+        nbytes = float(sizes[batch.rows].sum())
+        with progress_step(nbytes, passes * nbytes):
+            done.append(Done(batch.rows, work(batch, *sides)))
+
+    for_each_batch(run, batches_of(sides[0], io), io)
+    return done

@@ -1,0 +1,1 @@
+"""The arithmetic that operations do on chunks of values."""

@@ -1,0 +1,225 @@
+"""The scan operation, which goes through the checkpoints of a run to find where it went bad."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from math import prod
+from posixpath import dirname
+from typing import TYPE_CHECKING, NamedTuple
+
+from ....fs import CkptlensError, NotFound, Registry
+from ....fs._internal import Job, Progress, expect_progress, parallel_map, progress_step
+from ..._documents.results import (
+    FirstNonFinite,
+    Problem,
+    ScannedCheckpoint,
+    ScanResult,
+    Skipped,
+)
+from ..._model.listing import Listing
+from ..._model.variable import Variable
+from ..._opening.checkpoint import open_checkpoint
+from ..._support.errors import UnknownVariable, UnsupportedFeature
+from ..._support.names import matcher, near_names
+from ..execution.executor import Executor
+from ..finite import NonFinite, can_be_non_finite, non_finite
+from ..inputs import Globs, Uri, as_list, located, nothing_selected
+from ..stats.measure import measure
+from .steps import series_of
+from .walk import Candidate, checkpoints_below, is_about_storage
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_MAX_OPEN = 8  # Each open checkpoint holds its listing, and perhaps a child process.
+
+
+class _Question(NamedTuple):
+    finite: bool
+    follows: Callable[[str], bool]
+    include: list[str]
+    exclude: list[str]
+    layouts: dict[frozenset[_Key], frozenset[_Key]]
+    """A run's checkpoints have the same variables, so one copy of their keys is kept."""
+
+
+class _Key(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+
+
+class _Reading(NamedTuple):
+    entry: ScannedCheckpoint
+    suspects: list[tuple[_Key, NonFinite]]
+    keys: frozenset[_Key]
+    """Of all its variables."""
+
+
+def scan(
+    folder: Uri,
+    *,
+    finite: bool = False,
+    names: Globs = None,
+    include: Globs = None,
+    exclude: Globs = None,
+    registry: Registry | None = None,
+    workers: int | None = None,
+    client: Client | None = None,
+    progress: Progress | None = None,
+) -> ScanResult:
+    """List every checkpoint below `folder` in step order, an unreadable one with its error.
+
+    `finite` looks for the first NaN or Inf. `names`, which may be globs, are variables to give the
+    statistics of at each step. `progress` counts checkpoints, and fractions of them.
+    """
+    root, names = located(folder, registry), as_list(names)
+    question = _Question(finite, matcher(names), as_list(include), as_list(exclude), {})
+    with Job(root._io, workers, progress):
+        candidates = checkpoints_below(root)
+        if not candidates:
+            raise NotFound(f"{root.url}: there is no checkpoint in this folder or below it.")
+        expect_progress(len(candidates))
+        read = partial(_read, Executor(root._io, client), question, root.url)
+        readings = parallel_map(read, candidates, min(2 * root._io.small_width, _MAX_OPEN))
+    candidates, readings = _without_sidecars(candidates, readings)
+    _check_something_matched(root.url, readings, names, question)
+    entries = [reading.entry for reading in readings]
+    masks: list[str] = []
+    if finite:
+        entries, masks = _blame(candidates, readings)
+    first = next((entry for entry in entries if entry.non_finite), None)
+    culprit = FirstNonFinite(first.uri, first.step, first.non_finite or ()) if first else None
+    return ScanResult(root.url, tuple(entries), culprit, tuple(masks))
+
+
+def _read(executor: Executor, question: _Question, root_url: str, candidate: Candidate) -> _Reading:
+    entry = ScannedCheckpoint(candidate.location.url, candidate.format, candidate.step)
+    with progress_step(1, 1):
+        try:
+            if candidate.error is not None:
+                raise candidate.error
+            with open_checkpoint(candidate.location) as checkpoint:
+                listing = checkpoint._listing
+                chosen = listing.select(question.include, question.exclude)
+                entry = replace(entry, format=checkpoint.format, **chosen.totals()._asdict())
+                entry, suspects = _measure(executor, question, entry, listing, chosen)
+        except CkptlensError as error:
+            is_the_path_given = candidate.location.url == root_url and candidate.format is None
+            if is_about_storage(error) or is_the_path_given:
+                raise
+            return _Reading(replace(entry, error=Problem(error.code, str(error))), [], frozenset())
+    keys = frozenset(_Key(row.name, row.spec.shape) for row in listing)
+    return _Reading(entry, suspects, question.layouts.setdefault(keys, keys))
+
+
+def _measure(
+    executor: Executor,
+    question: _Question,
+    entry: ScannedCheckpoint,
+    listing: Listing,
+    chosen: Listing,
+) -> tuple[ScannedCheckpoint, list[tuple[_Key, NonFinite]]]:
+    """Add the followed variables' statistics to `entry`, and find the chosen ones' NaN and Inf."""
+    followed = listing.where(map(question.follows, listing.names))
+    checked = chosen.where(question.finite and can_be_non_finite(x.dtype) for x in chosen.specs)
+    read = listing.where(name in followed or name in checked for name in listing.names)
+    read.check_expansion()
+    with progress_step(1, read.totals().nbytes):
+        stats, skipped = measure(executor, followed)
+        settled = {each.name for each in stats if not each.nan + each.inf}
+        settled.update(each.name for each in skipped)
+        checked = checked.where(name not in settled for name in checked.names)
+        outcomes = executor.map(_non_finite_or_skipped, checked)
+    skipped += tuple(each for each in outcomes if isinstance(each, Skipped))
+    suspects = [
+        (_Key(row.name, row.spec.shape), counts)
+        for row, counts in zip(checked, outcomes, strict=True)
+        if isinstance(counts, NonFinite) and any(counts)
+    ]
+    in_order = sorted(skipped, key=lambda each: read.find(each.name))
+    return replace(entry, stats=tuple(stats), skipped=tuple(in_order)), suspects
+
+
+def _non_finite_or_skipped(variable: Variable) -> NonFinite | Skipped:
+    try:
+        return non_finite(variable)
+    except UnsupportedFeature as error:
+        return Skipped(variable.name, str(error))
+
+
+def _without_sidecars(
+    candidates: list[Candidate], readings: list[_Reading]
+) -> tuple[list[Candidate], list[_Reading]]:
+    """Drop files with no tensors, such as `scheduler.pt`, that lie beside a checkpoint."""
+    pairs = list(zip(candidates, readings, strict=True))
+    filled = {
+        (dirname(candidate.path), candidate.step) for candidate, reading in pairs if reading.keys
+    }
+    kept = [
+        (candidate, reading)
+        for candidate, reading in pairs
+        if reading.keys
+        or reading.entry.error
+        or (dirname(candidate.path), candidate.step) not in filled
+    ]
+    return [candidate for candidate, _ in kept], [reading for _, reading in kept]
+
+
+def _check_something_matched(
+    url: str, readings: list[_Reading], names: list[str], question: _Question
+) -> None:
+    entries = [reading.entry for reading in readings if reading.entry.error is None]
+    if not entries:
+        return
+    known = {key.name for keys in question.layouts for key in keys}
+    if (question.include or question.exclude) and not any(entry.variables for entry in entries):
+        raise nothing_selected(url, sorted(known), question.include, question.exclude)
+    followed = {each.name for entry in entries for each in entry.stats}
+    followed |= {each.name for entry in entries for each in entry.skipped}
+    for name in names:
+        if not any(map(matcher(name), followed)):
+            near = near_names(name, sorted(known))
+            hint = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
+            raise UnknownVariable(f"{url}: no checkpoint has a variable {name!r}.{hint}", near)
+
+
+def _blame(
+    candidates: list[Candidate], readings: list[_Reading]
+) -> tuple[list[ScannedCheckpoint], list[str]]:
+    """Return the entries with their culprits, and the names of the masks.
+
+    A mask is there from the first checkpoint of its series, such as `#/model.pt`, and was not seen
+    finite at an earlier step. It is blamed only if it spreads.
+    """
+    masks: dict[_Key, int] = {}
+    begun: set[str] = set()
+    earlier: set[_Key] = set()
+    entries = []
+    for _, group in groupby(
+        zip(candidates, readings, strict=True), lambda pair: pair[1].entry.step
+    ):
+        at_step = list(group)
+        for candidate, (entry, suspects, _) in at_step:
+            if entry.error is None:
+                series = series_of(candidate.path)
+                blamed = []
+                for key, counts in suspects:
+                    if not _is_like_a_mask(key, counts):
+                        blamed.append(key.name)
+                    elif series not in begun and key not in earlier:
+                        masks[key] = max(masks.get(key, 0), counts.inf)
+                    elif counts.inf > masks.get(key, 0):
+                        blamed.append(key.name)
+                begun.add(series)
+                entry = replace(entry, non_finite=tuple(blamed))
+            entries.append(entry)
+        earlier.update(*(reading.keys for _, reading in at_step))
+    return entries, list(dict.fromkeys(key.name for key in masks))
+
+
+def _is_like_a_mask(key: _Key, counts: NonFinite) -> bool:
+    """Tell whether it has only -inf, or is a lone infinite number such as the best loss."""
+    return not counts.nan and (counts.inf == counts.negative_inf or prod(key.shape) == 1)

@@ -1,0 +1,109 @@
+"""Finds every checkpoint below a folder, once, and puts them in the order of their steps."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ....fs import CkptlensError, FileChanged, Location, StorageError, limits
+from ....fs._internal import parallel_map
+from ..._formats.catalog import all_formats
+from ..._formats.target import Target
+from ..._opening.discovery import checkpoints_in
+from ..inputs import identity_of
+from .steps import step_candidates, steps_in_order
+
+
+class Candidate(NamedTuple):
+    """A checkpoint that was found, or a folder that could not be searched."""
+
+    path: str
+    """From the folder that is scanned."""
+    location: Location
+    format: str | None = None
+    error: CkptlensError | None = None
+    is_linked: bool = False
+    step: int | None = None
+
+
+def is_about_storage(error: CkptlensError) -> bool:
+    """Tell whether storage itself failed. A file that changes concerns only its checkpoint."""
+    return isinstance(error, StorageError) and not isinstance(error, FileChanged)
+
+
+def checkpoints_below(root: Location) -> list[Candidate]:
+    if not Target(root).entries:  # A file, a prefix, or storage that does not list.
+        return _in_step_order([Candidate(root.name, root)])
+    found: list[Candidate] = []
+    level, linked, seen = [Candidate("", root)], list[Candidate](), set[object]()
+    # Links wait until no real folder is left, so that `latest` never stands in for its target.
+    while level or linked:
+        if not level:
+            level, linked = linked, []
+        level = _unseen(level, seen)
+        searched = parallel_map(_search, level, root._io.small_width)
+        found += [candidate for candidates, _ in searched for candidate in candidates]
+        below = [folder for _, folders in searched for folder in folders]
+        level = [folder for folder in below if not folder.is_linked]
+        if root.is_local:  # Elsewhere nothing tells whether a link leads back.
+            linked += [folder for folder in below if folder.is_linked]
+
+    # Links that name a step are steps in their own right, as in a cache of deduplicated files.
+    aliases = [
+        candidate
+        for candidate in found
+        if candidate.is_linked and not step_candidates(candidate.path)
+    ]
+    if aliases:
+        seen.clear()
+        alias_paths = {candidate.path for candidate in aliases}
+        proper = [candidate for candidate in found if candidate.path not in alias_paths]
+        _unseen(proper, seen)
+        found = proper + _unseen(aliases, seen)
+    return _in_step_order(found)
+
+
+def _in_step_order(candidates: list[Candidate]) -> list[Candidate]:
+    by_path = {candidate.path: candidate for candidate in candidates}
+    return [by_path[path]._replace(step=step) for path, step in steps_in_order(by_path).items()]
+
+
+def _unseen(candidates: list[Candidate], seen: set[object]) -> list[Candidate]:
+    fresh = []
+    for candidate in candidates:
+        identity = (
+            identity_of(candidate.location) if candidate.location.is_local else candidate.location
+        )
+        if identity not in seen:
+            seen.add(identity)
+            fresh.append(candidate)
+    return fresh
+
+
+def _search(folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
+    """Return the checkpoints in a folder, and the folders in it that belong to none of them."""
+    target = Target(folder.location)
+    try:
+        limits.check("nesting", folder.path.count("/"), f"{target.url}: the depth of the folder")
+        if not (entries := target.entries):
+            folder.location.children()  # If it was refused, this says so.
+            return [], []
+        found = checkpoints_in(target, all_formats(), by_content=True)
+    except CkptlensError as error:
+        if is_about_storage(error):
+            raise
+        return [folder._replace(error=error)], []
+    if found and found[0].entry is target:
+        return [folder._replace(path=folder.path or target.name, format=found[0].format.name)], []
+
+    def below(name: str, format: str | None = None) -> Candidate:
+        is_linked = name in entries and entries[name].is_link
+        path = f"{folder.path}/{name}".removeprefix("/")
+        return Candidate(path, folder.location._below(name), format, None, is_linked)
+
+    candidates = [below(each.entry.name, each.format.name) for each in found]
+    taken = {each.entry.name for each in found}
+    return candidates, [
+        below(name)
+        for name, entry in entries.items()
+        if entry.is_folder and name not in taken and not name.startswith(".")
+    ]

@@ -1,0 +1,132 @@
+"""Measures the rows of a listing: small ones thousands at a time, large ones chunk by chunk."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import nan
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....fs._internal import check_cancelled, computing, holding
+from ..._documents.results import Histogram, Skipped, VariableStats
+from ..._documents.table import Table
+from ..._engine.source import Array
+from ..._model.batches import Batch
+from ..._model.listing import Listing
+from ..._model.variable import Variable
+from ..._support.errors import UnsupportedFeature
+from ..execution.chunks import map_chunks
+from ..execution.executor import Executor
+from ..numeric.rows import FIGURES, MAX_ROW_LENGTH, summarise_rows
+from ..numeric.summary import bin_edges, count_in_bins, merged, summarise
+
+
+class _Findings(NamedTuple):
+    """What is known of some rows, by their position."""
+
+    figures: Array
+    """The `FIGURES` of each, as float64."""
+    integers: dict[int, tuple[int, int]]
+    """The min and max, where float64 may not hold them."""
+    histograms: dict[int, Histogram]
+    skipped: dict[int, str]
+
+    @classmethod
+    def blank(cls, count: int) -> _Findings:
+        return cls(np.zeros((count, len(FIGURES))), {}, {}, {})
+
+
+def measure(
+    executor: Executor, listing: Listing, bins: int = 0
+) -> tuple[Table[VariableStats], tuple[Skipped, ...]]:
+    """Return the statistics of the numeric rows, and why the others have none."""
+    found = _Findings.blank(len(listing))
+    work = partial(_measure_batch, bins)
+    for rows, part in executor.map_batches(work, listing, passes=2 if bins else 1):
+        found.figures[rows] = part.figures
+        found.integers.update((int(rows[at]), x) for at, x in part.integers.items())
+        found.histograms.update((int(rows[at]), x) for at, x in part.histograms.items())
+        found.skipped.update((int(rows[at]), x) for at, x in part.skipped.items())
+    skipped = [Skipped(listing.names[row], why) for row, why in sorted(found.skipped.items())]
+    measured = np.delete(np.arange(len(listing)), list(found.skipped))
+    table = Table(
+        VariableStats, len(measured), lambda page: _columns(listing, found, measured[page])
+    )
+    return table, tuple(skipped)
+
+
+def _columns(listing: Listing, found: _Findings, numbers: Array) -> list[Sequence[Any]]:
+    rows, figures = numbers.tolist(), found.figures[numbers].T
+    specs = [listing.specs[row] for row in rows]
+    low, high, *moments = figures[:5].tolist()
+    for at, spec in enumerate(specs):
+        if spec.dtype.kind in ("int", "uint", "bool") and spec.size:
+            low[at], high[at] = found.integers.get(rows[at]) or (int(low[at]), int(high[at]))
+    return [
+        [listing.names[row] for row in rows],
+        [spec.shape for spec in specs],
+        [spec.dtype.name for spec in specs],
+        [spec.size for spec in specs],
+        low,
+        high,
+        *moments,
+        *figures[5:].astype(np.int64).tolist(),
+        [*map(found.histograms.get, rows)],
+    ]
+
+
+def _measure_batch(bins: int, batch: Batch, listing: Listing) -> _Findings:
+    found = _Findings.blank(len(batch.rows))
+    if batch.is_plain:
+        with holding(2 * batch.nbytes):
+            for positions, values in batch.stacks(listing):
+                _measure_stack(found, positions, values.reshape(len(values), -1), bins)
+        return found
+
+    batch.read_ahead()
+    alike: dict[object, dict[int, Array]] = defaultdict(dict)
+    for position, variable in enumerate(map(listing.variable, batch.rows.tolist())):
+        check_cancelled()
+        try:
+            if not variable.dtype._is_numeric:
+                found.skipped[position] = f"Its dtype, {variable.dtype}, is not numeric."
+            elif 0 < variable.size <= MAX_ROW_LENGTH:
+                alike[variable.dtype.numpy, variable.size][position] = variable.read().reshape(-1)
+            else:
+                _measure_one(found, position, variable, bins)
+        except UnsupportedFeature as error:
+            found.skipped[position] = str(error)
+    for group in alike.values():
+        _measure_stack(found, np.array(list(group)), np.stack(list(group.values())), bins)
+    return found
+
+
+def _measure_stack(found: _Findings, positions: Array, values: Array, bins: int) -> None:
+    is_done = np.zeros(len(values), bool)
+    with computing():
+        if values.shape[1] <= MAX_ROW_LENGTH:
+            found.figures[positions], is_done = summarise_rows(values)
+        for at in range(len(values)) if bins else np.flatnonzero(~is_done):
+            _measure_one(found, int(positions[at]), values[at], bins, has_figures=is_done[at])
+
+
+def _measure_one(
+    found: _Findings, position: int, values: Variable | Array, bins: int, has_figures: bool = False
+) -> None:
+    def over_chunks(work: Callable[[Array], Any]) -> list[Any]:
+        return map_chunks(work, values) if isinstance(values, Variable) else [work(values)]
+
+    summary = merged(over_chunks(summarise))
+    if not has_figures:
+        ends = (summary.min, summary.max) if summary.finite else (nan, nan)
+        found.figures[position] = *ends, *summary.moments(), summary.nan, summary.inf, summary.zeros
+        if isinstance(summary.min, int):
+            found.integers[position] = summary.min, summary.max
+    if bins:
+        edges = bin_edges(summary, bins) if summary.finite else []
+        parts = over_chunks(partial(count_in_bins, edges=edges)) if edges else []
+        counts = map(sum, zip(*parts, strict=True))
+        found.histograms[position] = Histogram(tuple(edges), tuple(counts))

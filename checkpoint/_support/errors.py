@@ -1,0 +1,116 @@
+"""The errors of the checkpoint layer."""
+
+import struct
+import zlib
+from collections.abc import Iterable
+from types import TracebackType
+
+from ...fs import CkptlensError, InvalidArgument, LimitExceeded, NotFound, OutOfRange, limits
+
+CUT_SHORT = "An upload or download may have stopped early."
+
+
+class UnknownFormat(CkptlensError):
+    """What is at the path is not a checkpoint, or not one that can be told from its neighbours."""
+
+    code = "unknown_format"
+
+
+class NoSingleCheckpoint(UnknownFormat):
+    """The path is a folder with no checkpoint in it, or with several. It is private."""
+
+
+class CorruptCheckpoint(CkptlensError):
+    """The checkpoint contradicts itself or its format."""
+
+    code = "corrupt_checkpoint"
+
+
+class ChecksumMismatch(CorruptCheckpoint):
+    """A checksum failed. It is private, and keeps the facts for `tf_compat` to word."""
+
+    def __init__(self, message: str, url: str = "", stored: int = 0, computed: int = 0) -> None:
+        super().__init__(message)
+        self.url, self.stored, self.computed = url, stored, computed
+
+
+class MissingShard(NotFound):
+    """The checkpoint lacks the file at `url`. It is private."""
+
+    url = ""
+
+
+def check_checksum(stored: int, computed: int, algorithm: str, what: str, url: str = "") -> None:
+    """Raise if two checksums differ. `what` names the file and the thing that they are of."""
+    if stored != computed:
+        message = (
+            f"{what} fails its {algorithm} checksum: stored {stored:#010x}, "
+            f"computed {computed:#010x}. The bytes are damaged."
+        )
+        raise ChecksumMismatch(message, url, stored, computed)
+
+
+class UnsupportedFeature(CkptlensError):
+    """The checkpoint may be sound, but uses something that ckptlens does not read."""
+
+    code = "unsupported_feature"
+
+
+class InvalidSlice(InvalidArgument, IndexError):
+    """An index is malformed, or does not fit the variable's shape."""
+
+    code = "invalid_slice"
+
+
+class UnknownVariable(CkptlensError, KeyError):
+    """The checkpoint has no variable of that name."""
+
+    code = "unknown_variable"
+
+    def __init__(self, message: str, near_names: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.near_names = list(near_names)
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would show the message's repr.
+
+
+_BAD_BYTES = (EOFError, UnicodeError, struct.error, zlib.error)
+"""How the standard library's decoders say that their input is malformed."""
+_LIKELY_BUGS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What a missing check leads to. The tests empty this, so that no built-in format relies on it."""
+
+
+class parsing:
+    """A context in which an error that malformed bytes cause becomes one of ours.
+
+    It is a safety net for users and plugins. A built-in format checks what it reads, and raises
+    an error that explains the damage.
+    """
+
+    __slots__ = ("_name", "_url")
+
+    def __init__(self, url: str, name: str | None = None) -> None:
+        self._url = url
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if error is None:
+            return
+        if isinstance(error, OutOfRange):
+            raise CorruptCheckpoint(f"{error} {CUT_SHORT}") from error
+        if isinstance(error, CkptlensError):
+            return
+        what = f"{self._url}: " + ("its metadata" if self._name is None else repr(self._name))
+        if isinstance(error, RecursionError):
+            raise limits.exceeded("nesting", f"{what} is nested too deeply") from None
+        if isinstance(error, MemoryError):
+            raise LimitExceeded(f"{what} does not fit in memory.") from None
+        if isinstance(error, _BAD_BYTES + _LIKELY_BUGS):
+            symptom = f"{type(error).__name__}: {error}"[:200]
+            raise CorruptCheckpoint(f"{what} is malformed ({symptom}).") from error

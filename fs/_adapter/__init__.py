@@ -1,0 +1,1 @@
+"""Our mounts as fsspec filesystems, for other libraries."""

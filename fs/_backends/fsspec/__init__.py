@@ -1,0 +1,1 @@
+"""Storage that fsspec reaches: S3, GCS, Azure, SFTP and plugins."""

@@ -1,0 +1,145 @@
+"""The instances of one fsspec filesystem, and the way that every request to them is made."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from ..._support.errors import (
+    CkptlensError,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    StorageError,
+)
+from ..._support.fork import reset_after_fork
+from ..._support.retry import TransientError
+from ..remote import Remote
+from .errors import our_error
+
+Result = TypeVar("Result")
+
+_MAX_INSTANCES = 8
+_inherited: list[object] = []
+"""A parent's instances, kept alive in its child: their finalisers would hang up its sockets."""
+
+
+def unreachable_name(url: str, mark: str) -> InvalidArgument:
+    return InvalidArgument(f"{url}: this backend cannot reach a name that holds {mark!r}.")
+
+
+def accepted(function: Callable[..., object], **keywords: object) -> dict[str, object]:
+    """Those of our own `keywords` that a plugin's function has room for."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    return {name: value for name, value in keywords.items() if takes_any or name in parameters}
+
+
+def _uncached(filesystem: Any, options: Mapping[str, Any]) -> Any:
+    ours = accepted(filesystem.__init__, use_listings_cache=False)
+    fs = filesystem(**{**options, **ours, "skip_instance_cache": True})
+    with suppress(AttributeError):  # For a class that does not pass its keywords on.
+        fs.dircache.use_listings_cache = False
+    return fs
+
+
+def _check_literal(fs: Any, path: str, url: str) -> None:
+    """Refuse a name that the backend would cut short, as a URL, and so take for another file."""
+    for mark in "#?\t\r\n":
+        if mark in path and fs._strip_protocol(path).count(mark) < path.count(mark):
+            raise unreachable_name(url, mark)
+
+
+class Client:
+    """`discreet` keeps the backend's own words out of errors, as they name what a mount hides."""
+
+    def __init__(
+        self,
+        filesystem: Any,
+        options: Mapping[str, Any],
+        remote: Remote,
+        discreet: bool,
+        retries: int | None,
+    ) -> None:
+        self._class = filesystem
+        self._options = options
+        self._remote = remote
+        self._discreet = discreet
+        self._retries = retries
+        self._idle: list[Any] = []
+        self.after_fork()
+        reset_after_fork(self)
+
+    def after_fork(self) -> None:
+        _inherited.extend(self._idle)
+        self._idle = []
+        self._turns = threading.Semaphore(1 if self._class.async_impl else _MAX_INSTANCES)
+
+    def call(self, path: str, url: str, request: Callable[[Any], Result]) -> Result:
+        """`request(fs)`, with retries."""
+
+        def attempt() -> Result:
+            with self.attempt(url) as fs:
+                _check_literal(fs, path, url)
+                return request(fs)
+
+        return self._remote.call(attempt)
+
+    @contextmanager
+    def attempt(self, url: str) -> Iterator[Any]:
+        """A filesystem for one request, whose errors come out as ours."""
+        lend = self._shared if self._class.async_impl else self._borrowed
+        with lend(url) as fs, self.translated(url):
+            self._remote.traffic.count(requests=1)
+            yield fs
+
+    @contextmanager
+    def translated(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, CkptlensError) and str(error).startswith(url):
+                raise
+            raise self.our_error(error, url, self._retries) from None
+
+    def our_error(self, error: Exception, url: str, retries: int | None) -> CkptlensError:
+        return our_error(error, url, None if self._discreet else self._options, retries)
+
+    @contextmanager
+    def _shared(self, url: str) -> Iterator[Any]:
+        with self._turns:
+            if not self._idle:
+                self._idle.append(self._connect(url))
+        yield self._idle[0]
+
+    @contextmanager
+    def _borrowed(self, url: str) -> Iterator[Any]:
+        """A filesystem that is not asynchronous serves one thread at a time."""
+        with self._turns:
+            try:
+                fs = self._idle.pop()
+            except IndexError:
+                fs = None
+            fs = self._connect(url) if fs is None else fs
+            try:
+                yield fs
+            except CkptlensError as error:
+                if not isinstance(error, TransientError):  # Else its connection may be broken.
+                    self._idle.append(fs)
+                raise
+            self._idle.append(fs)
+
+    def _connect(self, url: str) -> Any:
+        try:
+            return _uncached(self._class, self._options)
+        except CkptlensError as error:
+            raise type(error)(f"{url}: {error}") from None
+        except Exception as error:
+            ours = self.our_error(error, url, retries=2)
+            if isinstance(ours, NotFound | FailedPrecondition):  # Of a key file, not of `url`.
+                ours = StorageError(f"{url}: a file that the options name cannot be read.")
+            elif isinstance(error, TypeError | ValueError) and isinstance(ours, StorageError):
+                names = ", ".join(self._options) or "none"
+                ours = InvalidArgument(f"{ours} Check the options. Those given: {names}.")
+            raise ours from None

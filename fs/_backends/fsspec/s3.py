@@ -1,0 +1,125 @@
+"""S3, read with requests of our own, as s3fs's `cat_file` can neither pin nor name a version.
+
+Opening is one GET of the file's head, or one HEAD if the cache knows a version. Later reads carry
+If-Match, and so need no second look.
+"""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from fsspec.asyn import sync
+
+from ..._cache.block_cache import BlockCache
+from ..._scheduler.io_profile import REMOTE_IO
+from ..._support.errors import FileChanged, NotFound
+from ..._support.retry import TransientError
+from ..blob import Blob
+from .backend import GenericBlob
+from .errors import changed
+from .info import Details
+from .object_store import ObjectStoreBackend
+
+_FIRST_PART_BYTES = 16 << 20
+
+
+async def _request(fs: Any, path: str, span: str, **condition: str) -> Any:
+    bucket, key, version = fs.split_path(path)
+    request = {"Bucket": bucket, "Key": key, "Range": f"bytes={span}", **condition}
+    if version:
+        request["VersionId"] = version
+    return await fs._call_s3("get_object", fs.kwargs, **request, **fs.req_kw)
+
+
+class S3Backend(ObjectStoreBackend):
+    def __init__(
+        self, cache: BlockCache, filesystem: Any, discreet: bool, options: Mapping[str, Any]
+    ) -> None:
+        # botocore's ten connections would hold back parallel reads.
+        config = {
+            "max_pool_connections": 2 * REMOTE_IO.bulk_width,
+            **(options.get("config_kwargs") or {}),
+        }
+        super().__init__(cache, filesystem, discreet, {**options, "config_kwargs": config})
+
+    def open(self, path: str, url: str) -> Blob:
+        if self._could_be_file(path) and self.remote.known_version(path) is None:
+            # What may be a folder, or is empty (416), is left to the usual way.
+            with suppress(NotFound, FileChanged):
+                most = self.remote.head_bytes()
+                found = self._client.call(
+                    path, url, lambda fs: sync(fs.loop, self._start, fs, path, most)
+                )
+                if found:
+                    return GenericBlob(self, path, url, *found)
+        return super().open(path, url)
+
+    async def _start(self, fs: Any, path: str, most: int) -> tuple[Details, bytes] | None:
+        """The version and first bytes of a file, unless the reply is odd in any way."""
+        reply = await _request(fs, path, f"0-{most - 1}")
+        try:
+            span = re.fullmatch(r"bytes 0-([0-9]+)/([0-9]+)", reply.get("ContentRange", ""))
+            if not (span and reply.get("ETag")):
+                return None
+            length = min(int(span[2]), most)
+            if not length == int(span[1]) + 1 == reply.get("ContentLength"):
+                return None
+            head = b""
+            with suppress(Exception):  # The usual way can resume a body that is cut.
+                head = await reply["Body"].read()
+        finally:
+            reply["Body"].close()
+        self.remote.traffic.count(nbytes=len(head))
+        marks = {key: reply.get(key) for key in ("ETag", "VersionId", "LastModified")}
+        details = {"name": path, "type": "file", "size": int(span[2]), **marks}
+        return (details, head) if len(head) == length else None
+
+    def _write(self, upload: Any, data: memoryview) -> None:
+        # A part is held in memory several times over, and an upload may have only 10,000.
+        # So parts start small and grow with the file.
+        if not upload.fs.storage_options.keys() & {"default_block_size", "fixed_upload_size"}:
+            upload.blocksize = max(_FIRST_PART_BYTES, upload.tell() // 1000)
+        upload.write(data)
+
+    def fetch(self, path: str, url: str, opened: Details, offset: int, view: memoryview) -> None:
+        if not opened.get("ETag"):
+            return super().fetch(path, url, opened, offset, view)
+        with self._client.attempt(url) as fs:
+            sync(fs.loop, self._get, fs, path, url, opened, offset, view)
+        return None
+
+    async def _get(
+        self, fs: Any, path: str, url: str, opened: Details, offset: int, view: memoryview
+    ) -> None:
+        span = f"{offset}-{offset + len(view) - 1}"
+        reply = await _request(fs, path, span, IfMatch=opened["ETag"])
+        body, received = reply["Body"], 0
+        try:
+            if reply.get("ETag", opened["ETag"]) != opened["ETag"]:
+                raise changed(url)
+            whole = f"bytes 0-{opened['size'] - 1}/{opened['size']}"
+            sent = (reply.get("ContentRange", whole), reply.get("ContentLength", len(view)))
+            if sent != (f"bytes {span}/{opened['size']}", len(view)):
+                raise TransientError(
+                    f"{url}: storage sent other bytes than {span}, which were asked for.",
+                    max_retries=1,
+                )
+            fault = "the reply ended early"
+            try:
+                while received < len(view) and (data := await body.read(len(view) - received)):
+                    view[received : received + len(data)] = data
+                    received += len(data)
+                if received == len(view):
+                    await body.read(1)  # Seeing the end lets the connection be used again.
+                    return
+            except Exception as error:
+                if not isinstance(ours := self._client.our_error(error, url, None), TransientError):
+                    raise ours from None
+                fault = type(error).__name__
+            raise TransientError(
+                f"{url}: got {received:,} of {len(view):,} bytes ({fault}).", received=received
+            )
+        finally:
+            body.close()
+            self.remote.traffic.count(nbytes=received)

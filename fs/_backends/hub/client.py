@@ -1,0 +1,162 @@
+"""The three questions that we ask the Hugging Face Hub, besides ranges of files."""
+
+import json
+import os
+import re
+from contextlib import suppress
+from typing import Any
+
+from ..._support.errors import AccessDenied, CkptlensError, NotFound, StorageError
+from ..._support.limits import limits
+from ..._support.retry import TransientError
+from ..base import FileInfo
+from ..http.address import Address
+from ..http.client import HttpClient, Reply
+from ..http.files import parse_address
+from ..http.options import HttpOptions
+from ..remote import Remote
+from .path import COMMIT, HubPath
+
+_NEXT_PAGE = re.compile(r'<([^<>]*)>\s*;\s*rel="?next\b')
+_RATE_LIMIT_RESET = re.compile(r"\bt=([0-9]{1,9})")
+_TOKEN_ADVICE = "set HF_TOKEN or the option token"
+
+
+def find_token() -> str | None:
+    """The token that `huggingface_hub` would use."""
+    if os.getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in ("1", "ON", "YES", "TRUE"):
+        return None
+    if token := os.getenv("HF_TOKEN") or os.getenv("HUGGING_FACE_HUB_TOKEN"):
+        return token
+    caches = os.getenv("XDG_CACHE_HOME") or "~/.cache"
+    home = os.getenv("HF_HOME") or os.path.join(caches, "huggingface")
+    path = os.path.expanduser(os.getenv("HF_TOKEN_PATH") or os.path.join(home, "token"))
+    with suppress(OSError, ValueError), open(path, encoding="ascii") as file:
+        return file.read().strip() or None
+    return None
+
+
+class HubClient(HttpClient):
+    def __init__(self, endpoint: str, options: HttpOptions, remote: Remote) -> None:
+        super().__init__(options, remote.traffic)
+        self._endpoint = endpoint
+        self._remote = remote
+
+    def error(self, reply: Reply) -> CkptlensError:
+        url, code = reply.url, reply.header("X-Error-Code")
+        if code == "GatedRepo":
+            return AccessDenied(
+                f"{url}: the repository is gated. Ask for access on its page, then {_TOKEN_ADVICE}."
+            )
+        if code == "RevisionNotFound":
+            return NotFound(f"{url}: the repository has no such branch, tag or commit.")
+        if code == "RepoNotFound":
+            return NotFound(f"{url}: no such repository. If it is private, {_TOKEN_ADVICE}.")
+        if reply.status == 401:
+            return AccessDenied(
+                f"{url}: the repository is private or does not exist, or the token is not valid "
+                f"(HTTP 401). Check the name, or {_TOKEN_ADVICE}."
+            )
+        error = reply.error()
+        reset = _RATE_LIMIT_RESET.search(reply.header("RateLimit") or "")
+        if reply.status == 429 and reset and isinstance(error, TransientError):
+            error.retry_after = error.retry_after or float(reset[1])
+        return error
+
+    def commit_of(self, path: HubPath, url: str) -> str | None:
+        """The commit that `path.revision` stands for now, or None if a mirror does not tell."""
+        commit = self._remote.call(lambda: self._commit_of_file(path, url)) if path.file else None
+        if commit is None:
+            try:
+                summary, _ = self._get_json(self._address(path.summary, url), url)
+            except _NoSuchRoute:
+                return None
+            commit = summary.get("sha") if isinstance(summary, dict) else None
+        return commit if isinstance(commit, str) and COMMIT.fullmatch(commit) else None
+
+    def entries(self, path: HubPath, url: str) -> list[FileInfo] | None:
+        """What is in the folder `path`, or None if a mirror cannot list."""
+        found: list[FileInfo] = []
+        page: Address | None = self._address(path.tree, url)
+        seen = set()
+        while page:
+            if page in seen:
+                raise StorageError(f"{url}: the pages of the listing go round in a loop.")
+            seen.add(page)
+            try:
+                entries, page = self._get_json(page, url)
+            except _NoSuchRoute:
+                if len(seen) > 1:
+                    raise StorageError(f"{url}: a page of the listing is missing.") from None
+                return None
+            found += _parse_entries(entries, path.file, url)
+            limits.check("shards", len(seen), f"{url}: the number of pages in the listing")
+            limits.check("variables", len(found), f"{url}: the number of entries")
+        return found
+
+    def _address(self, route: str, url: str) -> Address:
+        return parse_address(self._endpoint + route, url)
+
+    def _commit_of_file(self, path: HubPath, url: str) -> str | None:
+        """The download route has a far higher rate limit than the API, and every mirror has it."""
+        with self.request(
+            "HEAD",
+            self._address(path.download, url),
+            url,
+            follow=lambda reply, _: not reply.header("X-Repo-Commit"),
+        ) as reply:
+            commit = reply.header("X-Repo-Commit")
+            unexplained = reply.status in (404, 405, 501) and not reply.header("X-Error-Code")
+            if commit or reply.status == 200 or unexplained:
+                return commit
+            if reply.header("X-Error-Code") == "EntryNotFound":
+                return None
+            raise self.error(reply)
+
+    def _get_json(self, address: Address, url: str) -> tuple[Any, Address | None]:
+        """The document, and the address of its next page."""
+        what = f"{url}: the size of the Hub's answer"
+
+        def attempt() -> tuple[Any, Address | None]:
+            body = bytearray()
+            with self.request("GET", self._address("/", url), url, start=address) as reply:
+                if reply.status in (404, 405, 501) and not reply.header("X-Error-Code"):
+                    raise _NoSuchRoute
+                if reply.status != 200:
+                    raise self.error(reply)
+                reply.copy_to(body.extend, lambda total: limits.check("header_bytes", total, what))
+            link = _NEXT_PAGE.search(reply.header("Link") or "")
+            following = reply.address.follow(link[1]) if link else None
+            if link and not following:
+                raise StorageError(f"{url}: the next page of the listing has no valid address.")
+            try:
+                return json.loads(body), following
+            except (ValueError, RecursionError):
+                raise TransientError(
+                    f"{url}: the Hub's answer is not JSON. Check the endpoint and any proxy.",
+                    max_retries=2,
+                ) from None
+
+        return self._remote.call(attempt)
+
+
+class _NoSuchRoute(StorageError):
+    """The server is a mirror with only a part of the API, or with nothing at that address."""
+
+
+def _parse_entries(entries: object, folder: str, url: str) -> list[FileInfo]:
+    if not isinstance(entries, list):
+        raise StorageError(f"{url}: the Hub's listing is not a list.")
+    found = []
+    for entry in entries:
+        match entry:
+            case {"type": "directory", "path": str(path)}:
+                is_folder, size = True, 0
+            case {"type": "file", "path": str(path), "size": int(size)} if size >= 0:
+                is_folder = False
+            case _:
+                raise StorageError(f"{url}: the Hub's listing has an entry that makes no sense.")
+        parent, _, name = path.rpartition("/")
+        if parent == folder and name not in ("", ".", ".."):
+            found.append(FileInfo(name, is_folder, size))
+    return found

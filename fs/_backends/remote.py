@@ -1,0 +1,175 @@
+"""What all remote storage shares: the cache, retries and counts, over one way to fetch a range."""
+
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
+
+from .._cache.block_cache import BlockCache
+from .._cache.file_version import FileVersion
+from .._scheduler.io_profile import REMOTE_IO
+from .._scheduler.job import check_cancelled
+from .._support.fork import reset_after_fork
+from .._support.retry import RetryPolicy, TransientError
+from .blob import Blob
+
+Result = TypeVar("Result")
+
+HEAD_BYTES = 64 << 10
+"""This much of the start of a file is fetched at once. It holds most headers."""
+BULK_BYTES = 256 << 10
+"""A `read_into` of more than this passes memory by, so that values do not evict headers."""
+_PROGRESS_BYTES = 256 << 10
+"""An attempt that brought this much before it broke does not count against the retries."""
+_MAX_HEAD_BYTES = 1 << 20
+
+_expected_header: ContextVar[int] = ContextVar("expected_header", default=0)
+
+
+@contextmanager
+def expecting_header(length: int) -> Iterator[None]:
+    """Files that this thread opens meanwhile probably start with a header of that length."""
+    token = _expected_header.set(length)
+    try:
+        yield
+    finally:
+        _expected_header.reset(token)
+
+
+class TrafficStats(NamedTuple):
+    requests: int
+    bytes_fetched: int
+    retries: int
+
+
+class Traffic:
+    """What one backend has asked of its storage."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._totals = TrafficStats(0, 0, 0)
+        reset_after_fork(self)
+
+    def count(self, requests: int = 0, nbytes: int = 0, retries: int = 0) -> None:
+        with self._lock:
+            old = self._totals
+            self._totals = TrafficStats(
+                old.requests + requests, old.bytes_fetched + nbytes, old.retries + retries
+            )
+
+    def stats(self) -> TrafficStats:
+        return self._totals
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+
+class Remote:
+    """One backend's share of the cache, its retry policy and its traffic.
+
+    `identity` is whatever decides which bytes a path gives: the kind of storage, its endpoint and
+    the credentials. Backends share blocks, across processes too, only if it is equal plain data.
+    """
+
+    def __init__(self, cache: BlockCache, identity: object, retry: RetryPolicy | None = None):
+        self.blocks = cache._store
+        self.namespace = _digest(identity)
+        self.traffic = Traffic()
+        self._retry = retry or RetryPolicy()
+
+    def call(self, attempt: Callable[[], Result]) -> Result:
+        """The result of `attempt`, which is repeated while it raises `TransientError`."""
+        return self._retry.run(attempt, lambda: self.traffic.count(retries=1))
+
+    def head_bytes(self) -> int:
+        """How much of a file to fetch on opening it."""
+        expected = min(_expected_header.get(), _MAX_HEAD_BYTES)
+        if expected <= HEAD_BYTES or not self.keeps_for_every_thread(expected):
+            return HEAD_BYTES
+        return min(expected + -expected % self.blocks.block_size, _MAX_HEAD_BYTES)
+
+    def keeps_for_every_thread(self, length: int) -> bool:
+        """If not, bytes that are fetched early might be gone, and fetched again, before use."""
+        return self.blocks.keeps(2 * REMOTE_IO.bulk_width * length)
+
+    def known_version(self, path: str) -> FileVersion | None:
+        return self.blocks.known_version(self.namespace, path)
+
+    def forget(self, path: str) -> None:
+        """Drop the blocks of a file that has been written or removed."""
+        self.blocks.remove_file(self.namespace, path)
+
+
+def _digest(identity: object) -> str:
+    import hashlib
+    import json
+
+    try:
+        text = json.dumps(identity, sort_keys=True)
+    except (TypeError, ValueError):  # A session or a credentials object: it could be anyone.
+        return os.urandom(16).hex()
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class RemoteBlob(Blob):
+    """A blob whose reads cost a round trip. Subclasses supply `_fetch`.
+
+    `reusable` says that `signature` is sure to change when the file does. Without that, each open
+    counts as a version of its own. `head` is the file's first bytes, if opening it brought some.
+    """
+
+    def __init__(
+        self,
+        remote: Remote,
+        path: str,
+        url: str,
+        size: int,
+        signature: str,
+        *,
+        reusable: bool = True,
+        head: bytes = b"",
+    ) -> None:
+        if not reusable:
+            signature = f"unversioned-{os.urandom(12).hex()}"
+        super().__init__(url, size, signature, is_local=False)
+        self._remote = remote
+        self._version = FileVersion(remote.namespace, path, signature, size, reusable)
+        remote.blocks.note_version(self._version, head)
+
+    @abstractmethod
+    def _fetch(self, offset: int, view: memoryview) -> None:
+        """One attempt to fill `view` from this version. `TransientError` asks for another."""
+
+    def _read(self, offset: int, length: int) -> bytes:
+        return self._remote.blocks.read(self._version, offset, length, self._fetch_with_retries)
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        if len(view) > BULK_BYTES:
+            self._remote.blocks.read_bulk(self._version, offset, view, self._fetch_with_retries)
+        else:
+            view[:] = self._read(offset, len(view))
+
+    def _read_ahead(self, offset: int, length: int) -> None:
+        if self._remote.keeps_for_every_thread(length):
+            self.read(offset, length)
+
+    def _fetch_with_retries(self, offset: int, view: memoryview) -> None:
+        done = 0
+
+        def attempt() -> None:
+            nonlocal done
+            while done < len(view):
+                check_cancelled()
+                try:
+                    self._fetch(offset + done, view[done:])
+                    return
+                except TransientError as error:
+                    done += error.received
+                    if error.received < _PROGRESS_BYTES:
+                        raise
+                    self._remote.traffic.count(retries=1)
+
+        self._remote.call(attempt)

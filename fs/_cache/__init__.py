@@ -1,0 +1,1 @@
+"""The block cache of remote files, in memory and on disk."""

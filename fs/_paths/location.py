@@ -1,0 +1,258 @@
+"""A location is a path on some storage: what can be reached from it, and done to it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import BinaryIO, NamedTuple
+
+from .._backends.base import FileInfo
+from .._backends.blob import Blob
+from .._scheduler.io_profile import IoProfile
+from .._support.errors import (
+    AccessDenied,
+    FailedPrecondition,
+    InvalidArgument,
+    NotAFolder,
+    NotFound,
+)
+from .addresses import Parts
+from .root import Origin, Root
+
+Progress = Callable[[int], object]
+"""Told of each run of bytes that has been copied."""
+
+
+class LocationSpec(NamedTuple):
+    """Picklable data from which `Registry._restore` rebuilds a location in another process.
+
+    It carries the mount's credentials, though it never prints them.
+    """
+
+    origin: Origin
+    parts: Parts
+    confined: bool
+    url: str
+
+    def __repr__(self) -> str:
+        return f"<LocationSpec {self.url!r}>"
+
+
+class Location:
+    """A file or folder that may or may not exist. It never leads out of its mount.
+
+    Two locations are equal when they name one path with the same rights. See also `is_same_file`.
+    """
+
+    __slots__ = ("_confined", "_parts", "_path", "_root", "url")
+
+    def __init__(self, root: Root, parts: Parts, confined: bool, url: str | None = None) -> None:
+        self._root = root
+        self._parts = parts
+        self._confined = confined
+        self._path = root.address.path(parts)
+        self.url = url or root.url(parts)
+        """The name to show people, free of secrets and of whatever lies behind a mount."""
+
+    @property
+    def name(self) -> str:
+        """The plain name of the file or folder. It is empty at the root of a mount."""
+        return "" if self._is_top else self._parts[-1]
+
+    @property
+    def is_local(self) -> bool:
+        return self._root.backend.is_local
+
+    @property
+    def is_writable(self) -> bool:
+        return self._root.origin.writable and self._root.backend.is_writable and not self._confined
+
+    @property
+    def parent(self) -> Location:
+        """The folder that holds this. The root of a mount is its own parent."""
+        return self if self._is_top else Location(self._root, self._parts[:-1], self._confined)
+
+    def child(self, relative: str) -> Location:
+        """A path below this folder. `relative` may come from a file that nobody vetted."""
+        names = [name for name in relative.split("/") if name not in ("", ".")]
+        if re.search(r"^[/\\]|^[A-Za-z]:[/\\]|://|\0|(^|[/\\])\.\.([/\\]|$)", relative) or (
+            self._confined and not all(map(self._root.is_plain, names))
+        ):
+            raise AccessDenied(f"{self.url}: the path {relative!r} leads out of this folder.")
+        return self._below(*names)
+
+    def open(self) -> Blob:
+        """The version of the file that is there now. A folder raises `IsAFolder`."""
+        if self._confined and (real := self._root.real_path_inside(self._parts, self.url)):
+            return self._root.backend.open_real(real, self.url)
+        return self._root.backend.open(self._path, self.url)
+
+    def map(self) -> memoryview:
+        """The whole file, read-only: mapped if it is local, else read into memory."""
+        blob = self.open()
+        if not blob.size:
+            raise InvalidArgument(f"{self.url}: an empty file cannot be mapped.")
+        if self._confined:
+            return memoryview(blob.read())
+        return self._root.backend.map(self._path, self.url)
+
+    def stat(self) -> FileInfo:
+        found = self._root.ask(self._root.backend.stat, self._checked_path(), self.url)
+        return found._replace(name=self.name)
+
+    def exists(self) -> bool:
+        """False only if storage says that nothing is there. A refusal or a fault is raised."""
+        return self._stat_if_there() is not None
+
+    def children(self) -> list[FileInfo] | None:
+        """The entries of this folder, or None where storage cannot list, as on plain HTTP."""
+        found = self._root.ask(self._root.backend.children, self._checked_path(), self.url)
+        return None if found is None else [entry for entry in found if self._shows(entry)]
+
+    def walk(self) -> Iterator[tuple[Location, FileInfo]]:
+        """Everything below this folder, by name, each folder before what it holds.
+
+        A symbolic link to a folder is given but not entered.
+        """
+        pending = self._entries()[::-1]
+        while pending:
+            location, entry = pending.pop()
+            yield location, entry
+            if entry.is_folder and not entry.is_link:
+                pending += location._entries()[::-1]
+
+    def glob(self, pattern: str) -> list[Location]:
+        """The paths below this folder that match `*`, `?`, `[a-z]`, `[^a]` and `**`, by name."""
+        from .glob import glob
+
+        return glob(self, pattern)
+
+    def is_same_file(self, other: Location) -> bool:
+        """Whether both lead to one file, through whatever mounts, symbolic links or hard links."""
+        mine = self._root.backend.identity(self._path, self.url)
+        return mine == other._root.backend.identity(other._path, other.url)
+
+    def create(
+        self, *, overwrite: bool = False, seekable: bool = False
+    ) -> AbstractContextManager[BinaryIO]:
+        """A binary file that appears whole when the `with` block ends well, or else not at all.
+
+        With `seekable` it can also seek and read, which on remote storage takes local disk space.
+        """
+        from .writing import create
+
+        return create(self, overwrite, seekable)
+
+    def append(self) -> AbstractContextManager[BinaryIO]:
+        """`create`, starting from a copy of what the file holds now, if it exists."""
+        from .writing import append
+
+        return append(self)
+
+    def mkdir(self, *, parents: bool = False) -> None:
+        """Make this folder. With `parents`, also those above it, and it may exist already."""
+        from .writing import make_folder
+
+        make_folder(self, parents)
+
+    def remove(self) -> None:
+        """Remove this file, or this symbolic link."""
+        from .writing import remove_file
+
+        remove_file(self)
+
+    def rmdir(self) -> None:
+        """Remove this folder, which must be empty."""
+        from .writing import remove_folder
+
+        remove_folder(self)
+
+    def remove_tree(self) -> None:
+        """Remove this file, or this folder and all that it holds. Links are not followed.
+
+        It goes on past a failure, and then raises an error that counts what is left.
+        """
+        from .writing import remove_tree
+
+        remove_tree(self)
+
+    def copy(
+        self, destination: Location, *, overwrite: bool = True, progress: Progress | None = None
+    ) -> None:
+        """Copy this file to any storage. The copy appears whole or not at all."""
+        from .writing import copy
+
+        copy(self, destination, overwrite, progress)
+
+    def rename(
+        self, destination: Location, *, overwrite: bool = True, progress: Progress | None = None
+    ) -> None:
+        """Move this file to any storage. It is removed only once its copy is whole."""
+        from .writing import rename
+
+        rename(self, destination, overwrite, progress)
+
+    @property
+    def _io(self) -> IoProfile:
+        return self._root.backend.io
+
+    @property
+    def _is_top(self) -> bool:
+        return len(self._parts) <= self._root.floor
+
+    def _pinned(self) -> Location:
+        """This location, such that it and all reached from it see one commit of a Hub branch."""
+        root = self._root.pinned()
+        return self if root is self._root else Location(root, self._parts, self._confined, self.url)
+
+    def _spec(self) -> LocationSpec:
+        return LocationSpec(self._root.origin, self._parts, self._confined, self.url)
+
+    def _below(self, *names: str) -> Location:
+        return Location(self._root, self._parts + names, self._confined) if names else self
+
+    def _checked_path(self) -> str:
+        real = self._confined and self._root.real_path_inside(self._parts, self.url)
+        return real or self._path
+
+    def _stat_if_there(self) -> FileInfo | None:
+        try:
+            return self.stat()
+        except (NotFound, NotAFolder):
+            return None
+
+    def _entries(self) -> list[tuple[Location, FileInfo]]:
+        found = self.children()
+        if found is None:
+            raise FailedPrecondition(f"{self.url}: this kind of storage cannot list folders.")
+        return [(self._below(entry.name), entry) for entry in sorted(found, key=lambda e: e.name)]
+
+    def _shows(self, entry: FileInfo) -> bool:
+        # An object store takes any text as a key, but these cannot be names in a folder.
+        if entry.name in ("", ".", "..") or "/" in entry.name:
+            return False
+        if not self._confined:
+            return True
+        if entry.is_link:
+            try:
+                self._below(entry.name)._checked_path()
+            except (AccessDenied, FailedPrecondition):
+                return False
+        return self._root.is_plain(entry.name)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Location)
+            and self._path == other._path
+            and self._confined == other._confined
+            and self._root.storage is other._root.storage
+            and self._root.floor == other._root.floor
+            and self._root.follow_symlinks == other._root.follow_symlinks
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._path)
+
+    def __repr__(self) -> str:
+        return f"<Location {self.url!r}>"

@@ -1,0 +1,128 @@
+"""A root is what the locations under one mount, or from one URL, have in common."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from .._backends.base import Backend
+from .._support.errors import AccessDenied
+from .._support.expiring_lru import ExpiringLRU
+from .addresses import Address, Parts, redact, split_scheme
+
+Answer = TypeVar("Answer")
+Answers = ExpiringLRU[object, Any]
+"""Recent stats and listings, of all the remote storage of one registry."""
+
+
+class Origin(NamedTuple):
+    """Plain data from which a root can be built, in this process or another."""
+
+    target: str
+    """A local path, or a URL whose scheme is no mount."""
+    options: Mapping[str, Any]
+    writable: bool = True
+    mount: str | None = None
+    """The scheme that is shown in place of the target."""
+    start: Parts | None = None
+    """Where on the target's storage the mount starts, if not at the target itself."""
+    below: Parts = ()
+    """The way from there to the part that is mounted, for a mount of part of a mount."""
+    is_alias: bool = False
+    """Whether the mount only renames a scheme, so that nothing of the target is hidden."""
+    filesystem: type | None = None
+    """What was registered for the target's scheme."""
+    label: str | None = None
+    """What to list in place of the target."""
+    problem: str | None = None
+    """Why the mount cannot be used, which is raised when it is."""
+
+    def __repr__(self) -> str:
+        return f"<Origin {f'{self.mount}://' if self.mount else redact(self.target)}>"
+
+
+class Root:
+    def __init__(
+        self, origin: Origin, backend: Backend, address: Address, answers: Answers
+    ) -> None:
+        self.origin = origin
+        self.backend = backend
+        self.storage = backend
+        """The backend itself, where `backend` may be a pinned view of it."""
+        self.address = address
+        self._answers = answers
+        self.start = (address.parts if origin.start is None else origin.start) + origin.below
+        """The names that lead to the origin."""
+        self.floor = len(self.start) if origin.mount and not origin.is_alias else 0
+        """How many of a location's names lie behind the mount, never shown and never left."""
+        self.follow_symlinks = bool(origin.options.get("follow_symlinks"))
+        self.auto_mkdir = bool(origin.options.get("auto_mkdir", backend.makes_parents))
+
+    def url(self, parts: Parts) -> str:
+        if self.origin.is_alias:
+            return f"{self.origin.mount}://{split_scheme(self.address.url(parts))[1]}"
+        if self.origin.mount:
+            return f"{self.origin.mount}://{'/'.join(parts[self.floor :])}"
+        return self.address.url(parts)
+
+    def pinned(self) -> "Root":
+        view = self.backend.pinned()
+        if view is self.backend:
+            return self
+        root = Root(self.origin, self.storage, self.address, self._answers)
+        root.backend = view
+        return root
+
+    def ask(self, question: Callable[[str, str], Answer], path: str, url: str) -> Answer:
+        if self.backend.is_local:
+            return question(path, url)
+        answer: Answer = self._answers.get_or_compute(
+            (question, path, url), lambda: question(path, url)
+        )
+        return answer
+
+    def forget_answers(self) -> None:
+        """All of them, since other mounts may lead to the file that has changed."""
+        self._answers.clear()
+
+    def is_plain(self, name: str) -> bool:
+        """Whether no library or server on the way can take `name` for more than one step down."""
+        if "::" in name:
+            return False
+        if not self.backend.is_local:
+            from urllib.parse import unquote
+
+            # Some servers decode more than once, drop `;parameters`, or trim blanks.
+            for _ in range(4):
+                name = unquote(name)
+            if unquote(name) != name or re.search(r"[\0-\x1f\x7f]|^\s*\.\.\s*([;?#]|$)", name):
+                return False
+        return name != ".." and not re.search(r"[/\\\0]", name)
+
+    def real_path_inside(self, parts: Parts, url: str) -> str | None:
+        """The path with its links resolved, if it is in the mount. None if links need no check."""
+        if self.follow_symlinks:
+            return None
+        path = self.address.path(parts)
+        if not self.backend.has_links:
+            # A plugin may tell that a path is a link, but has no common way to tell where it leads.
+            for depth in range(self.floor, len(parts)):
+                if self.backend.is_link(self.address.path(parts[: depth + 1]), url):
+                    raise _link_refused(url, "may lead")
+            return path
+        top = self.backend.real_path(self.address.path(parts[: self.floor]), url)
+        real = self.backend.real_path(path, url)
+        if real != top and not (real.startswith(top) and _ends_a_name(real, top)):
+            raise _link_refused(url, "leads")
+        return real
+
+
+def _link_refused(url: str, leads: str) -> AccessDenied:
+    return AccessDenied(
+        f"{url}: a symbolic link {leads} out of the mount. "
+        "The mount's option follow_symlinks allows that."
+    )
+
+
+def _ends_a_name(path: str, prefix: str) -> bool:
+    return prefix.endswith(("/", os.sep)) or path[len(prefix)] in ("/", os.sep)

@@ -1,0 +1,1 @@
+"""Schemes, mounts and the config file: from a URI to a location."""

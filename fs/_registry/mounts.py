@@ -1,0 +1,108 @@
+"""Turns what a user asks to mount into an origin that stands by itself."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .._paths.addresses import absolute_path, redact, resolve_dots, split_scheme
+from .._paths.location import Location
+from .._paths.root import Origin, Root
+from .._support.errors import AccessDenied, InvalidArgument, UnknownScheme
+from .schemes import LOCAL, MOUNT_OPTIONS, RESERVED, did_you_mean, snapshot
+
+Uri = str | os.PathLike[str]
+
+
+class MountInfo(NamedTuple):
+    """A mount, without its secrets."""
+
+    scheme: str
+    target: str
+    """Free of credentials, but it does tell what lies behind the mount."""
+    backend: str
+    """The scheme of the target, such as `file` or `s3`."""
+    writable: bool
+    options: tuple[str, ...]
+    """Their names only."""
+
+
+class Mount:
+    """Its root is built at first use, so that an unused mount costs no import."""
+
+    def __init__(self, origin: Origin) -> None:
+        self.origin = origin
+        self.root: Root | None = None
+
+    def info(self) -> MountInfo:
+        origin = self.origin
+        target = redact(origin.label or origin.target)
+        if self.root and not origin.label and origin.start is not None:
+            target = self.root.address.url(self.root.start)
+        elif origin.below and not origin.label:
+            target = "/".join([target.rstrip("/"), *origin.below])
+        backend = split_scheme(origin.target)[0] or "file"
+        options = tuple(sorted(origin.options))
+        return MountInfo(str(origin.mount), target, backend, origin.writable, options)
+
+
+def direct_origin(uri: str, options: Mapping[str, Any], registered: Mapping[str, type]) -> Origin:
+    scheme = split_scheme(uri)[0]
+    if not scheme and "://" in uri and not os.path.lexists(uri):
+        raise UnknownScheme(
+            f"{redact(uri)}: is neither a path nor a URL with one scheme. "
+            "Chains with `::` are not supported."
+        )
+    return Origin(uri, snapshot(options), filesystem=registered.get(scheme))
+
+
+def target_origin(
+    name: str, target: Uri | Location, mounts: Mapping[str, Mount], registered: Mapping[str, type]
+) -> Origin:
+    """A mount of a mount takes over its target and options, and so outlives it."""
+    if isinstance(target, Location):
+        if target._confined:
+            raise AccessDenied(f"{target.url}: a confined location cannot be mounted.")
+        return target._root.origin._replace(start=target._parts, below=())
+    text = os.fspath(target)
+    if not text:
+        raise InvalidArgument(f"{name}://: the target is empty.")
+    if target in (*RESERVED, *mounts, *registered) and not os.path.lexists(text):
+        text += "://"
+    scheme, rest = split_scheme(text)
+    if scheme == name:
+        raise InvalidArgument(f"{name}://: a mount cannot be its own target.")
+    if scheme not in mounts:
+        return direct_origin(text, {}, registered)
+    inner = mounts[scheme].origin
+    if inner.is_alias:
+        return inner._replace(target=inner.target + rest)
+    below = resolve_dots(rest)
+    if below is None:
+        raise AccessDenied(f"{text}: the path leads out of the mount.")
+    return inner._replace(below=inner.below + below)
+
+
+def mounted(origin: Origin, name: str, writable: bool, options: Mapping[str, Any]) -> Origin:
+    """`origin` under the scheme `name`, with these rights and with these options added."""
+    if writable and not origin.writable and not origin.problem:
+        raise AccessDenied(f"{name}://: cannot be writable, as {origin.mount}:// is read-only.")
+    is_local = split_scheme(origin.target)[0] in LOCAL and not origin.problem
+    for option, value in {**options, "writable": writable}.items():
+        if option in ("writable", *MOUNT_OPTIONS):
+            if not isinstance(value, bool):
+                raise InvalidArgument(f"{name}://: {option} must be true or false.")
+        elif is_local:
+            raise InvalidArgument(
+                f"{name}://: a local mount has no option {option!r}."
+                + did_you_mean(option, ["writable", *MOUNT_OPTIONS])
+            )
+    if "writable" in options:
+        raise InvalidArgument(f"{name}://: writable goes beside the target, not among the options.")
+    return origin._replace(
+        # A relative path must not follow the working folder, nor a worker's.
+        target=absolute_path(origin.target) if is_local else origin.target,
+        mount=name,
+        writable=writable,
+        options={**origin.options, **snapshot(options)},
+        is_alias=origin.start is None and origin.target.endswith("://") and not is_local,
+    )

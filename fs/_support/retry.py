@@ -1,0 +1,91 @@
+"""Tries again after failures that may pass, a bounded number of times."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from .errors import StorageError
+from .options import non_negative
+
+Result = TypeVar("Result")
+
+_MAX_DOUBLINGS = 5
+
+
+class TimedOut(StorageError, TimeoutError):
+    """Storage kept silent for too long."""
+
+
+class TransientError(StorageError):
+    """A failure that another attempt may not meet. Callers of the layer never see this class."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retry_after: float | None = None,
+        received: int = 0,
+        max_retries: int | None = None,
+        timed_out: bool = False,
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        """Seconds that the server asked us to stay away."""
+        self.received = received
+        """Bytes at the start of the buffer that are known to be right."""
+        self.max_retries = max_retries
+        """A lower bound than the policy's, for failures that are slow or seldom pass."""
+        self.timed_out = timed_out
+
+    def after(self, count: int) -> "TransientError":
+        """This failure, `count` good bytes further on. It is a copy: threads may share an error."""
+        later = TransientError(str(self), **vars(self))
+        later.received += count
+        return later
+
+
+class RetryPolicy(NamedTuple):
+    """The fields are options of every remote mount."""
+
+    retries: int = 8
+    retry_delay: float = 0.05
+    """Seconds before the first retry. It doubles five times, and is jittered down by up to half."""
+    max_retry_wait: float = 60
+    """Seconds that one request may spend waiting between its attempts, in all."""
+
+    @classmethod
+    def take_from(cls, options: dict[str, object]) -> "RetryPolicy":
+        """The policy that `options` ask for. Its keys are removed from them."""
+        retries, delay, wait = (
+            non_negative(name, options.pop(name, default))
+            for name, default in cls._field_defaults.items()
+        )
+        return cls(int(retries), delay, wait)
+
+    def run(self, attempt: Callable[[], Result], on_retry: Callable[[], None]) -> Result:
+        """The result of the first `attempt` that raises no `TransientError`."""
+        failures, waited = 0, 0.0
+        while True:
+            try:
+                return attempt()
+            except TransientError as error:
+                failures += 1
+                kind = TimedOut if error.timed_out else StorageError
+                if failures > min(self.retries, error.max_retries or self.retries):
+                    tried = f" Gave up after {failures} attempts." if failures > 1 else ""
+                    raise kind(f"{error}{tried}") from None
+                pause = self._backoff(failures) + (error.retry_after or 0)
+                if waited + pause > self.max_retry_wait:
+                    raise kind(
+                        f"{error} Another attempt is due in {pause:,.0f} s, which would pass the "
+                        f"option max_retry_wait = {self.max_retry_wait:g} s."
+                    ) from None
+            on_retry()
+            time.sleep(pause)
+            waited += pause
+
+    def _backoff(self, failures: int) -> float:
+        # Not `random`: training scripts seed it alike in every worker, and count on its sequence.
+        jitter = 0.5 + os.urandom(1)[0] / 510
+        return self.retry_delay * (1 << min(failures - 1, _MAX_DOUBLINGS)) * jitter
