@@ -27,7 +27,7 @@ from ckptlens.checkpoint._formats.hdf5.superblock import read_superblock
 from ckptlens.checkpoint._support.errors import parsing
 from ckptlens.fs import CkptlensError
 from ckptlens.fs._backends.blob import BytesBlob
-from support.damage import exercise
+from support.damage import exercise, without_safety_net
 from support.formats import FIXTURES, expected
 
 
@@ -36,6 +36,7 @@ def ignore_checksums():
     checksum.ChecksummedBlob._refuse_mismatch = lambda self: None
 
 
+@without_safety_net
 def prefetch_hdf5(data):
     """The HDF5 parsing that is ours runs only for remote files, and is quicker without h5py."""
     with suppress(CkptlensError), parsing("input"):

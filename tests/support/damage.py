@@ -2,15 +2,21 @@
 
 import json
 from contextlib import suppress
+from unittest.mock import patch
 
 from ckptlens.checkpoint import CkptlensError, open_checkpoint
 from ckptlens.checkpoint._documents.listing import checkpoint_document
 from ckptlens.checkpoint._model.metadata import to_json
+from ckptlens.checkpoint._support import errors
 
 _MAX_VARIABLES = 40
 _MAX_ELEMENTS = 1 << 20
 
+without_safety_net = patch.object(errors, "_LIKELY_BUGS", ())
+"""Lets a TypeError or the like escape, where users would be told that the file is corrupt."""
 
+
+@without_safety_net
 def exercise(path):
     """Returns the values that could be read. Any exception that escapes is a bug."""
     values = {}
