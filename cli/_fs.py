@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 def _matches(
     registry: Registry, uris: Iterable[str], may_be_missing: bool = False
 ) -> list[Location]:
-    from ..fs._paths.glob import may_be_pattern
+    from ..fs._internal import may_be_pattern
 
     found: list[Location] = []
     for uri in uris:
@@ -131,7 +131,7 @@ def _print_listing(document: dict[str, Any], as_json: bool) -> None:
 
 def _cat(arguments: argparse.Namespace, registry: Registry) -> None:
     """write files to standard output"""
-    from ..fs._paths.writing import stream
+    from ..fs._internal import stream
 
     for location in _matches(registry, arguments.uris):
         stream(location.open(), sys.stdout.buffer)
@@ -150,7 +150,7 @@ def _mv(arguments: argparse.Namespace, registry: Registry) -> None:
 def _transfer(
     arguments: argparse.Namespace, registry: Registry, recursive: bool, move: bool
 ) -> None:
-    from ..fs._paths.transfer import carry_out, plan
+    from ..fs._internal import carry_out, plan
     from ._progress import progress_bar
 
     sources, into_folder = [], arguments.destination.endswith("/")

@@ -5,8 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..fs import CkptlensError, MountInfo, Registry
-from ..fs._registry.plugins import installed_plugins, not_installed
-from ..fs._registry.schemes import BUNDLED
+from ..fs._internal import BUNDLED, installed_plugins, not_installed
 from ._arguments import add_json
 from ._terminal import Cell, complain, print_json, print_table, say
 

@@ -15,9 +15,7 @@ from urllib.parse import quote
 
 from ..checkpoint import open_checkpoint
 from ..fs import CkptlensError, InvalidArgument, Location, NotFound, Registry
-from ..fs._paths.location import LocationSpec
-from ..fs._registry.config import Config, load_config
-from ..fs._registry.default import registry_from
+from ..fs._internal import Config, LocationSpec, load_config, registry_from
 from ._arguments import positive_int
 from ._terminal import complain, plural, say
 

@@ -1,6 +1,15 @@
 """What the layers above may use of `fs` besides its public names. They import nothing deeper."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from ._backends.blob import BytesBlob, WrappingBlob
+from ._backends.local.backend import translated
+from ._paths.addresses import redact, split_scheme
+from ._paths.location import LocationSpec
+from ._registry.config import Config, load_config
+from ._registry.default import registry_from
+from ._registry.schemes import BUNDLED
 from ._scheduler.io_profile import LOCAL_IO, REMOTE_IO, IoProfile, slowest_io
 from ._scheduler.job import (
     Cancelled,
@@ -19,28 +28,66 @@ from ._support.text import printable
 from ._support.units import format_size, parse_size
 from ._support.version import VERSION
 
+if TYPE_CHECKING:
+    from ._paths.glob import may_be_pattern
+    from ._paths.transfer import carry_out, plan
+    from ._paths.writing import require_writable, stream
+    from ._registry.plugins import installed_plugins, not_installed
+else:
+    # Listing a checkpoint needs none of these, so each is imported when it is first asked for.
+    _LAZY = {
+        "carry_out": "._paths.transfer",
+        "installed_plugins": "._registry.plugins",
+        "may_be_pattern": "._paths.glob",
+        "not_installed": "._registry.plugins",
+        "plan": "._paths.transfer",
+        "require_writable": "._paths.writing",
+        "stream": "._paths.writing",
+    }
+
+    def __getattr__(name):
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(_LAZY[name], __package__), name)
+
+
 __all__ = [
+    "BUNDLED",
     "LOCAL_IO",
     "REMOTE_IO",
     "VERSION",
     "BytesBlob",
     "Cancelled",
+    "Config",
     "ExpiringLRU",
     "IoProfile",
     "Job",
+    "LocationSpec",
     "Progress",
     "WrappingBlob",
     "add_progress",
+    "carry_out",
     "check_cancelled",
     "computing",
     "expect_progress",
     "format_size",
     "holding",
+    "installed_plugins",
+    "load_config",
+    "may_be_pattern",
+    "not_installed",
     "parallel_each",
     "parallel_map",
     "parallel_stream",
     "parse_size",
+    "plan",
     "printable",
     "progress_step",
+    "redact",
+    "registry_from",
+    "require_writable",
     "slowest_io",
+    "split_scheme",
+    "stream",
+    "translated",
 ]

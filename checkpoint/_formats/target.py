@@ -26,6 +26,7 @@ class Target:
         self.url = location.url
         self.name = location.name
         self._family = {location: self} if _family is None else _family
+        self._header_hint = 0  # About how long the header is, if that is known before opening.
         self._blob: Blob | None = None
         self._absence: Exception | None = None
         self._head: bytes | None = None
@@ -51,7 +52,7 @@ class Target:
             if self._absence is not None:
                 raise type(self._absence)(*self._absence.args)
             try:
-                self._blob = self.location.open()
+                self._blob = self.location._open(self._header_hint)
             except (NotFound, IsAFolder, AccessDenied) as error:
                 self._absence = type(error)(*error.args)
                 raise

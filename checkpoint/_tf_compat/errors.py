@@ -7,7 +7,7 @@ import re
 from typing import ClassVar
 
 from ...fs import CkptlensError, NotFound, UnknownScheme
-from ...fs._paths.addresses import redact, split_scheme
+from ...fs._internal import redact, split_scheme
 from .._model.variable import Variable
 from .._support.errors import (
     ChecksumMismatch,

@@ -48,8 +48,11 @@ class Backend(ABC):
     """Whether writing below a missing folder succeeds, unless `auto_mkdir` says otherwise."""
 
     @abstractmethod
-    def open(self, path: str, url: str) -> Blob:
-        """The version of the file that is there now. A folder raises `IsAFolder`."""
+    def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
+        """Open the version of the file that is there now. A folder raises `IsAFolder`.
+
+        `header_hint` is about how long the file's header is, so that one request can bring it.
+        """
 
     @abstractmethod
     def stat(self, path: str, url: str) -> FileInfo: ...

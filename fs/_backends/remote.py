@@ -3,9 +3,7 @@
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from .._cache.block_cache import BlockCache
@@ -25,18 +23,6 @@ BULK_BYTES = 256 << 10
 _PROGRESS_BYTES = 256 << 10
 """An attempt that brought this much before it broke does not count against the retries."""
 _MAX_HEAD_BYTES = 1 << 20
-
-_expected_header: ContextVar[int] = ContextVar("expected_header", default=0)
-
-
-@contextmanager
-def expecting_header(length: int) -> Iterator[None]:
-    """Files that this thread opens meanwhile probably start with a header of that length."""
-    token = _expected_header.set(length)
-    try:
-        yield
-    finally:
-        _expected_header.reset(token)
 
 
 class TrafficStats(NamedTuple):
@@ -84,9 +70,9 @@ class Remote:
         """The result of `attempt`, which is repeated while it raises `TransientError`."""
         return self._retry.run(attempt, lambda: self.traffic.count(retries=1))
 
-    def head_bytes(self) -> int:
+    def head_bytes(self, header_hint: int) -> int:
         """How much of a file to fetch on opening it."""
-        expected = min(_expected_header.get(), _MAX_HEAD_BYTES)
+        expected = min(header_hint, _MAX_HEAD_BYTES)
         if expected <= HEAD_BYTES or not self.keeps_for_every_thread(expected):
             return HEAD_BYTES
         return min(expected + -expected % self.blocks.block_size, _MAX_HEAD_BYTES)

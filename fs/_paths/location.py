@@ -84,9 +84,7 @@ class Location:
 
     def open(self) -> Blob:
         """The version of the file that is there now. A folder raises `IsAFolder`."""
-        if self._confined and (real := self._root.real_path_inside(self._parts, self.url)):
-            return self._root.backend.open_real(real, self.url)
-        return self._root.backend.open(self._path, self.url)
+        return self._open()
 
     def map(self) -> memoryview:
         """The whole file, read-only: mapped if it is local, else read into memory."""
@@ -200,6 +198,12 @@ class Location:
     @property
     def _is_top(self) -> bool:
         return len(self._parts) <= self._root.floor
+
+    def _open(self, header_hint: int = 0) -> Blob:
+        """Open the file, whose header is probably about `header_hint` bytes long."""
+        if self._confined and (real := self._root.real_path_inside(self._parts, self.url)):
+            return self._root.backend.open_real(real, self.url)
+        return self._root.backend.open(self._path, self.url, header_hint)
 
     def _pinned(self) -> Location:
         """This location, such that it and all reached from it see one commit of a Hub branch."""

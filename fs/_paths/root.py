@@ -100,18 +100,17 @@ class Root:
         return name != ".." and not re.search(r"[/\\\0]", name)
 
     def real_path_inside(self, parts: Parts, url: str) -> str | None:
-        """The path with its links resolved, if it is in the mount. None if links need no check."""
+        """The path with its links resolved, if it is in the mount. None if none need resolving."""
         if self.follow_symlinks:
             return None
-        path = self.address.path(parts)
         if not self.backend.has_links:
             # A plugin may tell that a path is a link, but has no common way to tell where it leads.
             for depth in range(self.floor, len(parts)):
                 if self.backend.is_link(self.address.path(parts[: depth + 1]), url):
                     raise _link_refused(url, "may lead")
-            return path
+            return None
         top = self.backend.real_path(self.address.path(parts[: self.floor]), url)
-        real = self.backend.real_path(path, url)
+        real = self.backend.real_path(self.address.path(parts), url)
         if real != top and not (real.startswith(top) and _ends_a_name(real, top)):
             raise _link_refused(url, "leads")
         return real

@@ -4,7 +4,6 @@ from itertools import filterfalse
 from typing import Any
 
 from ....fs import CkptlensError
-from ....fs._backends.remote import expecting_header
 from ..._model.listing import Listing
 from ..._support.errors import CorruptCheckpoint
 from ..base import list_with
@@ -23,11 +22,11 @@ def open_shards(target: Target) -> Listing:
         raise CorruptCheckpoint(f"{target.url}: the index spells one file in several ways.")
 
     def open_shard(name: str, shard: Target) -> Listing:
-        with expecting_header(index.header_estimate(name)):
-            reader = identify(shard)
-            if reader.name == "shard-index":
-                raise CorruptCheckpoint(f"{target.url}: the shard {name!r} is itself an index.")
-            return list_with(reader, shard)
+        shard._header_hint = index.header_estimate(name)
+        reader = identify(shard)
+        if reader.name == "shard-index":
+            raise CorruptCheckpoint(f"{target.url}: the shard {name!r} is itself an index.")
+        return list_with(reader, shard)
 
     parts = open_parts(target, names, target.sibling, open_shard, "shard")
     shards = {name: part for name, part in zip(names, parts, strict=True) if part.format}

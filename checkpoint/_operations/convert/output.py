@@ -16,8 +16,7 @@ from itertools import count
 from typing import BinaryIO
 
 from ....fs import AlreadyExists, CkptlensError, InvalidArgument, IsAFolder, Location, NotFound
-from ....fs._backends.local.backend import translated
-from ....fs._paths.writing import require_writable
+from ....fs._internal import require_writable, translated
 from ..._encodings.json_text import read_json
 from ..._opening.checkpoint import Checkpoint
 from ..._support.errors import CorruptCheckpoint

@@ -41,7 +41,13 @@ _memory_cursor = threading.Lock()
 
 class GenericBlob(RemoteBlob):
     def __init__(
-        self, backend: "GenericBackend", path: str, url: str, details: Details, head: bytes = b""
+        self,
+        backend: "GenericBackend",
+        path: str,
+        url: str,
+        header_hint: int,
+        details: Details,
+        head: bytes = b"",
     ) -> None:
         size = int(details["size"])
         signature = f"{size}-{version(details)}"
@@ -50,9 +56,11 @@ class GenericBlob(RemoteBlob):
         self._backend = backend
         self._path = path
         self._details = details
+        head_bytes = backend.remote.head_bytes(header_hint) if backend.fetches_head else 0
+        self._head_bytes = min(head_bytes, size)
 
     def _read(self, offset: int, length: int) -> bytes:
-        head = min(self._remote.head_bytes(), self.size) if self._backend.fetches_head else 0
+        head = self._head_bytes
         if offset == 0 and length < head and self._remote.blocks.keeps(head):
             return super()._read(0, head)[:length]
         return super()._read(offset, length)
@@ -86,13 +94,13 @@ class GenericBackend(Backend):
         self._known_folders = ExpiringLRU[str, bool](5, 1024)
         self._client = Client(filesystem, options, self.remote, discreet, self._retries)
 
-    def open(self, path: str, url: str) -> Blob:
+    def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
         details = self._details(path, url)
         if file_info(details).is_folder:
             raise IsAFolder(f"{url}: is a folder.")
         if details.get("size") is None or int(details["size"]) < 0:
             raise StorageError(f"{url}: storage does not tell the size of the file.")
-        return GenericBlob(self, path, url, details)
+        return GenericBlob(self, path, url, header_hint, details)
 
     def stat(self, path: str, url: str) -> FileInfo:
         return file_info(self._details(path, url))

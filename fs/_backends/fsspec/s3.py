@@ -43,17 +43,17 @@ class S3Backend(ObjectStoreBackend):
         }
         super().__init__(cache, filesystem, discreet, {**options, "config_kwargs": config})
 
-    def open(self, path: str, url: str) -> Blob:
+    def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
         if self._could_be_file(path) and self.remote.known_version(path) is None:
             # What may be a folder, or is empty (416), is left to the usual way.
             with suppress(NotFound, FileChanged):
-                most = self.remote.head_bytes()
+                most = self.remote.head_bytes(header_hint)
                 found = self._client.call(
                     path, url, lambda fs: sync(fs.loop, self._start, fs, path, most)
                 )
                 if found:
-                    return GenericBlob(self, path, url, *found)
-        return super().open(path, url)
+                    return GenericBlob(self, path, url, header_hint, *found)
+        return super().open(path, url, header_hint)
 
     async def _start(self, fs: Any, path: str, most: int) -> tuple[Details, bytes] | None:
         """The version and first bytes of a file, unless the reply is odd in any way."""

@@ -15,8 +15,8 @@ class HttpBackend(Backend):
         self.remote = remote = Remote(cache, ("http", parsed.identity), parsed.retry)
         self._files = HttpFiles(remote, HttpClient(parsed, remote.traffic))
 
-    def open(self, path: str, url: str) -> Blob:
-        return self._files.open(path, url)
+    def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
+        return self._files.open(path, url, header_hint)
 
     def stat(self, path: str, url: str) -> FileInfo:
         return self._files.stat(path, url)

@@ -58,13 +58,13 @@ class HttpFiles:
         self.downloads: ExpiringLRU[FileVersion, Download] = ExpiringLRU(None, _MAX_DOWNLOADS)
         self.without_head: ExpiringLRU[Origin, bool] = ExpiringLRU(None, _MAX_ORIGINS)
 
-    def open(self, path: str, url: str, *, immutable: bool = False) -> Blob:
+    def open(self, path: str, url: str, header_hint: int, *, immutable: bool = False) -> Blob:
         """`immutable` promises that `path` always gives the same bytes, as a commit's files do."""
-        return self.remote.call(_Opening(self, path, url, immutable).attempt)
+        return self.remote.call(_Opening(self, path, url, header_hint, immutable).attempt)
 
     def stat(self, path: str, url: str) -> FileInfo:
         try:
-            return self.remote.call(_Opening(self, path, url, immutable=False).describe)
+            return self.remote.call(_Opening(self, path, url).describe)
         except IsAFolder:
             return FileInfo("", True, 0)
 
@@ -76,13 +76,15 @@ class HttpFiles:
 class _Opening:
     """One call of `open` or `stat`, across its attempts."""
 
-    def __init__(self, files: HttpFiles, path: str, url: str, immutable: bool) -> None:
+    def __init__(
+        self, files: HttpFiles, path: str, url: str, header_hint: int = 0, immutable: bool = False
+    ) -> None:
         self.files = files
         self.path = path
         self.url = url
         self.home = parse_address(path, url)
         self.immutable = immutable
-        self._head_bytes = files.remote.head_bytes()
+        self._head_bytes = files.remote.head_bytes(header_hint)
         self._unconfirmed_size: int | None = None
 
     def attempt(self) -> Blob:

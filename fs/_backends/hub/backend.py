@@ -54,12 +54,14 @@ class HubBackend(Backend):
         view._commits = ExpiringLRU(None)
         return view
 
-    def open(self, path: str, url: str) -> Blob:
+    def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
         at = self._resolve(path, url)
         if at.file:
             try:
                 immutable = bool(COMMIT.fullmatch(at.revision))
-                return self._files.open(self._endpoint + at.download, url, immutable=immutable)
+                return self._files.open(
+                    self._endpoint + at.download, url, header_hint, immutable=immutable
+                )
             except NotFound:
                 if not self._is_folder(at, url):
                     raise

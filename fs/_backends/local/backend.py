@@ -138,7 +138,7 @@ class LocalBackend(Backend):
     is_writable = True
     has_links = True
 
-    def open(self, path: str, url: str) -> Blob:
+    def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
         with translated(url):
             return LocalBlob(path, url, os.stat(path))
 
