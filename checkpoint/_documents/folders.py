@@ -2,8 +2,8 @@
 
 from ...fs import FailedPrecondition, Location
 from .._formats.catalog import all_formats
+from .._formats.discovery import checkpoints_in
 from .._formats.target import Target
-from .._opening.discovery import checkpoints_in
 from .listing import Document
 
 

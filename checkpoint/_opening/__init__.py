@@ -1,1 +1,1 @@
-"""From a path to an open checkpoint: detection, discovery and provenance."""
+"""From a path to an open checkpoint: detection, validation and provenance."""

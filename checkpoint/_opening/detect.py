@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 from ...fs import AccessDenied, IsAFolder, NotFound
 from .._formats.base import Format
 from .._formats.catalog import all_formats, built_in_formats, format_named
+from .._formats.discovery import checkpoints_in
 from .._formats.sniffing import diagnosis, sniff, unrecognised
 from .._formats.target import Target
 from .._support.errors import CUT_SHORT, NoSingleCheckpoint
 from .._support.names import near_names, some_names, suggestion
-from .discovery import checkpoints_in
 
 _Formats = Callable[[], Iterable[Format]]
 

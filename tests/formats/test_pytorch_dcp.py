@@ -7,8 +7,8 @@ import zstandard
 
 from ckptlens.checkpoint import CorruptCheckpoint, LimitExceeded, NotFound, open_checkpoint
 from ckptlens.checkpoint._formats.catalog import all_formats
+from ckptlens.checkpoint._formats.discovery import checkpoints_in
 from ckptlens.checkpoint._formats.target import Target
-from ckptlens.checkpoint._opening.discovery import checkpoints_in
 from ckptlens.fs import Registry
 from support.formats import FIXTURES
 from support.http_server import serve_folder

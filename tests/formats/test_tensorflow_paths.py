@@ -13,8 +13,8 @@ from ckptlens.checkpoint import (
     open_checkpoint,
 )
 from ckptlens.checkpoint._formats.catalog import built_in_formats
+from ckptlens.checkpoint._formats.discovery import checkpoints_in
 from ckptlens.checkpoint._formats.target import Target
-from ckptlens.checkpoint._opening.discovery import checkpoints_in
 from ckptlens.fs import Registry
 from support.builders import write_safetensors
 from support.formats import FIXTURES

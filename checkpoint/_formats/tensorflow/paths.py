@@ -149,7 +149,7 @@ def _latest(state: Target) -> Target | None:
 
 
 def _only_beside(state: Target) -> Target:
-    from ..._opening.discovery import checkpoints_in
+    from ..discovery import checkpoints_in
 
     found = [each.entry for each in checkpoints_in(state.parent, [FORMAT], by_content=True)]
     if len(found) == 1:

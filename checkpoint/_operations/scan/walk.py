@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ....fs import CkptlensError, FileChanged, Location, StorageError, limits
 from ....fs._internal import parallel_map
 from ..._formats.catalog import all_formats
+from ..._formats.discovery import checkpoints_in
 from ..._formats.target import Target
-from ..._opening.discovery import checkpoints_in
 from ..inputs import identity_of
 from .steps import step_candidates, steps_in_order
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from ...fs import CkptlensError, StorageError
 from ...fs._internal import parallel_each
-from .._formats.base import Format
-from .._formats.sniffing import sniff
-from .._formats.target import Target
 from .._support.errors import parsing
 from .._support.order import natural_sorted
+from .base import Format
+from .sniffing import sniff
+from .target import Target
 
 # What lies beside checkpoints in numbers, and is not worth a request each to rule out.
 _NEVER_CHECKPOINTS = (
