@@ -1,4 +1,4 @@
-"""MessagePack, read in the file so that the bytes of an extension can be stepped over.
+"""Reads MessagePack in the file, so that the bytes of an extension can be stepped over.
 
     00-7f, e0-ff  an integer      80-8f  a map      90-9f  an array      a0-bf  a string
     c0-df         other types, most followed by a big-endian number: the value, or its length
@@ -32,8 +32,9 @@ _FOLLOWED_BY_NUMBER = {
 
 
 class Unpacker:
-    """`extension(unpacker, code, length, depth)` gives the value of the extension at the cursor.
+    """A parser of the msgpack values at a cursor.
 
+    `extension(unpacker, code, length, depth)` gives the value of the extension at the cursor.
     It need not read it all: the rest is skipped.
     """
 
@@ -46,7 +47,7 @@ class Unpacker:
         self._max_bytes = limits.header_bytes
 
     def token(self) -> tuple[int, Any]:
-        """The kind of what comes next, and its value, its length or its number of items."""
+        """Read the kind of what comes next, and its value, its length or its number of items."""
         cursor = self.cursor
         if cursor.at == len(cursor.buffer):
             cursor.fill(1)

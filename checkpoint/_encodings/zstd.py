@@ -1,4 +1,4 @@
-"""A zstd stream as a blob.
+"""Reads a zstd stream as a blob.
 
 zstd can only be decoded from its start, and a decoder's state cannot be copied. So a read leaves
 its decoder paused, and the next one takes over the nearest that has not passed it. Reading in
@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from ...fs import Blob
-from ...fs._internal import parallel_each
+from ...fs._internal import BytesBlob, WrappingBlob, parallel_each
 from .._support.errors import CorruptCheckpoint
 
 _MAX_RATIO = 1 << 15  # Four bytes can stand for a block of 128 KiB.
+_HAS_CHECKSUM = 0x04
 _MIN_FETCH = 64 << 10
 _MAX_LOCAL_FETCH = 1 << 20
 _MAX_REMOTE_FETCH = 16 << 20
@@ -24,38 +25,27 @@ _MAX_PAUSED_BYTES = 96 << 20
 
 
 def decompress(data: bytes, max_bytes: int, what: str) -> bytes:
-    """All that `data` expands to, or one byte more than `max_bytes` of it."""
-    import zstandard
-
-    reader = zstandard.ZstdDecompressor().stream_reader(data)
-    pieces, left = [], max_bytes + 1
-    try:
-        while left and (piece := reader.read(min(left, _STEP))):
-            pieces.append(piece)
-            left -= len(piece)
-    except zstandard.ZstdError as error:
-        raise _undecodable(what, error) from None
-    return b"".join(pieces)
+    """Return all that `data` expands to, or one byte more than `max_bytes` of it."""
+    return b"".join(map(bytes, _pieces(BytesBlob(data, what), max_bytes, what)))
 
 
 def measure(stored: Blob, max_bytes: int, tail_bytes: int, what: str) -> tuple[int, bytes]:
-    """The size that `stored` expands to, and its last bytes. It stops once past `max_bytes`."""
-    import zstandard
-
-    decoder = _Decoder(stored)
-    decoder.input.needed = stored.size
+    """Return the size that `stored` expands to, and its last bytes. Stop once past `max_bytes`."""
     size, tail = 0, b""
-    try:
-        while size <= max_bytes and (piece := decoder.reader.read(_STEP)):
-            size += len(piece)
-            tail = (tail + piece[-tail_bytes:])[-tail_bytes:]
-    except zstandard.ZstdError as error:
-        raise _undecodable(what, error) from None
+    for piece in _pieces(stored, max_bytes, what):
+        size += len(piece)
+        tail = (tail + piece[-tail_bytes:])[-tail_bytes:]
     return size, tail
 
 
-def _undecodable(what: str, error: Exception) -> CorruptCheckpoint:
-    return CorruptCheckpoint(f"{what} cannot be decompressed ({error}).")
+def _pieces(stored: Blob, max_bytes: int, what: str) -> Iterator[memoryview]:
+    """Yield what `stored` expands to, up to one byte past `max_bytes`, in one reused buffer."""
+    decoder, buffer = _Decoder(stored), memoryview(bytearray(_STEP))
+    decoder.input.needed = stored.size
+    while (left := min(max_bytes + 1 - decoder.position, _STEP)) > 0:
+        if not (count := decoder.read_into(buffer[:left], what)):
+            return
+        yield buffer[:count]
 
 
 class _Input:
@@ -88,8 +78,18 @@ class _Decoder:
         self.position = 0
         self.input = _Input(stored)
         self._context = zstandard.ZstdDecompressor()
+        self._error = zstandard.ZstdError
         file: Any = self.input
-        self.reader = self._context.stream_reader(file, read_across_frames=True, closefd=False)
+        self._reader = self._context.stream_reader(file, read_across_frames=True, closefd=False)
+
+    def read_into(self, view: memoryview, what: str) -> int:
+        """Decode into `view`, and return the number of bytes, which is 0 at the stream's end."""
+        try:
+            count = self._reader.readinto(view)
+        except self._error as error:
+            raise CorruptCheckpoint(f"{what} cannot be decompressed ({error}).") from None
+        self.position += count
+        return count
 
     @property
     def memory(self) -> int:
@@ -97,7 +97,7 @@ class _Decoder:
 
 
 class Decoders:
-    """The paused decoders of one checkpoint's streams, within a bound on their memory."""
+    """A cache of the paused decoders of one checkpoint's streams, with a bound on its memory."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()  # Guards the rest. Never held while decoding.
@@ -106,7 +106,7 @@ class Decoders:
 
     @contextmanager
     def nearest(self, stored: Blob, offset: int, size: int) -> Iterator[_Decoder]:
-        """A decoder at or before `offset`. Waits for the stream's current reader to hand it on."""
+        """Lend a decoder at or before `offset`, once the stream's current reader is done."""
         stream = stored.url, stored.signature
         with self._changed:
             self._changed.wait_for(lambda: stream not in self._busy)
@@ -128,11 +128,9 @@ class Decoders:
     def _take(self, stream: object, offset: int) -> _Decoder | None:
         with self._changed:
             own = (each for each, (of, _) in self._paused.items() if of == stream)
-            usable = [each for each in own if each.position <= offset]
-            if not usable:
-                return None
-            nearest = max(usable, key=lambda each: each.position)
-            del self._paused[nearest]
+            usable = (each for each in own if each.position <= offset)
+            if nearest := max(usable, key=lambda each: each.position, default=None):
+                del self._paused[nearest]
             return nearest
 
     def _keep(self, stream: object, decoder: _Decoder) -> None:
@@ -143,11 +141,11 @@ class Decoders:
                 held -= self._paused.pop(next(iter(self._paused)))[1]
 
 
-class ZstdBlob(Blob):
-    """The `size` bytes that `stored` expands to. A read that reaches the end checks it is one."""
+class ZstdBlob(WrappingBlob):
+    """The `size` bytes that `stored` expands to. A read of the last checks that none follow."""
 
     def __init__(self, stored: Blob, size: int, decoders: Decoders, what: str) -> None:
-        super().__init__(stored.url, size, stored.signature, is_local=stored.is_local)
+        super().__init__(stored, size)
         if size > stored.size * _MAX_RATIO:
             raise CorruptCheckpoint(
                 f"{what}: {stored.size:,} compressed bytes cannot hold the {size:,} declared."
@@ -157,30 +155,23 @@ class ZstdBlob(Blob):
         self._decoders = decoders
         self._what = what
 
-    def has_checksum(self) -> bool:
-        """Whether the stream carries its own, which a read that reaches the end tests."""
+    def _verify(self) -> bool:
+        self.read(max(self.size - 1, 0))  # This decodes it all, and tests any checksum that it has.
         descriptor = self._stored.read(4, 1)[0]
-        return bool(descriptor & 0x04)
+        return bool(descriptor & _HAS_CHECKSUM)
 
     def _read_into(self, offset: int, view: memoryview) -> None:
-        import zstandard
-
         end = offset + len(view)
         with self._decoders.nearest(self._stored, offset, self.size) as decoder:
             passed = memoryview(bytearray(min(offset - decoder.position, _STEP)))
-            try:
-                while decoder.position < end:
-                    ahead = decoder.position - offset
-                    decoder.input.needed = (end - decoder.position) * self._stored.size // self.size
-                    place = view[ahead : ahead + _STEP] if ahead >= 0 else passed[:-ahead]
-                    count = decoder.reader.readinto(place)
-                    if not count:
-                        raise self._wrong_size(f"{decoder.position:,}")
-                    decoder.position += count
-                if end == self.size and decoder.reader.read(1):
-                    raise self._wrong_size(f"over {end:,}")
-            except zstandard.ZstdError as error:
-                raise _undecodable(self._what, error) from None
+            while decoder.position < end:
+                ahead = decoder.position - offset
+                decoder.input.needed = (end - decoder.position) * self._stored.size // self.size
+                place = view[ahead : ahead + _STEP] if ahead >= 0 else passed[:-ahead]
+                if not decoder.read_into(place, self._what):
+                    raise self._wrong_size(f"{decoder.position:,}")
+            if end == self.size and decoder.read_into(memoryview(bytearray(1)), self._what):
+                raise self._wrong_size(f"over {end:,}")
 
     def _wrong_size(self, found: str) -> CorruptCheckpoint:
         return CorruptCheckpoint(

@@ -1,4 +1,4 @@
-"""Flax: one msgpack tree, with an extension for each array.
+"""A Flax file is one msgpack tree, with an extension for each array.
 
     {"params": {"kernel": ext 1}, "step": 7}
     ext 1  an array: [shape, dtype name, little-endian row-major bytes], itself msgpack
@@ -10,7 +10,8 @@ An array over 1 GiB is flattened and cut up, and its place is taken by a map:
 
 import re
 
-from ..base import Contents, Format
+from ..._model.listing import Listing
+from ..base import Format
 from ..target import Target
 
 _USUAL_NAMES = (
@@ -36,10 +37,10 @@ class Flax(Format):
     def find(self, folder: Target) -> Target | None:
         return folder._first_file(_USUAL_NAMES)
 
-    def open(self, target: Target) -> Contents:
-        from .contents import read_contents
+    def open(self, target: Target) -> Listing:
+        from .leaves import read_listing
 
-        return read_contents(target.blob, "/")
+        return read_listing(target.blob, "/")
 
 
 FORMAT = Flax()

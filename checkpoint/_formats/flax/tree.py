@@ -27,12 +27,12 @@ class ForeignExtension(NamedTuple):
     length: int
 
 
-class _MetArray(Exception):
-    pass
+class _FoundArray(Exception):
+    """Ends the sniffing of a file at its first array."""
 
 
 def read_tree(blob: Blob) -> tuple[Any, int | None]:
-    """The tree and where it ends, or what comes before the cut and None."""
+    """Return the tree and where it ends. A cut file gives what precedes the cut, and None."""
     cursor = Cursor(blob)
     holder: list[Any] = []
     try:
@@ -43,18 +43,18 @@ def read_tree(blob: Blob) -> tuple[Any, int | None]:
 
 
 def starts_a_tree(head: bytes, size: int, *, named: bool) -> bool:
-    """Whether `head` starts a Flax file. Other msgpack is taken only if it is `named` like one."""
+    """Tell whether `head` starts a Flax file. Other msgpack counts only if `named` like one."""
 
     def stop_at_array(unpacker: Unpacker, code: int, length: int, depth: int) -> Any:
         value = _extension(unpacker, code, length, depth)
         if isinstance(value, StoredArray):
-            raise _MetArray
+            raise _FoundArray
         return value
 
     cursor = Cursor(BytesBlob(head, ""))
     try:
         Unpacker(cursor, stop_at_array).value()
-    except _MetArray:
+    except _FoundArray:
         return True
     except OutOfRange:
         # Settings can fill the head before the first array comes.

@@ -1,4 +1,4 @@
-"""Orbax: a folder of zarr arrays, one for each leaf of a tree.
+"""An Orbax checkpoint is a folder of zarr arrays, one for each leaf of a tree.
 
 run/                          a CheckpointManager's folder
   1000/                       a step: _CHECKPOINT_METADATA, and a folder for each item
@@ -12,7 +12,8 @@ run/                          a CheckpointManager's folder
 
 from collections.abc import Iterable
 
-from ..base import Contents, Format, Group
+from ..._model.listing import Listing
+from ..base import Format, Group
 from ..target import Target
 from . import layout
 
@@ -21,7 +22,7 @@ class Orbax(Format):
     name = "orbax"
 
     def sniff(self, file: Target) -> bool:
-        return layout.stands_for_its_folder(file)
+        return layout.is_marker(file)
 
     def find(self, folder: Target) -> Target | None:
         return folder if layout.is_checkpoint(folder) or layout.latest_step(folder) else None
@@ -29,11 +30,11 @@ class Orbax(Format):
     def groups(self, folder: Target) -> Iterable[Group]:
         return [Group(folder)] if layout.is_checkpoint(folder) else []
 
-    def open(self, target: Target) -> Contents:
-        from .contents import read_contents
+    def open(self, target: Target) -> Listing:
+        from .step import read_step
 
         is_marker = target.name in layout.MARKERS and target.is_file
-        return read_contents(target.parent if is_marker else target)
+        return read_step(target.parent if is_marker else target)
 
 
 FORMAT = Orbax()

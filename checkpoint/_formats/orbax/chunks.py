@@ -1,4 +1,4 @@
-"""A zarr array's values, from its chunks.
+"""Reads a zarr array's values from its chunks.
 
 A chunk is optionally transposed, then laid out as bytes, then compressed or checksummed. In place
 of plain bytes it can be a shard: a grid of smaller chunks, with an (offset, length) pair of u64s
@@ -6,64 +6,80 @@ for each, all ones where it is absent. That index lies at the shard's start or e
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....fs import Blob, limits
-from ..._encodings.zstd import Decoders, ZstdBlob
+from ..._encodings.json_schema import check_json
+from ..._encodings.zstd import Decoders
 from ..._engine.chunking import CHUNK_BYTES
 from ..._engine.dtypes import DType
-from ..._engine.source import Array, Region, Source
-from ..._engine.strided import Strided, c_strides
+from ..._engine.source import Array, Source
+from ..._engine.strided import Strided
 from ..._engine.tiled import Gridded
+from ..._engine.wrappers import Checksummed, Transposed
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from .budget import Budget
 from .codecs import COMPRESSORS, decode, overhead
-from .store import InlineBlob
-from .zarr import Codec, ZarrArray, check_chunk_shape, grid_of, parse_codec
+from .expansion import ExpansionCounter
+from .store import InlineBlob, Store, key_of
+from .zarr import CODEC, Codec, ZarrArray, check_chunk_shape, grid_of, parse_codec
 
 _Position = tuple[int, ...]
 _INDEX_ENTRY = DType.named("uint64")
 _ABSENT = 2**64 - 1
 _REMEMBERED_CHUNKS = 1024
 _MIN_CHUNK_COST = 4096  # In bytes, against the limit on expansion.
+_LAYOUTS = {
+    "bytes": {"endian?": ("little", "big")},
+    "sharding_indexed": {
+        "chunk_shape": [int],
+        "codecs": [CODEC],
+        "index_codecs": [CODEC],
+        "index_location?": ("start", "end"),
+    },
+}
 
 
-class Context(NamedTuple):
+class _Context(NamedTuple):
     what: str
-    """Names the checkpoint and the variable."""
-    all_stored: bool
-    """Whether the writer stored every chunk, so that an absent one is lost and not just unset."""
+    """The checkpoint and the variable, for messages."""
+    fill: "Array | None"
+    """The value of an absent chunk, or None if the writer stored all, so that it is lost."""
     decoders: Decoders
     is_local: bool
-    budget: Budget
-    """For the arrays of one item that take far more work than their size suggests."""
 
 
 class _Encoding:
-    """How chunks of one shape are stored."""
+    """The way in which chunks of one shape are stored, parsed from their codecs."""
 
     def __init__(
         self, codecs: Sequence[Codec], shape: Sequence[int], dtype: DType, what: str, depth: int = 0
     ) -> None:
         limits.check("nesting", depth, f"{what}: the depth of its shards")
         self.shape, self.dtype = tuple(shape), dtype
+        self.nbytes = prod(shape) * dtype.block_bytes
         self.order = list(range(len(shape)))  # The array's axes, in the order in which they lie.
-        codecs = list(codecs)
-        while codecs[0].name == "transpose":
-            order = codecs.pop(0).settings["order"]
-            if sorted(order) != sorted(self.order):
+        for number, layout in enumerate(codecs):
+            if layout.name != "transpose":
+                self.wrappers = codecs[number + 1 :]
+                break
+            check_json(layout.settings, {"order": [int]}, what, layout.name)
+            if sorted(order := layout.settings["order"]) != sorted(self.order):
                 raise CorruptCheckpoint(f"{what}: {str(order)[:100]} is not an order of its axes.")
             self.order = [self.order[axis] for axis in order]
-        layout, *self.wrappers = codecs
+        else:
+            raise CorruptCheckpoint(f"{what} has no codec that lays it out as bytes.")
+        self.stored_shape = [shape[axis] for axis in self.order]
+        self.stored_axes = [self.order.index(axis) for axis in range(len(shape))]
         unknown = [x.name for x in self.wrappers if x.name not in (*COMPRESSORS, "crc32c")]
-        if layout.name not in ("bytes", "sharding_indexed") or unknown:
+        if layout.name not in _LAYOUTS or unknown:
             name = unknown[0] if unknown and layout.name == "bytes" else layout.name
             raise UnsupportedFeature(f"{what} has the zarr codec {name[:40]!r}, which is not read.")
-        self.big_endian = {"little": False, "big": True}[layout.settings.get("endian", "little")]
+        check_json(layout.settings, _LAYOUTS[layout.name], what, layout.name)
+        self.big_endian = layout.settings.get("endian") == "big"
         self.inner: _Encoding | None = None
         if layout.name == "sharding_indexed":
             self._read_sharding(layout.settings, what, depth)
@@ -71,40 +87,44 @@ class _Encoding:
     def _read_sharding(self, settings: dict[str, Any], what: str, depth: int) -> None:
         if self.wrappers:
             raise UnsupportedFeature(f"{what} applies {self.wrappers[0].name} to whole shards.")
-        stored_shape = [self.shape[axis] for axis in self.order]
         sides = settings["chunk_shape"]
-        check_chunk_shape(sides, stored_shape, what)
+        check_chunk_shape(sides, self.stored_shape, what)
         # The inner chunks see the axes as transposed here, so that is done for them as well.
         codecs = [Codec("transpose", {"order": self.order}), *map(parse_codec, settings["codecs"])]
-        inner_shape = [sides[self.order.index(axis)] for axis in range(len(sides))]
+        inner_shape = [sides[axis] for axis in self.stored_axes]
         self.inner = _Encoding(codecs, inner_shape, self.dtype, what, depth + 1)
         index_codecs = list(map(parse_codec, settings["index_codecs"]))
-        index_shape = [*grid_of(stored_shape, sides), 2]
+        index_shape = [*grid_of(self.stored_shape, sides), 2]
         self.index = _Encoding(index_codecs, index_shape, _INDEX_ENTRY, what, depth + 1)
         self.index_bytes = self.index.nbytes + overhead(self.index.wrappers, what)
-        self.index_first = {"start": True, "end": False}[settings.get("index_location", "end")]
-
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.block_bytes
+        self.index_first = settings.get("index_location") == "start"
 
     @property
     def innermost(self) -> "_Encoding":
         return self if self.inner is None else self.inner.innermost
 
 
-def array_source(array: ZarrArray, find: Callable[[str], Blob | None], context: Context) -> Source:
-    """`find` gives the chunk with a key."""
-    if array.dtype.kind == "other":
-        raise UnsupportedFeature(f"{context.what} has the dtype {array.dtype}, which is not read.")
-    encoding = _Encoding(array.codecs, array.chunk_shape, array.dtype, context.what)
+def array_source(
+    store: Store,
+    path: str,
+    array: ZarrArray,
+    all_stored: bool,
+    decoders: Decoders,
+    expansion: ExpansionCounter,
+) -> Source:
+    """Build the source of the array at `path`. `all_stored` says that no chunk was left out."""
+    what, spec = f"{store.folder.url}: {path!r}", array.spec
+    if spec.dtype.kind == "other":
+        raise UnsupportedFeature(f"{what} has the dtype {spec.dtype}, which is not read.")
+    encoding = _Encoding(array.codecs, array.chunk_shape, spec.dtype, what)
     innermost = encoding.innermost
     # Chunks at the edge are stored full size, and a tiny or absent one still takes time.
-    work = prod(grid_of(array.shape, innermost.shape)) * max(innermost.nbytes, _MIN_CHUNK_COST)
-    if work > max(4 * array.dtype.stored_bytes(prod(array.shape)), _MIN_CHUNK_COST):
-        context.budget.spend(work)
-    fill = _fill_value(array.fill, array.dtype)
-    return _Chunks(array.shape, encoding, lambda position: find(array.key(position)), fill, context)
+    work = prod(grid_of(spec.shape, innermost.shape)) * max(innermost.nbytes, _MIN_CHUNK_COST)
+    if work > max(4 * spec.nbytes, _MIN_CHUNK_COST):
+        expansion.add_expanded(work)
+    fill = _fill_value(array.fill, spec.dtype, what)
+    context = _Context(what, None if all_stored else fill, decoders, store.folder.location.is_local)
+    return _Chunks(spec.shape, encoding, lambda at: store.get(key_of(path, array.key(at))), context)
 
 
 class _Chunks(Gridded):
@@ -115,22 +135,32 @@ class _Chunks(Gridded):
         shape: Sequence[int],
         encoding: _Encoding,
         find: Callable[[_Position], Blob | None],
-        fill: Array,
-        context: Context,
+        context: _Context,
     ) -> None:
+        def open_at(position: _Position) -> Source | None:
+            what = f"{context.what}, chunk {list(position)}"
+            if (blob := find(position)) is None:
+                if context.fill is None:
+                    raise CorruptCheckpoint(f"{what} is missing. {CUT_SHORT}")
+                return None
+            if encoding.inner is None:
+                return _open_chunk(blob, encoding, context.decoders, what)
+            find_inner = _read_shard_index(blob, encoding, context.decoders, what)
+            axes = zip(shape, position, encoding.shape, strict=True)
+            used = [min(side, size - at * side) for size, at, side in axes]
+            return _Chunks(used, encoding.inner, find_inner, context._replace(what=what))
+
         self._innermost = encoding.innermost
         self._is_large = self._innermost.nbytes > CHUNK_BYTES
-        chunk: Callable[[_Position], Source | None]
-        chunk = partial(_chunk, tuple(shape), encoding, find, fill, context)
-        if encoding.inner or self._is_large:  # Read in parts, which share an index or a checksum.
-            chunk = lru_cache(_REMEMBERED_CHUNKS)(chunk)
+        # These are read in parts, which share an index or a checksum.
+        is_remembered = encoding.inner or self._is_large
         super().__init__(
             shape,
             encoding.dtype,
             encoding.shape,
-            chunk,
+            lru_cache(_REMEMBERED_CHUNKS)(open_at) if is_remembered else open_at,
             context.what,
-            fill=fill,
+            fill=context.fill,
             is_local=context.is_local,
         )
 
@@ -147,80 +177,51 @@ class _Chunks(Gridded):
         return self._is_large and any(x.name in COMPRESSORS for x in self._innermost.wrappers)
 
 
-def _chunk(
-    shape: tuple[int, ...],
-    encoding: _Encoding,
-    find: Callable[[_Position], Blob | None],
-    fill: Array,
-    context: Context,
-    position: _Position,
-) -> Source | None:
-    what = f"{context.what}, chunk {list(position)}"
-    blob = find(position)
-    if blob is None:
-        if context.all_stored:
-            raise CorruptCheckpoint(f"{what} is missing. {CUT_SHORT}")
-        return None
-    if encoding.inner is None:
-        return _Chunk(blob, encoding, context.decoders, what)
-
-    limits.check("chunks", encoding.index.nbytes // 16, f"{what}: the number of its parts")
-    start = 0 if encoding.index_first else blob.size - encoding.index_bytes
-    stored = _Chunk(
-        blob.window(start, encoding.index_bytes), encoding.index, context.decoders, what
+def _open_chunk(stored: Blob, encoding: _Encoding, decoders: Decoders, what: str) -> Source:
+    layers = decode(stored, encoding.wrappers, encoding.nbytes, decoders, what)
+    values = Strided(
+        layers[-1], 0, encoding.stored_shape, encoding.dtype, big_endian=encoding.big_endian
     )
+    return Checksummed(
+        Transposed(values, encoding.stored_axes),
+        lambda: True in [layer._verify() for layer in reversed(layers)],  # It tests every layer.
+    )
+
+
+def _read_shard_index(
+    shard: Blob, encoding: _Encoding, decoders: Decoders, what: str
+) -> Callable[[_Position], Blob | None]:
+    """Read a shard's index, and return a function that finds the chunk at a position."""
+    limits.check("chunks", encoding.index.nbytes // 16, f"{what}: the number of its parts")
+    start = 0 if encoding.index_first else shard.size - encoding.index_bytes
+    stored = _open_chunk(shard.window(start, encoding.index_bytes), encoding.index, decoders, what)
     index = stored.read(tuple(map(range, stored.shape)))
 
-    def find_inner(inner: _Position) -> Blob | None:
-        offset, length = index[tuple(inner[axis] for axis in encoding.order)].tolist()
+    def find(position: _Position) -> Blob | None:
+        offset, length = index[tuple(position[axis] for axis in encoding.order)].tolist()
         if offset == length == _ABSENT:
             return None
-        if isinstance(blob, InlineBlob):
-            return InlineBlob(blob.read(offset, length), blob.url)
-        return blob.window(offset, length)
+        if isinstance(shard, InlineBlob):
+            return InlineBlob(shard.read(offset, length), shard.url)
+        return shard.window(offset, length)
 
-    axes = zip(shape, position, encoding.shape, strict=True)
-    used = [min(side, size - at * side) for size, at, side in axes]
-    return _Chunks(used, encoding.inner, find_inner, fill, context._replace(what=what))
+    return find
 
 
-class _Chunk(Source):
-    def __init__(self, stored: Blob, encoding: _Encoding, decoders: Decoders, what: str) -> None:
-        super().__init__(encoding.shape, encoding.dtype)
-        self._layers = decode(stored, encoding.wrappers, encoding.nbytes, decoders, what)
-        order = encoding.order
-        strides = c_strides([self.shape[axis] for axis in order], self.dtype.block_bytes)
-        self._values = Strided(
-            self._layers[-1],
-            0,
-            self.shape,
-            self.dtype,
-            strides=[strides[order.index(axis)] for axis in range(len(order))],
-            big_endian=encoding.big_endian,
-        )
-
-    def read_into(self, region: Region, out: Array) -> None:
-        self._values.read_into(region, out)
-
-    def verify(self) -> bool:
-        vouched = isinstance(self._layers[0], InlineBlob)
-        for layer in reversed(self._layers):
-            if isinstance(layer, ZstdBlob):
-                layer.read(layer.size - 1)  # Reaching the end decodes all of it.
-                vouched |= layer.has_checksum()
-            vouched |= layer._verify()
-        return vouched
-
-
-def _fill_value(spelled: Any, dtype: DType) -> Array:
-    if dtype.kind == "complex" and spelled is not None:
-        half = DType.named(f"float{4 * dtype.block_bytes}")
-        parts = np.stack([_fill_value(part, half) for part in spelled])
-        return parts.view(dtype.numpy).reshape(())
+def _fill_value(spelled: Any, dtype: DType, what: str) -> Array:
     if spelled is None:
         return np.zeros((), dtype.numpy)
-    if isinstance(spelled, str) and spelled.startswith("0x"):
-        return np.array(int(spelled, 16), f"u{dtype.block_bytes}").view(dtype.numpy)
-    with np.errstate(all="ignore"):
-        number = float(spelled) if isinstance(spelled, str) else spelled  # "NaN", "Infinity".
-        return np.array(number, dtype.numpy).reshape(())
+    if dtype.kind == "complex":
+        if type(spelled) is not list or len(spelled) != 2:
+            raise CorruptCheckpoint(f"{what} is complex, but its fill value is not a pair.")
+        half = DType.named(f"float{4 * dtype.block_bytes}")
+        parts = np.stack([_fill_value(part, half, what) for part in spelled])
+        return parts.view(dtype.numpy).reshape(())
+    try:
+        if isinstance(spelled, str) and spelled.startswith("0x"):
+            return np.array(int(spelled, 16), f"u{dtype.block_bytes}").view(dtype.numpy)
+        with np.errstate(all="ignore"):
+            number = float(spelled) if isinstance(spelled, str) else spelled  # "NaN", "Infinity".
+            return np.array(number, dtype.numpy).reshape(())
+    except (OverflowError, TypeError, ValueError):
+        raise CorruptCheckpoint(f"{what}: {str(spelled)[:40]} is no {dtype} fill value.") from None

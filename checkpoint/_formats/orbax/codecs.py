@@ -1,4 +1,4 @@
-"""zarr's codecs from bytes to bytes, undone as layers of blobs.
+"""Undoes zarr's codecs from bytes to bytes, each as a blob over the one before.
 
 crc32c   the bytes, then their CRC-32C (LE)
 gzip     1f 8b 08, flags, 6 bytes, optional fields, deflate, CRC-32 (LE), size (LE)
@@ -21,7 +21,7 @@ _MAX_GZIP_HEADER = 4096
 
 
 def overhead(codecs: Sequence[Codec], what: str) -> int:
-    """The bytes that `codecs` add, which is known only of checksums."""
+    """Return how many bytes `codecs` add, which is known only of checksums."""
     for codec in codecs:
         if codec.name != "crc32c":
             raise UnsupportedFeature(
@@ -33,7 +33,7 @@ def overhead(codecs: Sequence[Codec], what: str) -> int:
 def decode(
     stored: Blob, codecs: Sequence[Codec], size: int, decoders: Decoders, what: str
 ) -> list[Blob]:
-    """Each layer, from `stored` to the `size` bytes that were encoded."""
+    """Return each layer, from `stored` to the `size` bytes that were encoded."""
     layers = [stored]
     for number, codec in reversed(list(enumerate(codecs))):
         blob = layers[-1]
@@ -63,8 +63,8 @@ def _gunzipped(blob: Blob, size: int, what: str) -> Blob:
     if flags & _GZIP_EXTRA:
         start += 2 + int.from_bytes(head[10:12], "little")
     for text in (_GZIP_NAME, _GZIP_COMMENT):
-        if flags & text:
-            start = head.index(0, start) + 1
+        if flags & text and not (start := head.find(0, start) + 1):
+            raise CorruptCheckpoint(f"{what} has a gzip header that does not end.")
     start += 2 if flags & _GZIP_HEADER_CRC else 0
     trailer = blob.read(blob.size - 8)
     if (stated := int.from_bytes(trailer[4:], "little")) != size % 2**32:

@@ -21,7 +21,8 @@ _STEP_NAME = r"(.*_)?([0-9]{1,20})"
 _MAX_STRANGERS = 3  # Numbered folders to look into before deciding that they are not Orbax's.
 
 
-def stands_for_its_folder(file: Target) -> bool:
+def is_marker(file: Target) -> bool:
+    """Tell whether opening `file` means opening the Orbax folder that it is in."""
     if file.name == AGGREGATE:  # So is TensorFlow's state file, and so could any Flax file be.
         return FLAX.sniff(file) and (
             PLACEHOLDER.encode() in file.head
@@ -48,7 +49,7 @@ def is_item(folder: Target) -> bool:
 
 
 def is_checkpoint(folder: Target) -> bool:
-    """Whether it is an item or a step."""
+    """Tell whether `folder` is an item or a step."""
     if folder.has_file(STEP_METADATA) or is_item(folder):
         return True
     # Nothing marks the steps of old versions but their names, and that they hold items.
@@ -60,7 +61,7 @@ def is_checkpoint(folder: Target) -> bool:
 
 
 def read_document(folder: Target, name: str) -> dict[str, Any]:
-    """The JSON object in that file, or an empty one if there is no such file."""
+    """Return the JSON object in that file, or an empty one if there is no such file."""
     from ..._encodings.json_text import read_json
 
     if not folder.has_file(name):
@@ -71,8 +72,14 @@ def read_document(folder: Target, name: str) -> dict[str, Any]:
     return document
 
 
+def file_sizes(folder: Target, name: str) -> dict[str, int]:
+    """Return one file's entry for `Listing.files`."""
+    blob = folder.child(name).blob
+    return {blob.url: blob.size}
+
+
 def is_finished(step: Target, previous: Target | None = None) -> bool:
-    """Orbax commits a step by renaming it, or where that is not atomic, by adding a file."""
+    """Tell whether a step was committed: by a rename or, where that is not atomic, by a file."""
     if _TEMPORARY in step.name:
         return False
     if step.has_file(_COMMITTED):
@@ -84,7 +91,7 @@ def is_finished(step: Target, previous: Target | None = None) -> bool:
 
 
 def latest_step(manager: Target) -> Target | None:
-    """The finished step with the highest number or, if none is finished, the highest."""
+    """Return the finished step with the highest number or, if none is finished, the highest."""
     series: dict[str, list[tuple[int, str]]] = {}
     for name in subfolders(manager):
         if match := re.fullmatch(_STEP_NAME, name):

@@ -1,4 +1,4 @@
-"""OCDBT, TensorStore's key-value database: a B+tree whose nodes and values lie in data files.
+"""Reads OCDBT, TensorStore's key-value database: a B+tree whose nodes lie in data files.
 
     +-----------+------------+---------+-------------+--------------------+------------+
     | magic, BE | length u64 | version | compression | body, maybe zstd   | CRC-32C    |
@@ -14,6 +14,7 @@ Small values lie in the leaves. Large ones lie in data files and have no checksu
 
 import posixpath
 import re
+from functools import partial
 from typing import NamedTuple
 
 from ....fs import Blob, NotFound, limits
@@ -21,20 +22,16 @@ from ....fs._internal import parallel_map
 from ..._encodings.checksum import crc
 from ..._encodings.protobuf import read_varint
 from ..._encodings.zstd import decompress
-from ..._support.errors import (
-    CUT_SHORT,
-    CorruptCheckpoint,
-    UnsupportedFeature,
-    check_checksum,
-    parsing,
-)
+from ..._model.listing import Check
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, check_checksum
 from ..target import Target
-from .budget import Budget
-from .layout import MANIFEST
+from .expansion import ExpansionCounter
+from .layout import MANIFEST, subfolders
 from .store import Extent, Store
 
 _MANIFEST_MAGIC, _NODE_MAGIC = bytes.fromhex("0cdb3a2a"), bytes.fromhex("0cdb20de")
 _NUMBERED_MANIFEST = re.compile(r"manifest\.[0-9a-f]{16}")
+_PROCESS_FOLDER = "ocdbt.process_"
 _NO_ROOT = 2**64 - 1
 _ENTRY_BYTES = 512  # About what one takes in memory, with its columns, while a node is read.
 
@@ -49,8 +46,8 @@ class _Node(NamedTuple):
 class _Body:
     """The checked and decompressed body of a manifest or a node, read front to back."""
 
-    def __init__(self, blob: Blob, magic: bytes, budget: Budget) -> None:
-        what = f"{blob.url}: an OCDBT {'node' if magic == _NODE_MAGIC else 'manifest'}"
+    def __init__(self, blob: Blob, magic: bytes, expansion: ExpansionCounter) -> None:
+        self.what = what = f"{blob.url}: an OCDBT {'node' if magic == _NODE_MAGIC else 'manifest'}"
         limits.check("header_bytes", blob.size, f"{what}'s size")
         data = blob.read()
         if not data.startswith(magic):
@@ -59,45 +56,46 @@ class _Body:
             raise CorruptCheckpoint(f"{what} has {len(data):,} of {length:,} bytes. {CUT_SHORT}")
         stored, computed = int.from_bytes(data[-4:], "little"), crc("CRC-32C", data[:-4])
         check_checksum(stored, computed, "CRC-32C", what, blob.url)
-        version, compression = data[12:14]
+        self._data, self._at = data[12:-4], 0
+        version, compression = self.take(2)
         if version or compression > 1:
             raise UnsupportedFeature(f"{what} has version {version} and compression {compression}.")
-        most = min(budget.earn(len(data)), limits.header_bytes)
+        most = min(expansion.add_stored(len(data)), limits.header_bytes)
         self._data = decompress(data[14:-4], most, what) if compression else data[14:-4]
         self._at = 0
-        self._budget = budget
-        budget.spend(len(self._data))
+        self._expansion = expansion
+        expansion.add_expanded(len(self._data))
         limits.check("header_bytes", len(self._data), f"{what}'s size")
 
     def take(self, length: int) -> bytes:
         self._at += length
         if self._at > len(self._data):
-            raise ValueError("an OCDBT list runs past the end of its node")
+            raise CorruptCheckpoint(f"{self.what} has a field that runs past its end.")
         return self._data[self._at - length : self._at]
 
-    def number(self) -> int:
-        return self.column(1)[0]
-
     def count(self) -> int:
-        count = self.number()
-        self._budget.spend(count * _ENTRY_BYTES)
+        [count] = self.column(1)
+        self._expansion.add_expanded(count * _ENTRY_BYTES)
         return count
 
     def column(self, count: int) -> list[int]:
         data, at, numbers = self._data, self._at, []
         for _ in range(count):
-            number, at = read_varint(data, at)
+            try:
+                number, at = read_varint(data, at)
+            except (IndexError, ValueError):
+                raise CorruptCheckpoint(f"{self.what} has a number that does not end.") from None
             numbers.append(number)
         self._at = at
         return numbers
 
     def lengths(self, count: int) -> list[tuple[int, int]]:
-        """For each string, how much it shares with the one before, and how much it adds."""
+        """Read how much each string shares with the one before, and how much it adds."""
         shared = [0, *self.column(count - 1)][:count]
         return list(zip(shared, self.column(count), strict=True))
 
     def strings(self, lengths: list[tuple[int, int]], prefix_length: int) -> list[bytes]:
-        self._budget.spend(sum(map(sum, lengths)) + prefix_length * len(lengths))
+        self._expansion.add_expanded(sum(map(sum, lengths)) + prefix_length * len(lengths))
         strings, last = [], b""
         for shared, added in lengths:
             last = last[:shared] + self.take(added)
@@ -105,7 +103,7 @@ class _Body:
         return strings
 
     def data_files(self, base: str) -> list[tuple[str, str]]:
-        """Each file's path, and the base of the paths in the nodes that it holds."""
+        """Read each file's path, and the base of the paths in the nodes that it holds."""
         count = self.count()
         lengths, base_lengths = self.lengths(count), self.column(count)
         return [
@@ -113,19 +111,47 @@ class _Body:
             for path, length in zip(self.strings(lengths, len(base)), base_lengths, strict=True)
         ]
 
+    def choices(self, count: int, files: list[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Read a column of file numbers, and return the entries of `files` that they choose."""
+        numbers = self.column(count)
+        if (last := max(numbers, default=-1)) >= len(files):
+            raise CorruptCheckpoint(f"{self.what} refers to file {last:,}, which it does not list.")
+        return [files[number] for number in numbers]
+
     def references(self, count: int, files: list[tuple[str, str]]) -> list[tuple[Extent, str]]:
-        columns = self.column(count), self.column(count), self.column(count)
-        return [
-            (Extent(files[number][0], offset, length), files[number][1])
-            for number, offset, length in zip(*columns, strict=True)
-        ]
+        rows = zip(self.choices(count, files), self.column(count), self.column(count), strict=True)
+        return [(Extent(path, offset, length), base) for (path, base), offset, length in rows]
 
 
-def read_database(folder: Target, bases: list[str]) -> Store:
-    """The latest entries of the databases in `bases`, which are "" or subfolders ending in "/"."""
+def open_databases(folder: Target) -> Store | None:
+    """Read an item's database, with a check of each index. Return None if it has none."""
+    bases = [f"{name}/" for name in subfolders(folder) if name.startswith(_PROCESS_FOLDER)]
+    if folder.has_file(MANIFEST):
+        store, bases = _read_entries(folder, [""]), ["", *bases]
+    elif bases:  # The save stopped before it joined the databases of its processes.
+        store = _read_entries(folder, bases)
+    else:
+        return None
+    store.checks = [
+        Check(folder.child(base + MANIFEST).url, partial(_check_index, folder, base))
+        for base in bases
+    ]
+    return store
+
+
+def _check_index(folder: Target, base: str) -> bool:
+    # Orbax never looks at a process's own index again, so a copy may well leave it out.
+    if not folder.has_file(base + MANIFEST):
+        return False
+    _read_entries(folder, [base])
+    return True
+
+
+def _read_entries(folder: Target, bases: list[str]) -> Store:
+    """Read the latest entries of the databases in `bases`: "", or subfolders that end in "/"."""
     store = Store(folder)
-    budget = Budget(f"{folder.url}: its OCDBT index")
-    roots = parallel_map(lambda base: _read_root(store, base, budget), bases, store.width)
+    expansion = ExpansionCounter(f"{folder.url}: its OCDBT index")
+    roots = parallel_map(lambda base: _read_root(store, base, expansion), bases, store.width)
     level = [root for root in roots if root]
     seen: set[Extent] = set()
     while level:
@@ -133,7 +159,7 @@ def read_database(folder: Target, bases: list[str]) -> Store:
             if node.extent in seen:
                 raise CorruptCheckpoint(f"{folder.url}: an OCDBT node has more than one parent.")
             seen.add(node.extent)
-        read = parallel_map(lambda node: _read_node(store, node, budget), level, store.width)
+        read = parallel_map(lambda node: _read_node(store, node, expansion), level, store.width)
         level = [child for children, _ in read for child in children]
         for _, values in read:
             store.values |= values
@@ -154,58 +180,59 @@ def _missing(store: Store, path: str) -> NotFound:
     return NotFound(f"{store.folder.url}: the OCDBT file {path!r} is missing. {CUT_SHORT}")
 
 
-def _read_root(store: Store, base: str, budget: Budget, name: str = MANIFEST) -> _Node | None:
+def _read_root(
+    store: Store, base: str, expansion: ExpansionCounter, name: str = MANIFEST
+) -> _Node | None:
     blob = _open(store, base + name)
-    with parsing(blob.url):
-        body = _Body(blob, _MANIFEST_MAGIC, budget)
-        body.take(16)  # A UUID.
-        is_numbered, _, _ = body.column(3)
-        _, compression = body.take(2)
-        body.take(4 if compression else 0)
-        if is_numbered:  # This one has only the settings.
-            entries = store.folder.child(base + name).parent.entries or ()
-            latest = max(filter(_NUMBERED_MANIFEST.fullmatch, entries), default=name)
-            if latest == name:
-                raise _missing(store, f"{base}manifest.<number>")
-            return _read_root(store, base, budget, latest)
-        files = body.data_files(base)
-        count = body.count()
-        body.column(count)  # Generations, which ascend.
-        height = body.take(count)[-1]
-        extent, root_base = body.references(count, files)[-1]
-        return None if extent.offset == _NO_ROOT else _Node(extent, height, b"", root_base)
+    body = _Body(blob, _MANIFEST_MAGIC, expansion)
+    body.take(16)  # A UUID.
+    is_numbered, _, _ = body.column(3)
+    _, compression = body.take(2)
+    body.take(4 if compression else 0)
+    if is_numbered:  # This one has only the settings.
+        entries = store.folder.child(base + name).parent.entries or ()
+        latest = max(filter(_NUMBERED_MANIFEST.fullmatch, entries), default=name)
+        if latest == name:
+            raise _missing(store, f"{base}manifest.<number>")
+        return _read_root(store, base, expansion, latest)
+    files = body.data_files(base)
+    if not (count := body.count()):
+        raise CorruptCheckpoint(f"{body.what} lists no version.")
+    body.column(count)  # Generations, which ascend.
+    height = body.take(count)[-1]
+    extent, root_base = body.references(count, files)[-1]
+    return None if extent.offset == _NO_ROOT else _Node(extent, height, b"", root_base)
 
 
 def _read_node(
-    store: Store, node: _Node, budget: Budget
+    store: Store, node: _Node, expansion: ExpansionCounter
 ) -> tuple[list[_Node], dict[str, bytes | Extent]]:
     blob = _open(store, node.extent.path)
-    with parsing(blob.url):
-        body = _Body(blob.window(node.extent.offset, node.extent.length), _NODE_MAGIC, budget)
-        [height] = body.take(1)
-        if height != node.height:
-            raise ValueError(f"an OCDBT node has height {height}, not {node.height}")
-        files = body.data_files(node.base)
-        count = body.count()
-        lengths = body.lengths(count)
-        common = body.column(count) if height else []
-        keys = body.strings(lengths, len(node.key_prefix))
-        if height:
-            children = zip(body.references(count, files), keys, common, strict=True)
-            return [
-                _Node(extent, height - 1, node.key_prefix + key[:length], base)
-                for (extent, base), key, length in children
-            ], {}
+    body = _Body(blob.window(node.extent.offset, node.extent.length), _NODE_MAGIC, expansion)
+    [height] = body.take(1)
+    if height != node.height:
+        raise CorruptCheckpoint(f"{body.what} has height {height}, not {node.height}.")
+    files = body.data_files(node.base)
+    count = body.count()
+    lengths = body.lengths(count)
+    common = body.column(count) if height else []
+    keys = body.strings(lengths, len(node.key_prefix))
+    if height:
+        children = zip(body.references(count, files), keys, common, strict=True)
+        return [
+            _Node(extent, height - 1, node.key_prefix + key[:length], base)
+            for (extent, base), key, length in children
+        ], {}
 
-        sizes, are_indirect = body.column(count), body.column(count)
-        indirect = count - are_indirect.count(0)
-        numbers, offsets = iter(body.column(indirect)), iter(body.column(indirect))
-        return [], {
-            (node.key_prefix + key).decode(errors="backslashreplace"): (
-                Extent(files[next(numbers)][0], next(offsets), size) if outside else body.take(size)
-            )
-            for key, size, outside in zip(keys, sizes, are_indirect, strict=True)
-        }
+    sizes, are_indirect = body.column(count), body.column(count)
+    indirect = count - are_indirect.count(0)
+    chosen, offsets = iter(body.choices(indirect, files)), iter(body.column(indirect))
+    return [], {
+        (node.key_prefix + key).decode(errors="backslashreplace"): (
+            Extent(next(chosen)[0], next(offsets), size) if outside else body.take(size)
+        )
+        for key, size, outside in zip(keys, sizes, are_indirect, strict=True)
+    }
 
 
 def _find_data_files(store: Store) -> None:

@@ -1,9 +1,10 @@
-"""The keys and values under an item: the files of a folder, or the entries of a database."""
+"""A store holds an item's keys and values: the files of a folder, or a database's entries."""
 
 from typing import NamedTuple
 
 from ....fs import Blob, CkptlensError, limits
 from ....fs._internal import BytesBlob, parallel_map
+from ..._model.listing import Check
 from ..target import Target
 
 _NOT_ARRAYS = ("array_metadatas",)
@@ -18,6 +19,9 @@ class Extent(NamedTuple):
 class InlineBlob(BytesBlob):
     """A value that lay in a node of the database, so that the node's checksum vouches for it."""
 
+    def _verify(self) -> bool:
+        return True
+
 
 class Store:
     def __init__(self, folder: Target) -> None:
@@ -27,6 +31,7 @@ class Store:
         """Whether `values` has every key. If not, others are looked for as files."""
         self.files: dict[str, int] = {}
         self.problems: list[CkptlensError] = []
+        self.checks: list[Check] = []
         self.width = folder.location._io.small_width
 
     def get(self, key: str) -> Blob | None:
@@ -41,9 +46,23 @@ class Store:
         self.files[blob.url] = blob.size
         return blob
 
+    def read(self, key: str) -> bytes:
+        """Return the whole value of a key that is known to be there."""
+        if isinstance(value := self.values.get(key), bytes):
+            return value
+        blob = self.get(key)
+        assert blob is not None
+        limits.check("header_bytes", blob.size, f"{self.folder.url}: the size of {key!r}")
+        return blob.read()
+
+
+def key_of(path: str, name: str) -> str:
+    """Return the key of a chunk or a description of the array at `path`."""
+    return f"{path}/{name}" if path else name  # An array saved by itself has no path.
+
 
 def read_folder(folder: Target) -> Store:
-    """Every file below `folder`, listed a level at a time."""
+    """Return a store of every file below `folder`, which is listed a level at a time."""
     store = Store(folder)
     level = [""]
     while level:
