@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from ._backends.blob import BytesBlob, WrappingBlob
-from ._backends.local.backend import translated
 from ._paths.addresses import redact, split_scheme
 from ._paths.location import LocationSpec
 from ._registry.config import Config, load_config
@@ -23,6 +22,7 @@ from ._scheduler.job import (
     progress_step,
 )
 from ._scheduler.parallel import parallel_each, parallel_map, parallel_stream
+from ._support.errors import translated
 from ._support.expiring_lru import ExpiringLRU
 from ._support.text import printable
 from ._support.units import format_size, parse_size

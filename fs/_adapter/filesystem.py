@@ -2,21 +2,19 @@
 
 import os
 from datetime import UTC, datetime
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import fsspec
 from fsspec.registry import _registry  # fsspec has no public way to forget a scheme.
 
 from .._backends.base import FileInfo
 from .._paths.location import Location
-from .._paths.root import Origin
 from .._paths.transfer import carry_out, plan, plan_pairs
-from .._registry.mounts import Mount
-from .._registry.plugins import fsspec_schemes
-from .._registry.registry import Registry
-from .._registry.schemes import scheme_name, taken
 from .._support.errors import AlreadyExists, FailedPrecondition, NotAFolder, NotFound
 from .files import DraftText, DraftWriter, Reader
+
+if TYPE_CHECKING:
+    from .._registry.registry import Registry
 
 
 def _details(path: str, info: FileInfo) -> dict[str, Any]:
@@ -29,7 +27,8 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
     cachable = False
     protocol: ClassVar[str]
-    _registry: ClassVar[Registry]
+    _registry: ClassVar["Registry"]
+    _raises_our_errors = True
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -81,7 +80,7 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         return self._locate(path).open().signature
 
     def invalidate_cache(self, path: str | None = None) -> None:
-        self._registry._answers.clear()
+        self._registry._metadata.clear()
 
     def cat_file(
         self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any
@@ -143,7 +142,7 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def _with_parent(self, source: Any) -> Any:
         """fsspec drops the name of a folder that it copies if there is no slash before it."""
         mount = self._registry._mounts.get(self.protocol)
-        if isinstance(source, str) and mount and not mount.origin.is_alias:
+        if isinstance(source, str) and mount and not mount.spec.is_alias:
             return "/" + source.removeprefix(f"{self.protocol}://").lstrip("/")
         return source
 
@@ -174,37 +173,17 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
     def __reduce__(self) -> tuple[Any, ...]:
         mount = self._registry._mounts.get(self.protocol)
         registered = self._registry._registered.get(self.protocol)
-        return _rebuild, (self.protocol, mount and mount.origin, registered, self.storage_options)
+        state = self.protocol, mount and mount.spec, registered, self.storage_options
+        return self._registry._restore_filesystem, state
 
 
-def _rebuild(
-    scheme: str, origin: Origin | None, registered: type | None, options: dict[str, Any]
-) -> Any:
-    registry = Registry()
-    if origin:
-        registry._add(Mount(origin))
-    if registered:
-        registry._registered[scheme] = registered
-    return filesystem_class(registry, scheme)(**options)
-
-
-def filesystem_class(registry: Registry, scheme: str) -> Any:
+def filesystem_class(registry: "Registry", scheme: str) -> Any:
     """fsspec keeps the scheme on the class, so each needs a class of its own."""
     return type(
         "RegistryFileSystem", (RegistryFileSystem,), {"protocol": scheme, "_registry": registry}
     )
 
 
-def require_unknown_to_fsspec(scheme: str) -> None:
-    if (name := scheme_name(scheme)) in fsspec_schemes():
-        raise taken(name)
-
-
-def publish(registry: Registry, scheme: str) -> None:
-    if (name := scheme_name(scheme)) not in fsspec_schemes():
-        fsspec.register_implementation(name, filesystem_class(registry, name))
-
-
 def withdraw(scheme: str) -> None:
-    if issubclass(_registry.get(scheme_name(scheme), object), RegistryFileSystem):
-        del _registry[scheme_name(scheme)]
+    if issubclass(_registry.get(scheme, object), RegistryFileSystem):
+        del _registry[scheme]

@@ -126,8 +126,11 @@ class RemoteBlob(Blob):
         remote.blocks.note_version(self._version, head)
 
     @abstractmethod
-    def _fetch(self, offset: int, view: memoryview) -> None:
-        """One attempt to fill `view` from this version. `TransientError` asks for another."""
+    def _fetch(self, offset: int, view: memoryview) -> int:
+        """Try once to fill `view`, and return how many bytes came: a server may cap its replies.
+
+        `TransientError` asks for another attempt.
+        """
 
     def _read(self, offset: int, length: int) -> bytes:
         return self._remote.blocks.read(self._version, offset, length, self._fetch_with_retries)
@@ -147,15 +150,16 @@ class RemoteBlob(Blob):
 
         def attempt() -> None:
             nonlocal done
+            started_at = done
             while done < len(view):
                 check_cancelled()
                 try:
-                    self._fetch(offset + done, view[done:])
-                    return
+                    done += self._fetch(offset + done, view[done:])
                 except TransientError as error:
                     done += error.received
-                    if error.received < _PROGRESS_BYTES:
+                    if done - started_at < _PROGRESS_BYTES:
                         raise
+                    started_at = done
                     self._remote.traffic.count(retries=1)
 
         self._remote.call(attempt)

@@ -48,7 +48,7 @@ class CacheStats(NamedTuple):
     """The misses that the disk tier answered."""
 
 
-class _Flight:
+class _Run:
     """Neighbouring blocks that one thread is fetching. If it fails, `blocks` lacks them."""
 
     def __init__(self, first: int) -> None:
@@ -63,7 +63,7 @@ class _File:
     def __init__(self, version: FileVersion) -> None:
         self.version = version
         self.blocks: dict[int, bytes] = {}
-        self.flights: dict[int, _Flight] = {}
+        self.in_flight: dict[int, _Run] = {}
         self.oldest = float("inf")
         self.dropped = False
 
@@ -122,7 +122,7 @@ class BlockStore:
             return _fetch_in_parts(offset, length, fetch)
 
         indices = range(offset // self.block_size, (end - 1) // self.block_size + 1)
-        blocks = self._gather(version, indices, fetch)
+        blocks = self._get_blocks(version, indices, fetch)
         if len(indices) == 1:
             start = offset % self.block_size
             return blocks[indices[0]][start : start + length]
@@ -196,12 +196,12 @@ class BlockStore:
             self._files, self._order, self._bytes = {}, OrderedDict(), 0
         self._lock = threading.Lock()
         for file in self._all_files():
-            file.flights.clear()
+            file.in_flight.clear()
 
-    def _gather(self, version: FileVersion, indices: range, fetch: Fetch) -> dict[int, bytes]:
+    def _get_blocks(self, version: FileVersion, indices: range, fetch: Fetch) -> dict[int, bytes]:
         blocks: dict[int, bytes] = {}
-        awaited: dict[int, _Flight] = {}
-        claimed: list[_Flight] = []
+        awaited: dict[int, _Run] = {}
+        claimed: list[_Run] = []
         part = _part_bytes(len(indices) * self.block_size)
         file = None
         try:
@@ -211,54 +211,54 @@ class BlockStore:
                     if index in file.blocks:
                         blocks[index] = file.blocks[index]
                         self._order.move_to_end((file, index))
-                    elif index in file.flights:
-                        awaited[index] = file.flights[index]
+                    elif index in file.in_flight:
+                        awaited[index] = file.in_flight[index]
                     else:
-                        file.flights[index] = self._board(claimed, index, part)
+                        file.in_flight[index] = self._add_to_runs(claimed, index, part)
                 self._hits += len(blocks) + len(awaited)
                 self._misses += len(indices) - len(blocks) - len(awaited)
             if claimed:
-                self._fly_all(file, claimed, fetch)
+                self._fetch_runs(file, claimed, fetch)
         finally:
-            for flight in claimed:
-                if file and not flight.done.is_set():  # It failed, or never started.
-                    self._land(file, flight)
+            for run in claimed:
+                if file and not run.done.is_set():  # It failed, or never started.
+                    self._finish_run(file, run)
 
-        for flight in claimed:
-            blocks.update(flight.blocks)
+        for run in claimed:
+            blocks.update(run.blocks)
         # Another reader's failure is not ours to raise. Trying again without a claim keeps many
         # waiters from failing slowly, one after another.
-        again: list[_Flight] = []
-        for index, flight in awaited.items():
-            flight.done.wait()
-            if index in flight.blocks:
-                blocks[index] = flight.blocks[index]
+        again: list[_Run] = []
+        for index, run in awaited.items():
+            run.done.wait()
+            if index in run.blocks:
+                blocks[index] = run.blocks[index]
             else:
-                self._board(again, index, part)
+                self._add_to_runs(again, index, part)
         if again:
-            self._fly_all(file, again, fetch)
-            for flight in again:
-                blocks.update(flight.blocks)
+            self._fetch_runs(file, again, fetch)
+            for run in again:
+                blocks.update(run.blocks)
         return blocks
 
-    def _board(self, flights: list[_Flight], index: int, part: int) -> _Flight:
-        """Add `index` to the last of `flights` if it is next and fits, else to a new one."""
-        last = flights[-1].indices if flights else None
+    def _add_to_runs(self, runs: list[_Run], index: int, part: int) -> _Run:
+        """Add `index` to the last of `runs` if it is next and fits, else to a new one."""
+        last = runs[-1].indices if runs else None
         if last and last[-1] == index - 1 and len(last) * self.block_size < part:
             last.append(index)
         else:
-            flights.append(_Flight(index))
-        return flights[-1]
+            runs.append(_Run(index))
+        return runs[-1]
 
-    def _fly_all(self, file: _File, flights: list[_Flight], fetch: Fetch) -> None:
-        parallel_each(lambda flight: self._fly(file, flight, fetch), flights, REMOTE_IO.bulk_width)
+    def _fetch_runs(self, file: _File, runs: list[_Run], fetch: Fetch) -> None:
+        parallel_each(lambda run: self._fetch_run(file, run, fetch), runs, REMOTE_IO.bulk_width)
 
-    def _fly(self, file: _File, flight: _Flight, fetch: Fetch) -> None:
+    def _fetch_run(self, file: _File, run: _Run, fetch: Fetch) -> None:
         size = self.block_size
-        spans = [(n * size, min(size, file.version.size - n * size)) for n in flight.indices]
+        spans = [(n * size, min(size, file.version.size - n * size)) for n in run.indices]
         found, age = self._load(file.version, spans)
         blocks = {offset // size: block for offset, block in found.items()}
-        if missing := [index for index in flight.indices if index not in blocks]:
+        if missing := [index for index in run.indices if index not in blocks]:
             start = missing[0] * size
             end = min((missing[-1] + 1) * size, file.version.size)
             buffer = memoryview(bytearray(end - start))
@@ -267,17 +267,17 @@ class BlockStore:
             blocks.update(fetched)
             if not file.dropped:
                 self._save(file.version, fetched)
-        flight.blocks = blocks
-        self._land(file, flight, age)
+        run.blocks = blocks
+        self._finish_run(file, run, age)
 
-    def _land(self, file: _File, flight: _Flight, age: float = 0) -> None:
+    def _finish_run(self, file: _File, run: _Run, age: float = 0) -> None:
         with self._lock:
-            self._store(file, flight.blocks, age)
-            for index in flight.indices:
-                if file.flights.get(index) is flight:
-                    del file.flights[index]
+            self._store(file, run.blocks, age)
+            for index in run.indices:
+                if file.in_flight.get(index) is run:
+                    del file.in_flight[index]
             self._drop_if_empty(file)
-        flight.done.set()
+        run.done.set()
 
     def _split(self, first: int, data: memoryview) -> dict[int, bytes]:
         starts = range(0, len(data), self.block_size)
@@ -341,7 +341,7 @@ class BlockStore:
             self._drop_if_empty(owner)
 
     def _drop_if_empty(self, file: _File) -> None:
-        if not (file.blocks or file.flights or file.dropped):
+        if not (file.blocks or file.in_flight or file.dropped):
             self._drop(file)
 
     def _drop(self, file: _File) -> None:

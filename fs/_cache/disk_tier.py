@@ -53,6 +53,10 @@ def _used_at(is_bulk: bool) -> float:
     return time.time() - (_BULK_BACKDATING_SECONDS if is_bulk else 0)
 
 
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_CREAT | getattr(os, "O_NOFOLLOW", 0), 0o600)
+
+
 class _Table:
     """The open file, as a map from names to at most one slot of bytes."""
 
@@ -117,16 +121,15 @@ class DiskTier:
         reset_after_fork(self)
 
     def known_version(self, namespace: str, path: str) -> FileVersion | None:
-        found = None
-        with self._table() as table:
-            if table and (record := self._record(table, namespace, path)):
-                found = record[0]
-        return found
+        with self._warn_on_failure(), self._table() as table:
+            if record := self._record(table, namespace, path):
+                return record[0]
+        return None
 
     def note_version(self, version: FileVersion) -> None:
         """Make `version` the one whose blocks are kept."""
-        with self._table() as table:
-            if table and not self._generation(table, version):
+        with self._warn_on_failure(), self._table() as table:
+            if not self._generation(table, version):
                 record = json.dumps([version.signature, version.size, os.urandom(16).hex()])
                 if len(record) <= _SLOT_BYTES:
                     table.put(_name(version.namespace, version.path), record.encode())
@@ -136,8 +139,8 @@ class DiskTier:
     ) -> dict[int, tuple[bytes, float]]:
         """By offset, the bytes and the age in seconds of each (offset, length) that is here."""
         found = {}
-        with self._table() as table:
-            if table and (generation := self._generation(table, version)):
+        with self._warn_on_failure(), self._table() as table:
+            if generation := self._generation(table, version):
                 for offset, length in spans:
                     names = self._slot_names(generation, offset, length)
                     slots = [slot for name in names if (slot := table.get(name, is_bulk))]
@@ -153,21 +156,19 @@ class DiskTier:
         is_bulk: bool = False,
     ) -> None:
         """Keep each (offset, bytes), unless another version has been noted since."""
-        with self._table() as table:
-            if table and (generation := self._generation(table, version)):
+        with self._warn_on_failure(), self._table() as table:
+            if generation := self._generation(table, version):
                 for offset, block in blocks:
                     for n, name in enumerate(self._slot_names(generation, offset, len(block))):
                         table.put(name, block[n * _SLOT_BYTES : (n + 1) * _SLOT_BYTES], is_bulk)
 
     def remove_file(self, namespace: str, path: str) -> None:
-        with self._table() as table:
-            if table:
-                table.erase(_name(namespace, path))
+        with self._warn_on_failure(), self._table() as table:
+            table.erase(_name(namespace, path))
 
     def clear(self) -> None:
-        with self._table() as table:
-            if table:
-                table.file.truncate(0)
+        with self._warn_on_failure(), self._table() as table:
+            table.file.truncate(0)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
@@ -193,45 +194,28 @@ class DiskTier:
         return record[1] if record and record[0] == version else None
 
     @contextmanager
-    def _table(self) -> Iterator[_Table | None]:
-        """Opens the file for each use, so that the folder may be deleted at any time."""
-        try:
-            file = self._open()
-        except OSError as error:
-            self._warn(error)
-            yield None
-            return
-        try:
-            with file, self._lock:
-                yield _Table(file, self._buckets)
-        except OSError as error:
-            self._warn(error)
-
-    def _open(self) -> FileIO:
+    def _table(self) -> Iterator[_Table]:
+        """Open the table anew for each use, so that the folder may be deleted at any time."""
         os.makedirs(self._folder, 0o700, exist_ok=True)
-        extra = os.O_CREAT | getattr(os, "O_NOFOLLOW", 0)
-        file = FileIO(
-            os.path.join(self._folder, _FILE_NAME),
-            "r+",
-            opener=lambda path, flags: os.open(path, flags | extra, 0o600),
-        )
-        try:
+        with FileIO(os.path.join(self._folder, _FILE_NAME), "r+", opener=_open_private) as file:
             status = os.fstat(file.fileno())
             # Whoever can write the file can forge its checksums.
             if os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o022):
                 raise PermissionError(0, f"another user can write to {_FILE_NAME}")
             if status.st_size > self._buckets * _BUCKET_BYTES:  # The bound has been lowered.
                 file.truncate(self._buckets * _BUCKET_BYTES)
-        except OSError:
-            file.close()
-            raise
-        return file
+            with self._lock:
+                yield _Table(file, self._buckets)
 
-    def _warn(self, error: OSError) -> None:
-        if not self._warned:
-            self._warned = True
-            warnings.warn(
-                f"{self._folder}: the disk cache cannot be used ({error.strerror}). "
-                "Reading goes on without it.",
-                stacklevel=1,
-            )
+    @contextmanager
+    def _warn_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                warnings.warn(
+                    f"{self._folder}: the disk cache cannot be used ({error.strerror}). "
+                    "Reading goes on without it.",
+                    stacklevel=1,
+                )

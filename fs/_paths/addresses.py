@@ -44,7 +44,7 @@ def resolve_dots(path: str) -> Parts | None:
     return tuple(parts)
 
 
-class Address(ABC):
+class PathMapper(ABC):
     """Made from one URI, whose own names are `parts`."""
 
     parts: Parts
@@ -83,7 +83,7 @@ def absolute_path(uri: str) -> str:
         raise InvalidArgument(f"{uri}: is relative, and the working folder is gone.") from None
 
 
-class LocalAddress(Address):
+class LocalMapper(PathMapper):
     def __init__(self, uri: str) -> None:
         drive, path = os.path.splitdrive(absolute_path(uri))
         self.parts = tuple(filter(None, path.split(os.sep)))
@@ -99,7 +99,7 @@ class LocalAddress(Address):
         return os.path.relpath(path, self._working_folder) if self._working_folder else path
 
 
-class WebAddress(Address):
+class WebMapper(PathMapper):
     """The URL that was given is requested exactly as given, since signatures cover its spelling."""
 
     names_host = True
@@ -111,7 +111,7 @@ class WebAddress(Address):
         if not match:
             raise InvalidArgument(f"{redact(uri)}: the URL names no host.")
         self._given = uri.partition("#")[0]
-        self._origin, path, query = match.groups("")
+        self._server, path, query = match.groups("")
         self._spellings = path.rstrip("/").split("/")[1:]
         self.parts = tuple(unquote(part, errors="surrogateescape") for part in self._spellings)
         self._shared_query = f"?{query}" if query and not re.search(_SIGNS_ONE_FILE, query) else ""
@@ -127,13 +127,13 @@ class WebAddress(Address):
             else quote(part.encode(errors="surrogatepass"), safe="")
             for depth, part in enumerate(parts)
         ]
-        return f"{self._origin}/{'/'.join(spellings)}{self._shared_query}"
+        return f"{self._server}/{'/'.join(spellings)}{self._shared_query}"
 
     def url(self, parts: Parts) -> str:
         return redact(self.path(parts))
 
 
-class KeyAddress(Address):
+class KeyMapper(PathMapper):
     """Names joined by slashes, as fsspec and the Hub take them. `key` is the backend's path."""
 
     def __init__(self, uri: str, key: str, *, names_host: bool = False) -> None:

@@ -1,13 +1,18 @@
 """Finds paths by pattern, listing only the folders that could hold a match."""
 
+from __future__ import annotations
+
 import re
 from contextlib import suppress
 from fnmatch import translate
+from typing import TYPE_CHECKING
 
 from .._backends.base import FileInfo
 from .._scheduler.parallel import parallel_map
 from .._support.errors import AccessDenied, InvalidArgument, NotAFolder, NotFound
-from .location import Location
+
+if TYPE_CHECKING:
+    from .location import Location
 
 _TOKEN = re.compile(r"(?s)\\(.)|\[([\^!]?)(\]?(?:\\.|[^\]])*)\]|(.)")
 
@@ -38,7 +43,7 @@ def _entries(folder: Location) -> list[tuple[Location, FileInfo]]:
 
 
 def may_be_pattern(location: Location) -> bool:
-    return any(map(_has_wildcards, location._parts[location._root.floor :]))
+    return any(map(_has_wildcards, location._parts[location._root.mount_depth :]))
 
 
 def expand(pattern: Location) -> list[Location]:

@@ -18,9 +18,9 @@ from .._support.errors import (
     NotFound,
 )
 from .addresses import Parts
-from .root import Origin, Root
+from .root import Root, RootSpec
 
-Progress = Callable[[int], object]
+CopyProgress = Callable[[int], object]
 """Told of each run of bytes that has been copied."""
 
 
@@ -30,7 +30,7 @@ class LocationSpec(NamedTuple):
     It carries the mount's credentials, though it never prints them.
     """
 
-    origin: Origin
+    root: RootSpec
     parts: Parts
     confined: bool
     url: str
@@ -51,7 +51,7 @@ class Location:
         self._root = root
         self._parts = parts
         self._confined = confined
-        self._path = root.address.path(parts)
+        self._path = root.mapper.path(parts)
         self.url = url or root.url(parts)
         """The name to show people, free of secrets and of whatever lies behind a mount."""
 
@@ -66,7 +66,7 @@ class Location:
 
     @property
     def is_writable(self) -> bool:
-        return self._root.origin.writable and self._root.backend.is_writable and not self._confined
+        return self._root.spec.writable and self._root.backend.is_writable and not self._confined
 
     @property
     def parent(self) -> Location:
@@ -96,7 +96,7 @@ class Location:
         return self._root.backend.map(self._path, self.url)
 
     def stat(self) -> FileInfo:
-        found = self._root.ask(self._root.backend.stat, self._checked_path(), self.url)
+        found = self._root.cached(self._root.backend.stat, self._checked_path(), self.url)
         return found._replace(name=self.name)
 
     def exists(self) -> bool:
@@ -105,7 +105,7 @@ class Location:
 
     def children(self) -> list[FileInfo] | None:
         """The entries of this folder, or None where storage cannot list, as on plain HTTP."""
-        found = self._root.ask(self._root.backend.children, self._checked_path(), self.url)
+        found = self._root.cached(self._root.backend.children, self._checked_path(), self.url)
         return None if found is None else [entry for entry in found if self._shows(entry)]
 
     def walk(self) -> Iterator[tuple[Location, FileInfo]]:
@@ -176,7 +176,7 @@ class Location:
         remove_tree(self)
 
     def copy(
-        self, destination: Location, *, overwrite: bool = True, progress: Progress | None = None
+        self, destination: Location, *, overwrite: bool = True, progress: CopyProgress | None = None
     ) -> None:
         """Copy this file to any storage. The copy appears whole or not at all."""
         from .writing import copy
@@ -184,7 +184,7 @@ class Location:
         copy(self, destination, overwrite, progress)
 
     def rename(
-        self, destination: Location, *, overwrite: bool = True, progress: Progress | None = None
+        self, destination: Location, *, overwrite: bool = True, progress: CopyProgress | None = None
     ) -> None:
         """Move this file to any storage. It is removed only once its copy is whole."""
         from .writing import rename
@@ -197,7 +197,7 @@ class Location:
 
     @property
     def _is_top(self) -> bool:
-        return len(self._parts) <= self._root.floor
+        return len(self._parts) <= self._root.mount_depth
 
     def _open(self, header_hint: int = 0) -> Blob:
         """Open the file, whose header is probably about `header_hint` bytes long."""
@@ -211,7 +211,7 @@ class Location:
         return self if root is self._root else Location(root, self._parts, self._confined, self.url)
 
     def _spec(self) -> LocationSpec:
-        return LocationSpec(self._root.origin, self._parts, self._confined, self.url)
+        return LocationSpec(self._root.spec, self._parts, self._confined, self.url)
 
     def _below(self, *names: str) -> Location:
         return Location(self._root, self._parts + names, self._confined) if names else self
@@ -250,8 +250,8 @@ class Location:
             isinstance(other, Location)
             and self._path == other._path
             and self._confined == other._confined
-            and self._root.storage is other._root.storage
-            and self._root.floor == other._root.floor
+            and self._root.unpinned is other._root.unpinned
+            and self._root.mount_depth == other._root.mount_depth
             and self._root.follow_symlinks == other._root.follow_symlinks
         )
 

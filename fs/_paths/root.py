@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, TypeVar
 from .._backends.base import Backend
 from .._support.errors import AccessDenied
 from .._support.expiring_lru import ExpiringLRU
-from .addresses import Address, Parts, redact, split_scheme
+from .addresses import Parts, PathMapper, redact, split_scheme
 
 Answer = TypeVar("Answer")
-Answers = ExpiringLRU[object, Any]
+MetadataCache = ExpiringLRU[object, Any]
 """Recent stats and listings, of all the remote storage of one registry."""
 
 
-class Origin(NamedTuple):
+class RootSpec(NamedTuple):
     """Plain data from which a root can be built, in this process or another."""
 
     target: str
@@ -38,52 +38,52 @@ class Origin(NamedTuple):
     """Why the mount cannot be used, which is raised when it is."""
 
     def __repr__(self) -> str:
-        return f"<Origin {f'{self.mount}://' if self.mount else redact(self.target)}>"
+        return f"<RootSpec {f'{self.mount}://' if self.mount else redact(self.target)}>"
 
 
 class Root:
     def __init__(
-        self, origin: Origin, backend: Backend, address: Address, answers: Answers
+        self, spec: RootSpec, backend: Backend, mapper: PathMapper, metadata: MetadataCache
     ) -> None:
-        self.origin = origin
+        self.spec = spec
         self.backend = backend
-        self.storage = backend
+        self.unpinned = backend
         """The backend itself, where `backend` may be a pinned view of it."""
-        self.address = address
-        self._answers = answers
-        self.start = (address.parts if origin.start is None else origin.start) + origin.below
-        """The names that lead to the origin."""
-        self.floor = len(self.start) if origin.mount and not origin.is_alias else 0
+        self.mapper = mapper
+        self._metadata = metadata
+        self.start = (mapper.parts if spec.start is None else spec.start) + spec.below
+        """The names that lead to the spec."""
+        self.mount_depth = len(self.start) if spec.mount and not spec.is_alias else 0
         """How many of a location's names lie behind the mount, never shown and never left."""
-        self.follow_symlinks = bool(origin.options.get("follow_symlinks"))
-        self.auto_mkdir = bool(origin.options.get("auto_mkdir", backend.makes_parents))
+        self.follow_symlinks = bool(spec.options.get("follow_symlinks"))
+        self.auto_mkdir = bool(spec.options.get("auto_mkdir", backend.makes_parents))
 
     def url(self, parts: Parts) -> str:
-        if self.origin.is_alias:
-            return f"{self.origin.mount}://{split_scheme(self.address.url(parts))[1]}"
-        if self.origin.mount:
-            return f"{self.origin.mount}://{'/'.join(parts[self.floor :])}"
-        return self.address.url(parts)
+        if self.spec.is_alias:
+            return f"{self.spec.mount}://{split_scheme(self.mapper.url(parts))[1]}"
+        if self.spec.mount:
+            return f"{self.spec.mount}://{'/'.join(parts[self.mount_depth :])}"
+        return self.mapper.url(parts)
 
     def pinned(self) -> "Root":
         view = self.backend.pinned()
         if view is self.backend:
             return self
-        root = Root(self.origin, self.storage, self.address, self._answers)
+        root = Root(self.spec, self.unpinned, self.mapper, self._metadata)
         root.backend = view
         return root
 
-    def ask(self, question: Callable[[str, str], Answer], path: str, url: str) -> Answer:
+    def cached(self, question: Callable[[str, str], Answer], path: str, url: str) -> Answer:
         if self.backend.is_local:
             return question(path, url)
-        answer: Answer = self._answers.get_or_compute(
+        answer: Answer = self._metadata.get_or_compute(
             (question, path, url), lambda: question(path, url)
         )
         return answer
 
-    def forget_answers(self) -> None:
+    def forget_metadata(self) -> None:
         """All of them, since other mounts may lead to the file that has changed."""
-        self._answers.clear()
+        self._metadata.clear()
 
     def is_plain(self, name: str) -> bool:
         """Whether no library or server on the way can take `name` for more than one step down."""
@@ -105,12 +105,12 @@ class Root:
             return None
         if not self.backend.has_links:
             # A plugin may tell that a path is a link, but has no common way to tell where it leads.
-            for depth in range(self.floor, len(parts)):
-                if self.backend.is_link(self.address.path(parts[: depth + 1]), url):
+            for depth in range(self.mount_depth, len(parts)):
+                if self.backend.is_link(self.mapper.path(parts[: depth + 1]), url):
                     raise _link_refused(url, "may lead")
             return None
-        top = self.backend.real_path(self.address.path(parts[: self.floor]), url)
-        real = self.backend.real_path(self.address.path(parts), url)
+        top = self.backend.real_path(self.mapper.path(parts[: self.mount_depth]), url)
+        real = self.backend.real_path(self.mapper.path(parts), url)
         if real != top and not (real.startswith(top) and _ends_a_name(real, top)):
             raise _link_refused(url, "leads")
         return real

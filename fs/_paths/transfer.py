@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from .._scheduler.io_profile import LOCAL_IO
+from .._scheduler.io_profile import LOCAL_IO, slowest_io
 from .._scheduler.parallel import parallel_each
 from .._support.errors import (
     AlreadyExists,
@@ -14,11 +14,15 @@ from .._support.errors import (
     NotAFolder,
     NotFound,
 )
-from .location import Location, Progress
-from .writing import is_link, refuse_top, rename_folder, require_writable, shares_backend
-
-_REMOTE_FILES = 4
-"""Each file is also read several parts at a time, and holds an upload buffer."""
+from .location import CopyProgress, Location
+from .writing import (
+    copy_width,
+    is_link,
+    refuse_top,
+    rename_folder,
+    require_writable,
+    shares_backend,
+)
 
 
 class Step(NamedTuple):
@@ -90,12 +94,12 @@ def plan_pairs(pairs: Iterable[tuple[Location, Location]], *, recursive: bool, m
 
 
 def _refuse_nesting(source: Location, target: Location) -> None:
-    if type(source._root.storage) is not type(target._root.storage):
+    if type(source._root.unpinned) is not type(target._root.unpinned):
         return
     # Up past the root of the target's mount, which may itself lie inside the source.
     for depth in range(len(target._parts), -1, -1):
         above = Location(target._root, target._parts[:depth], False)
-        if not source.is_local and depth < target._root.floor and above._path != source._path:
+        if not source.is_local and depth < target._root.mount_depth and above._path != source._path:
             continue  # The mount's credentials may not reach there.
         if above.is_same_file(source):
             raise InvalidArgument(f"{source.url}: cannot go inside itself, to {target.url}.")
@@ -133,7 +137,7 @@ def _refuse_clashes(work: Plan) -> None:
             raise InvalidArgument(f"{source.url} would replace {other.url}, which is a source too.")
 
 
-def carry_out(work: Plan, *, overwrite: bool = True, progress: Progress | None = None) -> None:
+def carry_out(work: Plan, *, overwrite: bool = True, progress: CopyProgress | None = None) -> None:
     """A move takes each file away once its own copy is whole, so no file is ever lost.
 
     Without `overwrite`, a file whose destination exists is left where it is.
@@ -164,8 +168,9 @@ def carry_out(work: Plan, *, overwrite: bool = True, progress: Progress | None =
 
     # Links are all copied first, while what they point to is still there.
     links = {step for step in work.files if work.move and is_link(step.source)}
-    is_local = all(step.source.is_local and step.destination.is_local for step in work.files)
-    width = LOCAL_IO.bulk_width if is_local else _REMOTE_FILES
+    ends = (end._io for step in work.files for end in (step.source, step.destination))
+    io = slowest_io([LOCAL_IO, *ends])
+    width = io.bulk_width // copy_width(io)  # Each file is itself read several parts at a time.
     parallel_each(lambda step: transfer(step, False), links, width)
     for link in {step.source for step in links}.difference(kept):
         link.remove()

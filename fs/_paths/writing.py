@@ -4,12 +4,15 @@ Each checks its preconditions here, from what `stat` says, so that every backend
 things with the same errors. They are the ones that TensorFlow's filesystem suite pins.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from .._backends.base import Backend, FileInfo, read_only
 from .._backends.blob import Blob
+from .._scheduler.io_profile import IoProfile
 from .._scheduler.parallel import parallel_each
 from .._support.errors import (
     AccessDenied,
@@ -21,11 +24,13 @@ from .._support.errors import (
     NotAFolder,
     NotFound,
 )
-from .location import Location, Progress
+
+if TYPE_CHECKING:
+    from .location import CopyProgress, Location
 
 _COPY_PART_BYTES = 4 << 20
-_COPY_PARTS = 8
-_REMOVE_WIDTH = 16
+_MAX_COPY_PARTS = 8
+_MAX_REMOVALS = 16
 
 
 def require_writable(location: Location) -> None:
@@ -42,11 +47,11 @@ def require_writable(location: Location) -> None:
 def _changing(location: Location) -> Iterator[Backend]:
     """Decisions inside rest on fresh answers, and no answer from before outlives the change."""
     require_writable(location)
-    location._root.forget_answers()
+    location._root.forget_metadata()
     try:
         yield location._root.backend
     finally:
-        location._root.forget_answers()
+        location._root.forget_metadata()
 
 
 def _occupant(location: Location) -> FileInfo | None:
@@ -104,9 +109,14 @@ def append(location: Location) -> Iterator[BinaryIO]:
         yield file
 
 
-def stream(blob: Blob, file: BinaryIO, progress: Progress | None = None) -> None:
+def copy_width(io: IoProfile) -> int:
+    """Return how many parts of one file a copy reads at once."""
+    return min(io.small_width, _MAX_COPY_PARTS)
+
+
+def stream(blob: Blob, file: BinaryIO, progress: CopyProgress | None = None) -> None:
     """Write a blob to a file, in bounded memory. A remote one is fetched several parts at once."""
-    parts = 1 if blob.is_local else _COPY_PARTS
+    parts = copy_width(blob._io)
     buffer = memoryview(bytearray(min(parts * _COPY_PART_BYTES, blob.size)))
     for offset in range(0, blob.size, len(buffer) or 1):
         batch = buffer[: blob.size - offset]
@@ -187,7 +197,7 @@ def remove_tree(location: Location) -> None:
                 failures.append(error)
                 files_left.append(file)
 
-        parallel_each(remove, files, 1 if location.is_local else _REMOVE_WIDTH)
+        parallel_each(remove, files, min(location._io.small_width, _MAX_REMOVALS))
         folders_left = {file._parts[:n] for file in files_left for n in range(len(file._parts))}
         for folder in reversed(folders):
             try:
@@ -212,13 +222,13 @@ def _require_distinct(source: Location, destination: Location) -> None:
 
 
 def shares_backend(source: Location, destination: Location) -> bool:
-    return source._root.storage is destination._root.storage or (
+    return source._root.unpinned is destination._root.unpinned or (
         source.is_local and destination.is_local
     )
 
 
 def copy(
-    source: Location, destination: Location, overwrite: bool, progress: Progress | None
+    source: Location, destination: Location, overwrite: bool, progress: CopyProgress | None
 ) -> None:
     with _changing(destination) as backend:
         blob = source.open()
@@ -242,7 +252,7 @@ def _state(file: Location) -> object:
 
 
 def rename(
-    source: Location, destination: Location, overwrite: bool, progress: Progress | None
+    source: Location, destination: Location, overwrite: bool, progress: CopyProgress | None
 ) -> None:
     with _changing(source) as backend, _changing(destination):
         size = _require_file(source).size

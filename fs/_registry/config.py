@@ -14,9 +14,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._backends.local.backend import translated
 from .._paths.addresses import split_scheme
-from .._support.errors import CkptlensError, InvalidArgument
+from .._support.errors import CkptlensError, InvalidArgument, translated
 from .._support.limits import Limit, Limits
 from .._support.units import parse_size
 from .schemes import did_you_mean
@@ -73,12 +72,13 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         if not (os.path.isabs(name) and os.path.exists(name)):
             return Config(None, {}, {}, {}, {})
     import tomllib
+    from json import detect_encoding
 
     name = os.path.expanduser(name)
     with translated(name), open(name, "rb") as file:
         data = file.read()
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text = data.decode(detect_encoding(data))  # Windows tools write byte-order marks.
         return _checked(name, tomllib.loads(text))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1

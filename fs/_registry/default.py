@@ -13,6 +13,7 @@ from .._support.limits import Limits, limits
 from .config import Config, MountConfig, load_config
 from .mounts import Uri
 from .registry import Registry
+from .schemes import scheme_name, taken
 
 _default: Registry | None = None
 _lock = threading.Lock()  # Guards the making of _default.
@@ -77,19 +78,18 @@ def default_registry() -> Registry:
 
 def mount(scheme: str, target: Uri | Location, writable: bool = False, **options: Any) -> None:
     """`Registry.mount` on the default registry, which also makes the scheme known to fsspec."""
-    from .._adapter.filesystem import publish, require_unknown_to_fsspec
+    from .plugins import fsspec_schemes
 
-    require_unknown_to_fsspec(scheme)
+    if scheme_name(scheme) in fsspec_schemes():
+        raise taken(scheme_name(scheme))
     default_registry().mount(scheme, target, writable, **options)
-    publish(default_registry(), scheme)
+    _publish(scheme)
 
 
 def register(scheme: str, filesystem: type) -> None:
     """`Registry.register` on the default registry, which also makes the scheme known to fsspec."""
-    from .._adapter.filesystem import publish
-
     default_registry().register(scheme, filesystem)
-    publish(default_registry(), scheme)
+    _publish(scheme)
 
 
 def unmount(scheme: str) -> None:
@@ -97,12 +97,20 @@ def unmount(scheme: str) -> None:
     from .._adapter.filesystem import withdraw
 
     default_registry().unmount(scheme)
-    withdraw(scheme)
+    withdraw(scheme_name(scheme))
 
 
 def publish_mounts() -> None:
     """Make the config file's mounts known to fsspec, except under names that it uses already."""
-    from .._adapter.filesystem import publish
-
     for known in default_registry().mounts():
-        publish(default_registry(), known.scheme)
+        _publish(known.scheme)
+
+
+def _publish(scheme: str) -> None:
+    import fsspec
+
+    from .._adapter.filesystem import filesystem_class
+    from .plugins import fsspec_schemes
+
+    if (name := scheme_name(scheme)) not in fsspec_schemes():
+        fsspec.register_implementation(name, filesystem_class(default_registry(), name))

@@ -1,4 +1,4 @@
-"""Turns what a user asks to mount into an origin that stands by itself."""
+"""Turns what a user asks to mount into a root spec that stands by itself."""
 
 import os
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._paths.addresses import absolute_path, redact, resolve_dots, split_scheme
 from .._paths.location import Location
-from .._paths.root import Origin, Root
+from .._paths.root import Root, RootSpec
 from .._support.errors import AccessDenied, InvalidArgument, UnknownScheme
 from .schemes import LOCAL, MOUNT_OPTIONS, RESERVED, did_you_mean, snapshot
 
@@ -29,40 +29,40 @@ class MountInfo(NamedTuple):
 class Mount:
     """Its root is built at first use, so that an unused mount costs no import."""
 
-    def __init__(self, origin: Origin) -> None:
-        self.origin = origin
+    def __init__(self, spec: RootSpec) -> None:
+        self.spec = spec
         self.root: Root | None = None
 
     def info(self) -> MountInfo:
-        origin = self.origin
-        target = redact(origin.label or origin.target)
-        if self.root and not origin.label and origin.start is not None:
-            target = self.root.address.url(self.root.start)
-        elif origin.below and not origin.label:
-            target = "/".join([target.rstrip("/"), *origin.below])
-        backend = split_scheme(origin.target)[0] or "file"
-        options = tuple(sorted(origin.options))
-        return MountInfo(str(origin.mount), target, backend, origin.writable, options)
+        spec = self.spec
+        target = redact(spec.label or spec.target)
+        if self.root and not spec.label and spec.start is not None:
+            target = self.root.mapper.url(self.root.start)
+        elif spec.below and not spec.label:
+            target = "/".join([target.rstrip("/"), *spec.below])
+        backend = split_scheme(spec.target)[0] or "file"
+        options = tuple(sorted(spec.options))
+        return MountInfo(str(spec.mount), target, backend, spec.writable, options)
 
 
-def direct_origin(uri: str, options: Mapping[str, Any], registered: Mapping[str, type]) -> Origin:
+def spec_for_uri(uri: str, options: Mapping[str, Any], registered: Mapping[str, type]) -> RootSpec:
     scheme = split_scheme(uri)[0]
     if not scheme and "://" in uri and not os.path.lexists(uri):
         raise UnknownScheme(
             f"{redact(uri)}: is neither a path nor a URL with one scheme. "
             "Chains with `::` are not supported."
         )
-    return Origin(uri, snapshot(options), filesystem=registered.get(scheme))
+    return RootSpec(uri, snapshot(options), filesystem=registered.get(scheme))
 
 
-def target_origin(
+def spec_for_target(
     name: str, target: Uri | Location, mounts: Mapping[str, Mount], registered: Mapping[str, type]
-) -> Origin:
+) -> RootSpec:
     """A mount of a mount takes over its target and options, and so outlives it."""
     if isinstance(target, Location):
         if target._confined:
             raise AccessDenied(f"{target.url}: a confined location cannot be mounted.")
-        return target._root.origin._replace(start=target._parts, below=())
+        return target._root.spec._replace(start=target._parts, below=())
     text = os.fspath(target)
     if not text:
         raise InvalidArgument(f"{name}://: the target is empty.")
@@ -72,8 +72,8 @@ def target_origin(
     if scheme == name:
         raise InvalidArgument(f"{name}://: a mount cannot be its own target.")
     if scheme not in mounts:
-        return direct_origin(text, {}, registered)
-    inner = mounts[scheme].origin
+        return spec_for_uri(text, {}, registered)
+    inner = mounts[scheme].spec
     if inner.is_alias:
         return inner._replace(target=inner.target + rest)
     below = resolve_dots(rest)
@@ -82,11 +82,11 @@ def target_origin(
     return inner._replace(below=inner.below + below)
 
 
-def mounted(origin: Origin, name: str, writable: bool, options: Mapping[str, Any]) -> Origin:
-    """`origin` under the scheme `name`, with these rights and with these options added."""
-    if writable and not origin.writable and not origin.problem:
-        raise AccessDenied(f"{name}://: cannot be writable, as {origin.mount}:// is read-only.")
-    is_local = split_scheme(origin.target)[0] in LOCAL and not origin.problem
+def as_mount(spec: RootSpec, name: str, writable: bool, options: Mapping[str, Any]) -> RootSpec:
+    """`spec` under the scheme `name`, with these rights and with these options added."""
+    if writable and not spec.writable and not spec.problem:
+        raise AccessDenied(f"{name}://: cannot be writable, as {spec.mount}:// is read-only.")
+    is_local = split_scheme(spec.target)[0] in LOCAL and not spec.problem
     for option, value in {**options, "writable": writable}.items():
         if option in ("writable", *MOUNT_OPTIONS):
             if not isinstance(value, bool):
@@ -98,11 +98,11 @@ def mounted(origin: Origin, name: str, writable: bool, options: Mapping[str, Any
             )
     if "writable" in options:
         raise InvalidArgument(f"{name}://: writable goes beside the target, not among the options.")
-    return origin._replace(
+    return spec._replace(
         # A relative path must not follow the working folder, nor a worker's.
-        target=absolute_path(origin.target) if is_local else origin.target,
+        target=absolute_path(spec.target) if is_local else spec.target,
         mount=name,
         writable=writable,
-        options={**origin.options, **snapshot(options)},
-        is_alias=origin.start is None and origin.target.endswith("://") and not is_local,
+        options={**spec.options, **snapshot(options)},
+        is_alias=spec.start is None and spec.target.endswith("://") and not is_local,
     )

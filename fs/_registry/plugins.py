@@ -3,9 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+from .._paths.addresses import KeyMapper, redact, split_scheme
+from .._paths.root import RootSpec
 from .._support.errors import InvalidArgument, UnknownScheme
 from .._support.text import printable
-from .schemes import BUNDLED, OWN, NoBackend
+from .schemes import BUNDLED, OWN
 
 
 def fsspec_schemes(other_than: object = None) -> set[str]:
@@ -53,15 +55,12 @@ def filesystem_class(scheme: str) -> Any:
     return found
 
 
-def backend_for(scheme: str, registered: type | None) -> tuple[type, Any]:
+def backend_for(filesystem: type) -> tuple[type, Any]:
     """Our backend for a scheme and the fsspec class that it is to drive."""
     from .._backends.fsspec.backend import GenericBackend
     from .._backends.fsspec.object_store import AzureBackend, ObjectStoreBackend
     from .._backends.fsspec.s3 import S3Backend
 
-    filesystem = registered or filesystem_class(scheme)
-    if filesystem is None:
-        raise NoBackend(scheme)
     if filesystem.__module__ == "fsspec.implementations.sftp":
         from .._backends.fsspec.sftp import CheckedSFTPFileSystem, SftpBackend
 
@@ -72,6 +71,32 @@ def backend_for(scheme: str, registered: type | None) -> tuple[type, Any]:
     if "adlfs" in packages:
         return AzureBackend, filesystem
     return ObjectStoreBackend if packages & {"s3fs", "gcsfs"} else GenericBackend, filesystem
+
+
+def parse_target(spec: RootSpec, filesystem: Any) -> tuple[KeyMapper, dict[str, Any]]:
+    """Have an fsspec class split a target into its path and the options that its URL holds."""
+    from .._backends.fsspec.client import unreachable_name
+
+    scheme, rest = split_scheme(spec.target)
+    url = f"{spec.mount}://" if spec.mount else redact(spec.target)
+    # A class that was registered under a name of the user's choice knows only its own.
+    protocols = (
+        [filesystem.protocol] if isinstance(filesystem.protocol, str) else filesystem.protocol
+    )
+    spelled = f"{scheme if scheme in protocols else protocols[0]}://{rest}"
+    try:
+        from_url = filesystem._get_kwargs_from_urls(spelled)
+        key = filesystem._strip_protocol(spelled) or filesystem._strip_protocol(f"{spelled}/")
+        # A subclass with a scheme of its own may inherit a method that strips only the old one.
+        if key.rstrip("/") == spelled.rstrip("/"):
+            key = filesystem._strip_protocol(rest) or filesystem.root_marker
+    except Exception as error:
+        raise InvalidArgument(f"{url}: is not a valid URL ({type(error).__name__}).") from None
+    for mark in "#\t\r\n":
+        if key.count(mark) < rest.partition("/")[2].count(mark):
+            raise unreachable_name(url, mark)
+    names_host = bool(from_url.keys() - {"version_aware"})
+    return KeyMapper(spec.target, key, names_host=names_host), from_url
 
 
 def not_installed(scheme: str, extra: str) -> UnknownScheme:

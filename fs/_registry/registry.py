@@ -9,16 +9,15 @@ from .._backends.blob import Blob
 from .._cache.block_cache import BlockCache
 from .._paths.addresses import redact, resolve_dots, split_scheme
 from .._paths.location import Location, LocationSpec
-from .._paths.root import Answers, Origin, Root
+from .._paths.root import MetadataCache, Root, RootSpec
 from .._scheduler.io_profile import REMOTE_IO
 from .._scheduler.parallel import parallel_map
 from .._support.errors import AccessDenied, InvalidArgument
+from .backends import Backends
 from .config import MountConfig
-from .mounts import Mount, MountInfo, Uri, direct_origin, mounted, target_origin
+from .mounts import Mount, MountInfo, Uri, as_mount, spec_for_target, spec_for_uri
 from .schemes import (
     RESERVED,
-    Backends,
-    NoBackend,
     scheme_name,
     snapshot,
     taken,
@@ -28,7 +27,7 @@ from .schemes import (
 if TYPE_CHECKING:
     from .._backends.remote import TrafficStats
 
-_MAX_ANSWERS = 4096
+_MAX_METADATA_ENTRIES = 4096
 
 
 class Registry:
@@ -37,7 +36,7 @@ class Registry:
     def __init__(self, cache: BlockCache | None = None, *, listing_seconds: float = 0) -> None:
         """`listing_seconds` is how long a remote stat or listing is reused. Opening always asks."""
         self.cache = BlockCache() if cache is None else cache
-        self._answers = Answers(listing_seconds, _MAX_ANSWERS)
+        self._metadata = MetadataCache(listing_seconds, _MAX_METADATA_ENTRIES)
         self._backends = Backends(self.cache)
         self._mounts: dict[str, Mount] = {}
         self._registered: dict[str, type] = {}
@@ -66,7 +65,7 @@ class Registry:
     def unmount(self, scheme: str) -> None:
         """Forget a mount or a registered class. What is already open stays readable."""
         if self._registered.pop(scheme_name(scheme), None) is None:
-            self._mounts.pop(str(self._mount_named(scheme).origin.mount), None)
+            self._mounts.pop(str(self._mount_named(scheme).spec.mount), None)
 
     def mounts(self) -> list[MountInfo]:
         return [mount.info() for _, mount in sorted(self._mounts.copy().items())]
@@ -93,7 +92,7 @@ class Registry:
                 raise unknown_scheme(text, self._mounts.copy(), "Mounts")
             names = ", ".join(f"{name}://" for name in sorted(self._mounts.copy())) or "none"
             raise AccessDenied(f"{redact(text)}: only mounts can be reached. Mounts: {names}.")
-        root = self._root(direct_origin(text, storage_options or {}, self._registered))
+        root = self._root(spec_for_uri(text, storage_options or {}, self._registered))
         return Location(root, root.start, False, None if scheme else text)
 
     def open(self, uri: Uri, storage_options: Mapping[str, Any] | None = None) -> Blob:
@@ -121,20 +120,20 @@ class Registry:
 
     def options(self, scheme: str) -> dict[str, Any]:
         """A copy of a mount's options, secrets included."""
-        options: dict[str, Any] = snapshot(self._mount_named(scheme).origin.options)
+        options: dict[str, Any] = snapshot(self._mount_named(scheme).spec.options)
         return options
 
     def set_options(self, scheme: str, **options: Any) -> None:
         """Change some of a mount's options. What is already open keeps the old ones."""
-        old = self._mount_named(scheme).origin
-        new = Mount(mounted(old, str(old.mount), old.writable, options))
+        old = self._mount_named(scheme).spec
+        new = Mount(as_mount(old, str(old.mount), old.writable, options))
         self._root_of(new)
         self._mounts[str(old.mount)] = new
 
     def flush_caches(self) -> None:
         """Forget all blocks, in memory and on disk, and all stats and listings."""
         self.cache.clear()
-        self._answers.clear()
+        self._metadata.clear()
         self._backends.flush()
 
     def _traffic(self) -> dict[str, "TrafficStats"]:
@@ -145,8 +144,23 @@ class Registry:
             if mount.root and mount.root.backend.remote
         }
 
-    def _restore(self, spec: LocationSpec) -> Location:
-        return Location(self._root(spec.origin), spec.parts, spec.confined, spec.url)
+    def _restore(self, location: LocationSpec) -> Location:
+        root = self._root(location.root)
+        return Location(root, location.parts, location.confined, location.url)
+
+    @staticmethod
+    def _restore_filesystem(
+        scheme: str, spec: RootSpec | None, registered: type | None, options: dict[str, Any]
+    ) -> Any:
+        """Unpickle a result of `filesystem`, on a new registry that has only its scheme."""
+        from .._adapter.filesystem import filesystem_class
+
+        registry = Registry()
+        if spec:
+            registry._add(Mount(spec))
+        if registered:
+            registry._registered[scheme] = registered
+        return filesystem_class(registry, scheme)(**options)
 
     def _mount_named(self, scheme: str) -> Mount:
         name = scheme_name(scheme)
@@ -158,18 +172,18 @@ class Registry:
     def _locate_on_mount(
         self, mount: Mount, path: str, options: Mapping[str, Any] | None, confined: bool
     ) -> Location:
-        origin = mount.origin
-        url = f"{origin.mount}://{path}"
+        spec = mount.spec
+        url = f"{spec.mount}://{path}"
         root = self._root_of(mount)
         if options:
-            origin = origin._replace(options={**origin.options, **snapshot(options)})
-        if origin.is_alias and not confined:
-            root = self._root(origin._replace(target=origin.target + path))
+            spec = spec._replace(options={**spec.options, **snapshot(options)})
+        if spec.is_alias and not confined:
+            root = self._root(spec._replace(target=spec.target + path))
             return Location(root, root.start, False)
-        if origin.is_alias and root.address.names_host:
+        if spec.is_alias and root.mapper.names_host:
             raise AccessDenied(f"{redact(url)}: the mount stands for every host. Mount one host.")
         if options:
-            root = self._root(root.origin._replace(options=origin.options))
+            root = self._root(root.spec._replace(options=spec.options))
         parts = resolve_dots(path)
         if (
             parts is None
@@ -179,21 +193,20 @@ class Registry:
             raise AccessDenied(f"{redact(url)}: the path leads out of the mount.")
         return Location(root, root.start + parts, confined)
 
-    def _root(self, origin: Origin) -> Root:
-        try:
-            return Root(origin, *self._backends.connect(origin), self._answers)
-        except NoBackend:
-            shown = f"{split_scheme(origin.target)[0]}://" if origin.mount else origin.target
-            raise unknown_scheme(shown, self._schemes() - {"local"}, "Schemes") from None
+    def _root(self, spec: RootSpec) -> Root:
+        if connected := self._backends.connect(spec):
+            return Root(spec, *connected, self._metadata)
+        shown = f"{split_scheme(spec.target)[0]}://" if spec.mount else spec.target
+        raise unknown_scheme(shown, self._schemes() - {"local"}, "Schemes")
 
     def _root_of(self, mount: Mount) -> Root:
-        if mount.origin.problem:
-            raise InvalidArgument(f"{mount.origin.mount}://: {mount.origin.problem}")
+        if mount.spec.problem:
+            raise InvalidArgument(f"{mount.spec.mount}://: {mount.spec.problem}")
         if mount.root is None:
-            origin = mount.origin
-            if origin.is_alias:  # Some schemes parse no URL without a host or bucket.
-                origin = origin._replace(target=origin.target + "any", start=())
-            mount.root = self._root(origin)
+            spec = mount.spec
+            if spec.is_alias:  # Some schemes parse no URL without a host or bucket.
+                spec = spec._replace(target=spec.target + "any", start=())
+            mount.root = self._root(spec)
         return mount.root
 
     def _schemes(self) -> set[str]:
@@ -213,11 +226,11 @@ class Registry:
     def _new_mount(
         self, name: str, target: Uri | Location, writable: bool, options: Mapping[str, Any]
     ) -> Mount:
-        origin = target_origin(name, target, self._mounts.copy(), self._registered)
-        return Mount(mounted(origin, name, writable, options))
+        spec = spec_for_target(name, target, self._mounts.copy(), self._registered)
+        return Mount(as_mount(spec, name, writable, options))
 
     def _add(self, mount: Mount) -> None:
-        name = str(mount.origin.mount)
+        name = str(mount.spec.mount)
         if self._mounts.setdefault(name, mount) is not mount:
             raise taken(name)
 
@@ -236,7 +249,7 @@ class Registry:
         """`mount`, leaving it to the first use to load the backend or to report a problem."""
         name = self._free_scheme(scheme)
         if config.problem:
-            origin = Origin(config.target, {}, False, name, problem=config.problem)
+            spec = RootSpec(config.target, {}, False, name, problem=config.problem)
         else:
-            origin = self._new_mount(name, config.target, config.writable, config.options).origin
-        self._add(Mount(origin._replace(label=config.label or origin.label)))
+            spec = self._new_mount(name, config.target, config.writable, config.options).spec
+        self._add(Mount(spec._replace(label=config.label or spec.label)))

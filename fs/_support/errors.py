@@ -1,5 +1,8 @@
 """The errors of the storage layer. The class is for programs, the message for people."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
 
@@ -80,3 +83,40 @@ class LimitExceeded(CkptlensError):
     """The input is past one of the adjustable limits, which the message names."""
 
     code = "limit_exceeded"
+
+
+def file_changed(url: str) -> FileChanged:
+    return FileChanged(f"{url}: the file changed while it was open. Open it again.")
+
+
+def local_error(error: OSError, url: str) -> CkptlensError:
+    """Our error for one from the operating system, without the path that it names."""
+    if isinstance(error, FileNotFoundError):
+        return NotFound(f"{url}: no such file or folder.")
+    if isinstance(error, NotADirectoryError):
+        return NotAFolder(f"{url}: a file is where a folder is needed.")
+    if isinstance(error, IsADirectoryError):
+        return IsAFolder(f"{url}: is a folder.")
+    if isinstance(error, FileExistsError):
+        return AlreadyExists(f"{url}: already exists.")
+    if isinstance(error, PermissionError) or error.errno == errno.EROFS:
+        return AccessDenied(f"{url}: permission denied.")
+    if error.errno == errno.ENOTEMPTY:
+        return FailedPrecondition(f"{url}: the folder is not empty.")
+    if error.errno == errno.ELOOP:
+        return FailedPrecondition(f"{url}: its symbolic links form a loop.")
+    if error.errno == errno.ENAMETOOLONG:
+        return InvalidArgument(f"{url}: the name is too long.")
+    return StorageError(f"{url}: {error.strerror or type(error).__name__}.")
+
+
+@contextmanager
+def translated(url: str) -> Iterator[None]:
+    try:
+        yield
+    except CkptlensError:
+        raise
+    except OSError as error:
+        raise local_error(error, url) from None
+    except ValueError:
+        raise InvalidArgument(f"{url!r} is not a valid path.") from None

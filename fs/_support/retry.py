@@ -38,12 +38,6 @@ class TransientError(StorageError):
         """A lower bound than the policy's, for failures that are slow or seldom pass."""
         self.timed_out = timed_out
 
-    def after(self, count: int) -> "TransientError":
-        """This failure, `count` good bytes further on. It is a copy: threads may share an error."""
-        later = TransientError(str(self), **vars(self))
-        later.received += count
-        return later
-
 
 class RetryPolicy(NamedTuple):
     """The fields are options of every remote mount."""

@@ -55,7 +55,9 @@ def connect():
     made = []
 
     def connect(cache=None, **options):
-        made.append(HttpBackend(cache or BlockCache(), **{"retry_delay": 0, **options}))
+        made.append(
+            HttpBackend.from_options(cache or BlockCache(), **{"retry_delay": 0, **options})
+        )
         return made[-1]
 
     yield connect

@@ -22,16 +22,17 @@ from ..._support.errors import (
     NotAFolder,
     NotFound,
     StorageError,
+    file_changed,
+    local_error,
+    translated,
 )
 from ..._support.expiring_lru import ExpiringLRU
 from ..._support.retry import RetryPolicy, TransientError
 from ..base import Backend, FileInfo, read_only
 from ..blob import Blob
-from ..local.backend import local_error, translated
 from ..local.draft import DraftFile, draft_name
 from ..remote import Remote, RemoteBlob
 from .client import Client, accepted
-from .errors import changed
 from .info import Details, file_info, is_settled, version
 
 _PART_BYTES = 8 << 20
@@ -65,11 +66,12 @@ class GenericBlob(RemoteBlob):
             return super()._read(0, head)[:length]
         return super()._read(offset, length)
 
-    def _fetch(self, offset: int, view: memoryview) -> None:
+    def _fetch(self, offset: int, view: memoryview) -> int:
         try:
             self._backend.fetch(self._path, self.url, self._details, offset, view)
+            return len(view)
         except (NotFound, IsAFolder, NotAFolder):
-            raise changed(self.url) from None
+            raise file_changed(self.url) from None
 
 
 class GenericBackend(Backend):
@@ -80,19 +82,20 @@ class GenericBackend(Backend):
     """Whether a read at the start of a file fetches enough for a header to take one request."""
     _retries: ClassVar[int | None] = None
     """A lower number of retries, for clients that make their own."""
+    _module_in_cache_keys: ClassVar[str | None] = None
+    """For a filesystem class of ours: a fixed name, so that disk caches survive its moving."""
 
     def __init__(
-        self, cache: BlockCache, filesystem: Any, discreet: bool, options: Mapping[str, Any]
+        self, cache: BlockCache, filesystem: Any, is_mounted: bool, options: Mapping[str, Any]
     ) -> None:
         self._class = filesystem
         options = dict(options)
         retry = RetryPolicy.take_from(options)
-        self.remote = Remote(
-            cache, (filesystem.__module__, filesystem.__qualname__, options), retry
-        )
+        module = self._module_in_cache_keys or filesystem.__module__
+        self.remote = Remote(cache, (module, filesystem.__qualname__, options), retry)
         # Only spares the search for a file in the way, so being out of date does no harm.
         self._known_folders = ExpiringLRU[str, bool](5, 1024)
-        self._client = Client(filesystem, options, self.remote, discreet, self._retries)
+        self._client = Client(filesystem, options, self.remote, is_mounted, self._retries)
 
     def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
         details = self._details(path, url)
@@ -138,7 +141,7 @@ class GenericBackend(Backend):
         with self._client.attempt(url) as fs:
             now = fs.info(path)
         if (now.get("size"), version(now)) != (opened["size"], version(opened)):
-            raise changed(url)
+            raise file_changed(url)
         if fault:
             raise fault
 
@@ -191,14 +194,15 @@ class GenericBackend(Backend):
         self._change(path, url, lambda fs: fs.rmdir(path))
 
     def _change(self, path: str, url: str, request: Callable[[Any], object]) -> None:
-        def attempt(fs: Any) -> None:
-            try:
+        def attempt(fs: Any) -> bool:
+            with suppress(NotImplementedError):
                 request(fs)
-            except NotImplementedError:
-                raise read_only(url) from None
+                return True
+            return False
 
         try:
-            self._client.call(path, url, attempt)
+            if not self._client.call(path, url, attempt):
+                raise read_only(url)
         finally:
             self.remote.forget(path)
             self._known_folders.clear()

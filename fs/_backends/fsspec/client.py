@@ -44,28 +44,31 @@ def _uncached(filesystem: Any, options: Mapping[str, Any]) -> Any:
     return fs
 
 
-def _check_literal(fs: Any, path: str, url: str) -> None:
-    """Refuse a name that the backend would cut short, as a URL, and so take for another file."""
+def _lost_mark(fs: Any, path: str) -> str | None:
+    """Return a character at which `fs` would cut `path` short, and so reach another file."""
     for mark in "#?\t\r\n":
         if mark in path and fs._strip_protocol(path).count(mark) < path.count(mark):
-            raise unreachable_name(url, mark)
+            return mark
+    return None
 
 
 class Client:
-    """`discreet` keeps the backend's own words out of errors, as they name what a mount hides."""
+    """`is_mounted` keeps the backend's own words out of errors, as they name what a mount hides."""
 
     def __init__(
         self,
         filesystem: Any,
         options: Mapping[str, Any],
         remote: Remote,
-        discreet: bool,
+        is_mounted: bool,
         retries: int | None,
     ) -> None:
         self._class = filesystem
         self._options = options
         self._remote = remote
-        self._discreet = discreet
+        self._is_mounted = is_mounted
+        # A mount that was published to fsspec raises our errors already, under its own name.
+        self._may_pass_errors = hasattr(filesystem, "_raises_our_errors") and not is_mounted
         self._retries = retries
         self._idle: list[Any] = []
         self.after_fork()
@@ -81,8 +84,9 @@ class Client:
 
         def attempt() -> Result:
             with self.attempt(url) as fs:
-                _check_literal(fs, path, url)
-                return request(fs)
+                if not (mark := _lost_mark(fs, path)):
+                    return request(fs)
+            raise unreachable_name(url, mark)
 
         return self._remote.call(attempt)
 
@@ -96,15 +100,18 @@ class Client:
 
     @contextmanager
     def translated(self, url: str) -> Iterator[None]:
+        """Turn what the filesystem raises into our errors. Raise a final error outside this."""
         try:
             yield
+        except TransientError:  # Only our own checks of a reply raise this class.
+            raise
         except Exception as error:
-            if isinstance(error, CkptlensError) and str(error).startswith(url):
+            if isinstance(error, CkptlensError) and self._may_pass_errors:
                 raise
             raise self.our_error(error, url, self._retries) from None
 
     def our_error(self, error: Exception, url: str, retries: int | None) -> CkptlensError:
-        return our_error(error, url, None if self._discreet else self._options, retries)
+        return our_error(error, url, None if self._is_mounted else self._options, retries)
 
     @contextmanager
     def _shared(self, url: str) -> Iterator[Any]:

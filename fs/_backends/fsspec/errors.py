@@ -9,13 +9,13 @@ from ..._support.errors import (
     AccessDenied,
     AlreadyExists,
     CkptlensError,
-    FileChanged,
     InvalidArgument,
     StorageError,
+    file_changed,
+    local_error,
 )
 from ..._support.retry import TransientError
 from ..._support.text import printable
-from ..local.backend import local_error
 
 _NO_CREDENTIALS = {
     "NoCredentialsError",
@@ -123,7 +123,7 @@ def our_error(
     if isinstance(error, FileExistsError):
         return AlreadyExists(f"{url}: already exists.")
     if status in (412, 416):
-        return changed(url)
+        return file_changed(url)
     if isinstance(error, FileNotFoundError | NotADirectoryError | IsADirectoryError) or (
         isinstance(error, OSError) and error.errno in _PLAIN_ERRNOS
     ):
@@ -131,7 +131,3 @@ def our_error(
     if status == 404:
         return local_error(FileNotFoundError(), url)
     return StorageError(f"{url}: storage failed ({reason}).")
-
-
-def changed(url: str) -> FileChanged:
-    return FileChanged(f"{url}: the file changed while it was open. Open it again.")

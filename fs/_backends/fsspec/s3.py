@@ -13,11 +13,10 @@ from fsspec.asyn import sync
 
 from ..._cache.block_cache import BlockCache
 from ..._scheduler.io_profile import REMOTE_IO
-from ..._support.errors import FileChanged, NotFound
+from ..._support.errors import FileChanged, NotFound, file_changed
 from ..._support.retry import TransientError
 from ..blob import Blob
 from .backend import GenericBlob
-from .errors import changed
 from .info import Details
 from .object_store import ObjectStoreBackend
 
@@ -34,14 +33,14 @@ async def _request(fs: Any, path: str, span: str, **condition: str) -> Any:
 
 class S3Backend(ObjectStoreBackend):
     def __init__(
-        self, cache: BlockCache, filesystem: Any, discreet: bool, options: Mapping[str, Any]
+        self, cache: BlockCache, filesystem: Any, is_mounted: bool, options: Mapping[str, Any]
     ) -> None:
         # botocore's ten connections would hold back parallel reads.
         config = {
             "max_pool_connections": 2 * REMOTE_IO.bulk_width,
             **(options.get("config_kwargs") or {}),
         }
-        super().__init__(cache, filesystem, discreet, {**options, "config_kwargs": config})
+        super().__init__(cache, filesystem, is_mounted, {**options, "config_kwargs": config})
 
     def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
         if self._could_be_file(path) and self.remote.known_version(path) is None:
@@ -86,18 +85,20 @@ class S3Backend(ObjectStoreBackend):
         if not opened.get("ETag"):
             return super().fetch(path, url, opened, offset, view)
         with self._client.attempt(url) as fs:
-            sync(fs.loop, self._get, fs, path, url, opened, offset, view)
-        return None
+            if sync(fs.loop, self._get, fs, path, url, opened, offset, view):
+                return None
+        raise file_changed(url)
 
     async def _get(
         self, fs: Any, path: str, url: str, opened: Details, offset: int, view: memoryview
-    ) -> None:
+    ) -> bool:
+        """Fill `view` with one GET, or return False if the reply is of another version."""
         span = f"{offset}-{offset + len(view) - 1}"
         reply = await _request(fs, path, span, IfMatch=opened["ETag"])
         body, received = reply["Body"], 0
         try:
             if reply.get("ETag", opened["ETag"]) != opened["ETag"]:
-                raise changed(url)
+                return False
             whole = f"bytes 0-{opened['size'] - 1}/{opened['size']}"
             sent = (reply.get("ContentRange", whole), reply.get("ContentLength", len(view)))
             if sent != (f"bytes {span}/{opened['size']}", len(view)):
@@ -112,10 +113,10 @@ class S3Backend(ObjectStoreBackend):
                     received += len(data)
                 if received == len(view):
                     await body.read(1)  # Seeing the end lets the connection be used again.
-                    return
+                    return True
             except Exception as error:
-                if not isinstance(ours := self._client.our_error(error, url, None), TransientError):
-                    raise ours from None
+                if not isinstance(self._client.our_error(error, url, None), TransientError):
+                    raise
                 fault = type(error).__name__
             raise TransientError(
                 f"{url}: got {received:,} of {len(view):,} bytes ({fault}).", received=received

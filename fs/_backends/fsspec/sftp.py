@@ -80,6 +80,7 @@ class CheckedSFTPFileSystem(SFTPFileSystem):  # type: ignore[misc]
 class SftpBackend(GenericBackend):
     has_links = True
     makes_parents = False
+    _module_in_cache_keys = "ckptlens.fs._backends.sftp"
 
     def children(self, path: str, url: str) -> list[FileInfo]:
         return [

@@ -121,7 +121,8 @@ class Reply:
                 done += count
         except TransientError as error:
             # Without a declared length, nothing has shown that the body is the range it claims.
-            raise error.after(0 if self.length is None else done) from None
+            error.received = 0 if self.length is None else done
+            raise
 
     def copy_to(self, write: Callable[[memoryview], object], check: Callable[[int], None]) -> int:
         """Pass the whole body to `write`, and give its length. `check` sees the length grow."""

@@ -1,7 +1,5 @@
 """The fallback for a server that ignores Range: the whole file, once, in a temporary file."""
 
-import mmap
-import tempfile
 import warnings
 
 from ..._support.errors import CkptlensError, StorageError
@@ -16,6 +14,9 @@ class Download:
     """The body of a 200. Its file has no name, so it goes when this does, or the process."""
 
     def __init__(self, reply: Reply) -> None:
+        import mmap
+        import tempfile
+
         check_not_compressed(reply)
         self._data: bytes | mmap.mmap = b""
         what = f"{reply.url}: the server ignores Range, and the number of bytes to download"

@@ -16,7 +16,7 @@ from ..._support.options import optional_text
 from ..base import Backend, FileInfo
 from ..blob import Blob
 from ..http.address import Address
-from ..http.files import HttpFiles
+from ..http.backend import HttpBackend
 from ..http.options import HttpOptions
 from ..remote import Remote
 from .client import HubClient, find_token
@@ -40,7 +40,7 @@ class HubBackend(Backend):
         parsed = HttpOptions.parse(options, also_known=("endpoint", "revision"))
         self.remote = remote = Remote(cache, ("hub", parsed.identity), parsed.retry)
         self._client = HubClient(self._endpoint, parsed, remote)
-        self._files = HttpFiles(remote, self._client)
+        self._http = HttpBackend(remote, self._client)
         self._listings: ExpiringLRU[HubPath, list[FileInfo] | None]
         self._listings = ExpiringLRU(None, _MAX_LISTINGS)
         # Only a pinned view has these. Otherwise each open sees where a branch is now.
@@ -59,7 +59,7 @@ class HubBackend(Backend):
         if at.file:
             try:
                 immutable = bool(COMMIT.fullmatch(at.revision))
-                return self._files.open(
+                return self._http.open(
                     self._endpoint + at.download, url, header_hint, immutable=immutable
                 )
             except NotFound:
@@ -70,7 +70,7 @@ class HubBackend(Backend):
     def stat(self, path: str, url: str) -> FileInfo:
         at = self._resolve(path, url)
         if at.file:
-            return self._entry(at, url) or self._files.stat(self._endpoint + at.download, url)
+            return self._entry(at, url) or self._http.stat(self._endpoint + at.download, url)
         self._entries(at, url)  # Fails if there is no such repository.
         return FileInfo(at.repo, True, 0)
 
@@ -83,7 +83,7 @@ class HubBackend(Backend):
 
     def flush(self) -> None:
         self._listings.clear()
-        self._files.flush()
+        self._http.flush()
 
     def _resolve(self, path: str, url: str) -> HubPath:
         """`path` at a commit, or at its own revision if the server cannot name one."""

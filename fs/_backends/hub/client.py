@@ -11,8 +11,8 @@ from ..._support.limits import limits
 from ..._support.retry import TransientError
 from ..base import FileInfo
 from ..http.address import Address
+from ..http.backend import parse_address
 from ..http.client import HttpClient, Reply
-from ..http.files import parse_address
 from ..http.options import HttpOptions
 from ..remote import Remote
 from .path import COMMIT, HubPath

@@ -10,16 +10,11 @@ from typing import BinaryIO
 
 from ..._scheduler.io_profile import LOCAL_IO
 from ..._support.errors import (
-    AccessDenied,
-    AlreadyExists,
-    CkptlensError,
     FailedPrecondition,
-    FileChanged,
-    InvalidArgument,
     IsAFolder,
-    NotAFolder,
-    NotFound,
-    StorageError,
+    file_changed,
+    local_error,
+    translated,
 )
 from ..base import Backend, FileInfo
 from ..blob import Blob
@@ -27,39 +22,6 @@ from ..blob import Blob
 _IN_CORE_CACHE = 512 << 10
 # Without waiting for a writer, should a pipe have taken the file's place.
 _FOR_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
-
-
-def local_error(error: OSError, url: str) -> CkptlensError:
-    """Our error for one from the operating system, without the path that it names."""
-    if isinstance(error, FileNotFoundError):
-        return NotFound(f"{url}: no such file or folder.")
-    if isinstance(error, NotADirectoryError):
-        return NotAFolder(f"{url}: a file is where a folder is needed.")
-    if isinstance(error, IsADirectoryError):
-        return IsAFolder(f"{url}: is a folder.")
-    if isinstance(error, FileExistsError):
-        return AlreadyExists(f"{url}: already exists.")
-    if isinstance(error, PermissionError) or error.errno == errno.EROFS:
-        return AccessDenied(f"{url}: permission denied.")
-    if error.errno == errno.ENOTEMPTY:
-        return FailedPrecondition(f"{url}: the folder is not empty.")
-    if error.errno == errno.ELOOP:
-        return FailedPrecondition(f"{url}: its symbolic links form a loop.")
-    if error.errno == errno.ENAMETOOLONG:
-        return InvalidArgument(f"{url}: the name is too long.")
-    return StorageError(f"{url}: {error.strerror or type(error).__name__}.")
-
-
-@contextmanager
-def translated(url: str) -> Iterator[None]:
-    try:
-        yield
-    except CkptlensError:
-        raise
-    except OSError as error:
-        raise local_error(error, url) from None
-    except ValueError:
-        raise InvalidArgument(f"{url!r} is not a valid path.") from None
 
 
 # `cp -p`, rsync and tar set mtime, and inodes are reused. Nothing can set ctime.
@@ -129,7 +91,7 @@ class LocalBlob(Blob):
         except OSError as error:
             raise local_error(error, self.url) from None
         if not unchanged:
-            raise FileChanged(f"{self.url}: the file changed while it was open. Open it again.")
+            raise file_changed(self.url)
 
 
 class LocalBackend(Backend):

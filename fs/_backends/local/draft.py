@@ -12,8 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..._support.errors import FailedPrecondition, StorageError
-from .backend import local_error
+from ..._support.errors import FailedPrecondition, StorageError, local_error
 
 
 def draft_name() -> str:
