@@ -1,4 +1,4 @@
-"""Storage: schemes, mounts, and reads that give the right bytes or an error."""
+"""The storage layer: schemes, mounts, and reads that give the right bytes or an error."""
 
 from ._backends.base import FileInfo
 from ._backends.blob import Blob

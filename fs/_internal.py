@@ -1,4 +1,4 @@
-"""What the layers above may use of `fs` besides its public names. They import nothing deeper."""
+"""The private names of `fs` that the layers above may use. They import nothing deeper."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

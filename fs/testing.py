@@ -54,12 +54,12 @@ class _Fixtures:
 
     @pytest.fixture
     def top(self, file: Location) -> Location:
-        """A folder that holds only `file`."""
+        """Return a folder that holds only `file`."""
         return file.parent
 
 
 class ReadContract(_Fixtures):
-    """Reads give exactly the bytes asked for, of one version, or raise."""
+    """Tests that reads give exactly the bytes asked for, of one version, or raise."""
 
     def test_any_range_reads_right(self, registry: Registry, put: _Put) -> None:
         blob = registry.open(put("model.bin", _DATA))
@@ -131,7 +131,7 @@ class ReadContract(_Fixtures):
 
 
 class ListContract(_Fixtures):
-    """Folders list, and are told from files."""
+    """Tests that folders list, and are told from files."""
 
     def test_children_are_bare_names_with_kinds_and_sizes(self, top: Location, put: _Put) -> None:
         put("top/sub/deep/x", b"x")
@@ -182,11 +182,11 @@ class ListContract(_Fixtures):
 
 
 class WriteContract(_Fixtures):
-    """Writes appear whole or not at all, and fail alike everywhere."""
+    """Tests that writes appear whole or not at all, and fail alike everywhere."""
 
     @pytest.fixture
     def strict(self, registry: Registry, top: Location) -> Location:
-        """`top`, where missing parents are not made."""
+        """Return `top` on a mount that does not make missing parents."""
         registry.mount("contract-strict", top, writable=True, auto_mkdir=False)
         return registry.locate("contract-strict://")
 
@@ -346,4 +346,4 @@ class WriteContract(_Fixtures):
 
 
 class FilesystemContract(ReadContract, ListContract, WriteContract):
-    """Everything, for storage that can be read, listed and written."""
+    """All the tests, for storage that can be read, listed and written."""

@@ -1,1 +1,1 @@
-"""Our mounts as fsspec filesystems, for other libraries."""
+"""The adapter that shows our mounts to other libraries as fsspec filesystems."""

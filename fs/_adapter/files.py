@@ -17,7 +17,7 @@ _MAX_READ_AHEAD = 8 << 20
 
 
 class _RawReader(io.RawIOBase):
-    """Reads ahead in proportion to how far it has read in order, so a seek costs little."""
+    """A raw file that reads ahead as far as it has read in order, so that seeks are cheap."""
 
     def __init__(self, blob: Blob) -> None:
         self._blob = blob
@@ -62,7 +62,7 @@ class _RawReader(io.RawIOBase):
 
 
 class Reader(io.BufferedReader):
-    """One version of a file."""
+    """A binary file that reads one version of a stored file."""
 
     mode = "rb"
 
@@ -83,7 +83,7 @@ def _reopen(fs: Any, path: str, position: int) -> Any:
 
 
 def _is_leaving_a_with_block(error: BaseException) -> bool:
-    """Whether the caller is working for an `__exit__` that was handed `error`.
+    """Return whether the caller is working for an `__exit__` that was handed `error`.
 
     Those of fsspec and pandas call `close` and keep the error to themselves. That an error is being
     handled is not enough: an `except` block may well finish a file and close it.
@@ -100,7 +100,10 @@ def _is_leaving_a_with_block(error: BaseException) -> bool:
 
 
 class DraftWriter(io.BufferedIOBase):
-    """Appears when closed. An error in a `with` block that closes it, or no close, drops it."""
+    """A binary file that is published when it is closed.
+
+    It is dropped if it is never closed, or if an error ends the `with` block that closes it.
+    """
 
     _draft: ExitStack | None = None
 
@@ -182,7 +185,10 @@ class DraftWriter(io.BufferedIOBase):
 
 
 class DraftText(io.TextIOWrapper):
-    """Text over a `DraftWriter`, which a plain wrapper would close, and so publish, on an error."""
+    """A text file over a `DraftWriter` that drops the draft on an error.
+
+    A plain wrapper would close it, and so publish it.
+    """
 
     def __exit__(
         self,

@@ -1,4 +1,4 @@
-"""A scheme of a registry as an fsspec filesystem, for pandas, h5py, xarray and their kin."""
+"""Shows a registry's scheme as an fsspec filesystem, for pandas, h5py, xarray and the like."""
 
 import os
 from datetime import UTC, datetime
@@ -23,7 +23,10 @@ def _details(path: str, info: FileInfo) -> dict[str, Any]:
 
 
 class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
-    """Paths start at the root of the mount. Keywords are added to the mount's options."""
+    """An fsspec filesystem whose paths start at the root of a mount.
+
+    Its keywords are added to the mount's options.
+    """
 
     cachable = False
     protocol: ClassVar[str]
@@ -140,7 +143,7 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         super().copy(self._with_parent(path1), path2, *args, **kwargs)
 
     def _with_parent(self, source: Any) -> Any:
-        """fsspec drops the name of a folder that it copies if there is no slash before it."""
+        """Put a slash before a source, or fsspec would drop the name of a folder that it copies."""
         mount = self._registry._mounts.get(self.protocol)
         if isinstance(source, str) and mount and not mount.spec.is_alias:
             return "/" + source.removeprefix(f"{self.protocol}://").lstrip("/")
@@ -163,7 +166,7 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         carry_out(plan(sources, destination, into_folder=into, recursive=True, move=True))
 
     def _expanded(self, paths: Any) -> list[Location]:
-        """What a path, a pattern or a list of them means. A path that exists is no pattern."""
+        """Return the locations that paths or patterns name. A path that exists is no pattern."""
         return [
             self._locate(found)
             for path in (paths if isinstance(paths, list) else [paths])
@@ -178,7 +181,7 @@ class RegistryFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
 
 
 def filesystem_class(registry: "Registry", scheme: str) -> Any:
-    """fsspec keeps the scheme on the class, so each needs a class of its own."""
+    """Make the filesystem class for one scheme, since fsspec keeps the scheme on the class."""
     return type(
         "RegistryFileSystem", (RegistryFileSystem,), {"protocol": scheme, "_registry": registry}
     )

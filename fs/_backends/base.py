@@ -1,4 +1,4 @@
-"""What a backend must do. Everything else in the layer is derived from this."""
+"""The interface that every storage backend implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -14,15 +14,15 @@ if TYPE_CHECKING:
 
 
 class FileInfo(NamedTuple):
-    """What storage says of one file or folder."""
+    """The name, kind, size and time of one file or folder."""
 
     name: str
     is_folder: bool
     size: int
     modified: float | None = None
-    """Seconds since the epoch, where storage tells."""
+    """The time of the last change in seconds since the epoch, if storage tells."""
     is_link: bool = False
-    """Set in listings for a symbolic link. The other fields describe what it points to."""
+    """Whether a listed entry is a symbolic link. The other fields describe what it points to."""
 
 
 def read_only(url: str) -> AccessDenied:
@@ -30,7 +30,7 @@ def read_only(url: str) -> AccessDenied:
 
 
 class Backend(ABC):
-    """Storage with one set of credentials. It raises only ckptlens errors.
+    """A kind of storage, reached with one set of credentials. It raises only ckptlens errors.
 
     `path` is the backend's own name for a file and may hold secrets. `url` is the name that the
     user knows it by, and the only one that may appear in a message.
@@ -59,25 +59,25 @@ class Backend(ABC):
 
     @abstractmethod
     def children(self, path: str, url: str) -> list[FileInfo] | None:
-        """The entries of a folder, or None if this kind of storage cannot list."""
+        """Return the entries of a folder, or None if this kind of storage cannot list."""
 
     def pinned(self) -> "Backend":
-        """A view in which a name that moves, such as a branch, keeps the meaning it first had."""
+        """Return a view in which a name that moves, such as a branch, keeps its first meaning."""
         return self
 
     def real_path(self, path: str, url: str) -> str:
-        """`path` with its symbolic links resolved, whether or not it exists."""
+        """Return `path` with its symbolic links resolved, whether or not it exists."""
         return path
 
     def open_real(self, path: str, url: str) -> Blob:
-        """`open` for a result of `real_path`, refusing a link that has appeared in it since."""
+        """Open a result of `real_path`, refusing a link that has appeared in it since."""
         return self.open(path, url)
 
     def is_link(self, path: str, url: str) -> bool:
         return False
 
     def identity(self, path: str, url: str) -> Hashable:
-        """A value that is equal for all the names of one file, whatever the credentials."""
+        """Return a value that is equal for all the names of one file, whatever the credentials."""
         return type(self), path
 
     def map(self, path: str, url: str) -> memoryview:
@@ -89,7 +89,7 @@ class Backend(ABC):
     def create(
         self, path: str, url: str, *, overwrite: bool, seekable: bool
     ) -> AbstractContextManager[BinaryIO]:
-        """A file that appears at `path` if the block ends without an error, and not before."""
+        """Return a file that appears at `path` only once the `with` block ends without error."""
         raise read_only(url)
 
     def make_folder(self, path: str, url: str) -> None:

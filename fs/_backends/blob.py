@@ -10,7 +10,7 @@ from .._support.errors import OutOfRange
 
 
 class Blob(ABC):
-    """Gives exactly the bytes asked for, of the version that was opened, or raises.
+    """One version of a file, whose reads give exactly the bytes asked for or raise.
 
     A blob has no cursor and holds no descriptor: threads may share it, and it needs no closing.
     """
@@ -20,7 +20,7 @@ class Blob(ABC):
         """The name to show people. It holds no secret, so it may not be enough to open the file."""
         self.size = size
         self.signature = signature
-        """Differs between versions of the file."""
+        """A text that differs between versions of the file."""
         self.is_local = is_local
         """Whether a small read costs microseconds, not a round trip."""
         self._io = LOCAL_IO if is_local else REMOTE_IO
@@ -32,7 +32,7 @@ class Blob(ABC):
         return 1 if self._in_turn else self._io.bulk_width
 
     def read(self, offset: int = 0, length: int | None = None) -> bytes:
-        """`length` bytes at `offset`, or all the rest. Meant for metadata: these are cached."""
+        """Read `length` bytes at `offset`, or all the rest. Meant for metadata: it is cached."""
         if length is None:
             length = max(self.size - offset, 0)
         self._check_range(offset, length)
@@ -48,11 +48,11 @@ class Blob(ABC):
             self._read_into(offset, view.cast("B"))
 
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
-        """`read` for each (offset, length), fetched side by side."""
+        """Read each (offset, length), side by side."""
         return parallel_map(lambda span: self.read(*span), ranges, self._io.small_width)
 
     def window(self, offset: int, size: int, url: str | None = None) -> "Blob":
-        """A part of this blob, such as an archive's member, as a blob of its own."""
+        """Return a part of this blob, such as an archive's member, as a blob of its own."""
         self._check_range(offset, size)
         return _Window(self, offset, size, url or self.url)
 
@@ -69,15 +69,15 @@ class Blob(ABC):
         return bytes(buffer)
 
     def _fill_by_pieces(self, offset: int, view: memoryview) -> Iterator[memoryview]:
-        """`_read_into`, yielding each piece while the core's cache may still hold it."""
+        """Fill `view`, yielding each piece while the CPU's cache may still hold it."""
         self._read_into(offset, view)
         yield view
 
     def _read_ahead(self, offset: int, length: int) -> None:  # noqa: B027
-        """A hint that these bytes are about to be read in small pieces."""
+        """Prepare for these bytes to be read in small pieces, if that helps."""
 
     def _in_file(self, offset: int) -> "tuple[Blob, int]":
-        """The outermost blob that holds the byte at `offset` unchanged, and its offset there."""
+        """Return the outermost blob that stores the byte at `offset`, and its offset there."""
         return self, offset
 
     def _verify(self) -> bool:
@@ -122,7 +122,7 @@ class _Window(WrappingBlob):
 
 
 class BytesBlob(Blob):
-    """Bytes that are already in memory."""
+    """A blob over bytes that are already in memory."""
 
     def __init__(self, data: bytes | bytearray | memoryview, url: str) -> None:
         self._data = memoryview(data)

@@ -1,4 +1,4 @@
-"""What all remote storage shares: the cache, retries and counts, over one way to fetch a range."""
+"""The cache access, retries and request counts that all remote backends share."""
 
 import os
 import threading
@@ -17,11 +17,11 @@ from .blob import Blob
 Result = TypeVar("Result")
 
 HEAD_BYTES = 64 << 10
-"""This much of the start of a file is fetched at once. It holds most headers."""
+"""How much of the start of a file is fetched on opening it. It holds most headers."""
 BULK_BYTES = 256 << 10
-"""A `read_into` of more than this passes memory by, so that values do not evict headers."""
+"""The size above which `read_into` bypasses the memory cache, so values do not evict headers."""
 _PROGRESS_BYTES = 256 << 10
-"""An attempt that brought this much before it broke does not count against the retries."""
+"""How much an attempt must bring before it breaks for it not to count against the retries."""
 _MAX_HEAD_BYTES = 1 << 20
 
 
@@ -32,7 +32,7 @@ class TrafficStats(NamedTuple):
 
 
 class Traffic:
-    """What one backend has asked of its storage."""
+    """A counter of one backend's requests, bytes and retries."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -67,18 +67,21 @@ class Remote:
         self._retry = retry or RetryPolicy()
 
     def call(self, attempt: Callable[[], Result]) -> Result:
-        """The result of `attempt`, which is repeated while it raises `TransientError`."""
+        """Return the result of `attempt`, repeating it while it raises `TransientError`."""
         return self._retry.run(attempt, lambda: self.traffic.count(retries=1))
 
     def head_bytes(self, header_hint: int) -> int:
-        """How much of a file to fetch on opening it."""
+        """Return how much of a file to fetch on opening it."""
         expected = min(header_hint, _MAX_HEAD_BYTES)
         if expected <= HEAD_BYTES or not self.keeps_for_every_thread(expected):
             return HEAD_BYTES
         return min(expected + -expected % self.blocks.block_size, _MAX_HEAD_BYTES)
 
     def keeps_for_every_thread(self, length: int) -> bool:
-        """If not, bytes that are fetched early might be gone, and fetched again, before use."""
+        """Return whether the cache can keep `length` bytes for every reading thread.
+
+        If not, bytes that are fetched early might be evicted, and fetched again, before use.
+        """
         return self.blocks.keeps(2 * REMOTE_IO.bulk_width * length)
 
     def known_version(self, path: str) -> FileVersion | None:

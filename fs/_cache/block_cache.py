@@ -1,4 +1,4 @@
-"""The block cache as users see it: its settings and its counts."""
+"""The public face of the block cache: its settings and its counts."""
 
 import os
 import time
@@ -13,7 +13,7 @@ __all__ = ["BlockCache", "CacheStats"]
 
 
 class BlockCache:
-    """Keeps the small reads of remote files. Threads may share it.
+    """A cache of the small reads of remote files. Threads may share it.
 
     Sizes are bytes, or text such as "512MiB". A `max_bytes` or `block_size` of 0 turns it off.
     Once a block is over `max_staleness` seconds old its file is fetched anew; 0 means never.

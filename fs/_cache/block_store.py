@@ -1,4 +1,4 @@
-"""The workings of the block cache: aligned blocks of all remote files in one LRU order.
+"""The memory tier of the block cache: aligned blocks of all remote files in one LRU order.
 
 A read claims the blocks that are neither here nor on their way, fetches them, and only then waits
 for those that others claimed. Nobody waits while holding a claim, so there is no deadlock.
@@ -20,18 +20,18 @@ if TYPE_CHECKING:
     from .disk_tier import DiskTier
 
 Fetch = Callable[[int, memoryview], None]
-"""Fills the view with the file's bytes from an offset, or raises."""
+"""A function that fills the view with the file's bytes from an offset, or raises."""
 Span = tuple[int, int]
 """An offset and a length."""
 
 _ONE_REQUEST_BYTES = 32 << 20
-"""Up to this size, a read's neighbouring misses are one request."""
+"""The longest read whose neighbouring misses are fetched in one request."""
 _PART_BYTES = 8 << 20
-"""A longer read is fetched in parts of this size, side by side."""
+"""The size of the parts in which a longer read is fetched, side by side."""
 _MAX_GAPS = 4
-"""With more holes than this in what the disk has of a bulk read, one request covers them all."""
+"""The most holes in a bulk read from disk that get a request each. With more, one covers all."""
 _DISK_BATCH_BLOCKS = 64
-"""A bulk read visits the disk this many blocks at a time, so that other readers get their turn."""
+"""How many blocks a bulk read handles in one visit to the disk, so that others get their turn."""
 _BOOKKEEPING_BYTES = 512
 """About what a block costs besides its bytes. It bounds the count when files are tiny."""
 
@@ -40,7 +40,7 @@ class CacheStats(NamedTuple):
     """Counts of blocks since the cache was made, and the bytes that are in memory now."""
 
     hits: int
-    """Found in memory, or already on their way for another reader."""
+    """The blocks that were in memory, or already on their way for another reader."""
     misses: int
     evictions: int
     bytes: int
@@ -49,7 +49,7 @@ class CacheStats(NamedTuple):
 
 
 class _Run:
-    """Neighbouring blocks that one thread is fetching. If it fails, `blocks` lacks them."""
+    """A run of neighbouring blocks that one thread is fetching. On failure `blocks` is empty."""
 
     def __init__(self, first: int) -> None:
         self.indices = [first]
@@ -58,7 +58,7 @@ class _Run:
 
 
 class _File:
-    """What is here of one version. Once dropped it takes no more blocks, even those in flight."""
+    """The cached blocks of one version. Once dropped it takes no more, even those in flight."""
 
     def __init__(self, version: FileVersion) -> None:
         self.version = version
@@ -69,6 +69,8 @@ class _File:
 
 
 class BlockStore:
+    """The blocks in memory, and the fetching of those that are missing."""
+
     def __init__(
         self,
         max_bytes: int,
@@ -108,11 +110,11 @@ class BlockStore:
                 self._drop(file)
 
     def keeps(self, length: int) -> bool:
-        """Whether the cache is on, and has room for a read of this length."""
+        """Return whether the cache is on, and has room for a read of this length."""
         return self.block_size > 0 and max(self.block_size, length) <= self.max_bytes
 
     def read(self, version: FileVersion, offset: int, length: int, fetch: Fetch) -> bytes:
-        """Those bytes of `version`, calling `fetch` for whole blocks that are not here."""
+        """Read bytes of `version`, calling `fetch` for whole blocks that are not cached."""
         end = offset + length
         if not 0 <= offset <= end <= version.size:
             raise OutOfRange(f"Bytes {offset:,} to {end:,} are not among {version.size:,}.")
@@ -175,7 +177,7 @@ class BlockStore:
             self._save(version, blocks)
 
     def known_version(self, namespace: str, path: str) -> FileVersion | None:
-        """A version that has been seen before, which storage may confirm without sending it."""
+        """Return a version that was seen before, which storage may confirm without sending it."""
         with self._lock:
             self._sweep()
             for version in self._files.get((namespace, path), ()):
@@ -286,7 +288,7 @@ class BlockStore:
     def _load(
         self, version: FileVersion, spans: list[Span], is_bulk: bool = False
     ) -> tuple[dict[int, bytes], float]:
-        """By offset, the fresh blocks that the disk has, and the age of the oldest."""
+        """Return the fresh blocks that the disk has, by offset, and the age of the oldest."""
         if not (self._disk and version.reusable):
             return {}, 0
         blocks, oldest = {}, 0.0
@@ -361,7 +363,7 @@ def _batches(spans: list[Span]) -> list[list[Span]]:
 
 
 def _joined(spans: list[Span]) -> list[Span]:
-    """A few spans that cover all of these, which are in order."""
+    """Merge sorted spans into a few that cover them all."""
     runs: list[Span] = []
     for start, length in spans:
         if runs and sum(runs[-1]) == start:

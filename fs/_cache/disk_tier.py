@@ -65,7 +65,7 @@ class _Table:
         self._buckets = buckets
 
     def get(self, name: bytes, is_bulk: bool = False) -> tuple[bytes, float] | None:
-        """The bytes and when they were stored."""
+        """Return the bytes under `name` and when they were stored, or None."""
         bucket, entries = self._bucket(name)
         for slot, (found, checksum, length, stored_at, used_at) in enumerate(entries):
             if found == name and length <= _SLOT_BYTES:
@@ -107,7 +107,7 @@ class _Table:
 
 
 class DiskTier:
-    """Never fails a read: when the disk does, it warns once and behaves as if empty."""
+    """The blocks that are kept on disk. If the disk fails, it warns once and acts as if empty."""
 
     def __init__(self, folder: str, max_bytes: int) -> None:
         if max_bytes < _BUCKET_BYTES:
@@ -137,7 +137,7 @@ class DiskTier:
     def load(
         self, version: FileVersion, spans: Iterable[tuple[int, int]], is_bulk: bool
     ) -> dict[int, tuple[bytes, float]]:
-        """By offset, the bytes and the age in seconds of each (offset, length) that is here."""
+        """Return the bytes and age in seconds of each stored (offset, length), by offset."""
         found = {}
         with self._warn_on_failure(), self._table() as table:
             if generation := self._generation(table, version):

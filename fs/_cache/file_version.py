@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 
 class FileVersion(NamedTuple):
-    """Equal versions have equal bytes."""
+    """The identity of one version of a remote file. Equal versions have equal bytes."""
 
     namespace: str
-    """Stands for the storage and the credentials that it is read with."""
+    """A digest of the storage and the credentials that it is read with."""
     path: str
     signature: str
     size: int

@@ -1,4 +1,4 @@
-"""How a run of plain names becomes a backend's path, and a URL that is fit to show."""
+"""Turns the names in a path into a backend's path, and into a URL that is fit to show."""
 
 import os
 import re
@@ -14,13 +14,13 @@ _SIGNS_ONE_FILE = r"(?i)(^|&)(x-amz-signature=|x-goog-signature=|\w+access(key)?
 
 
 def split_scheme(uri: str) -> tuple[str, str]:
-    """The scheme in lower case, which is empty for a plain path, and what follows it."""
+    """Return the scheme in lower case, which is empty for a plain path, and what follows it."""
     match = _URL.fullmatch(uri)
     return (match[1].lower(), match[2]) if match else ("", uri)
 
 
 def redact(uri: str) -> str:
-    """`uri` without the credentials before its host, or its query."""
+    """Return `uri` without the credentials before its host, or its query."""
     if "://" not in uri:
         return uri
     # A password may hold a slash that nobody quoted. It is told from a port by not being a number.
@@ -32,7 +32,7 @@ def redact(uri: str) -> str:
 
 
 def resolve_dots(path: str) -> Parts | None:
-    """The names in `path` without `.`, `..` and doubled slashes. None if it climbs out."""
+    """Return the names in `path` with `.` and `..` resolved, or None if it climbs out."""
     parts: list[str] = []
     for name in path.split("/"):
         if name == "..":
@@ -45,7 +45,7 @@ def resolve_dots(path: str) -> Parts | None:
 
 
 class PathMapper(ABC):
-    """Made from one URI, whose own names are `parts`."""
+    """A mapping from names to a backend's path and a URL, made from the URI that has `parts`."""
 
     parts: Parts
     names_host = False
@@ -59,7 +59,7 @@ class PathMapper(ABC):
 
 
 def absolute_path(uri: str) -> str:
-    """The path that a plain path or a file:// URL means. One that exists is taken literally."""
+    """Return the path that a plain path or file:// URL means. One that exists is literal."""
     scheme, path = split_scheme(uri)
     if scheme:
         path = re.sub(r"^localhost(?=/)", "", path) or "/"
@@ -100,7 +100,7 @@ class LocalMapper(PathMapper):
 
 
 class WebMapper(PathMapper):
-    """The URL that was given is requested exactly as given, since signatures cover its spelling."""
+    """A mapper to HTTP URLs. The given one keeps its spelling, which a signature may cover."""
 
     names_host = True
 
@@ -134,7 +134,7 @@ class WebMapper(PathMapper):
 
 
 class KeyMapper(PathMapper):
-    """Names joined by slashes, as fsspec and the Hub take them. `key` is the backend's path."""
+    """A mapper to names joined by slashes, for fsspec and the Hub. `key` is the backend's path."""
 
     def __init__(self, uri: str, key: str, *, names_host: bool = False) -> None:
         scheme, rest = split_scheme(redact(uri))

@@ -22,7 +22,10 @@ def _has_wildcards(text: str) -> bool:
 
 
 def _matcher(pattern: str) -> re.Pattern[str]:
-    """fnmatch, whose expressions cannot backtrack badly, taught `[^a]` and the backslash."""
+    """Compile one step of a pattern, with `[^a]` and backslash escapes.
+
+    It is respelled for fnmatch, whose expressions cannot backtrack badly.
+    """
 
     def respell(token: re.Match[str]) -> str:
         escaped, negated, members, plain = token.groups()
@@ -47,7 +50,7 @@ def may_be_pattern(location: Location) -> bool:
 
 
 def expand(pattern: Location) -> list[Location]:
-    """The matches of a location's own path, as much of which as exists is taken literally."""
+    """Return the matches of a location's own path, taking the part that exists literally."""
     folder, steps = pattern, list[str]()
     while may_be_pattern(folder) and not _exists_literally(folder):
         folder, steps = folder.parent, [folder.name, *steps]
@@ -101,7 +104,7 @@ def _is_there(location: Location) -> bool:
 
 
 def _descendants(level: list[Location], width: int, is_last: bool) -> list[Location]:
-    """All that is below these folders, or else they and the folders below them."""
+    """Return all below these folders if `is_last`, or else them and the folders below them."""
     found = set() if is_last else set(level)
     while level:
         entries = [pair for pairs in parallel_map(_entries, level, width) for pair in pairs]

@@ -1,4 +1,4 @@
-"""A location is a path on some storage: what can be reached from it, and done to it."""
+"""A location is a path on some storage, with the operations on it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .addresses import Parts
 from .root import Root, RootSpec
 
 CopyProgress = Callable[[int], object]
-"""Told of each run of bytes that has been copied."""
+"""A function that is told the length of each run of bytes that has been copied."""
 
 
 class LocationSpec(NamedTuple):
@@ -74,7 +74,7 @@ class Location:
         return self if self._is_top else Location(self._root, self._parts[:-1], self._confined)
 
     def child(self, relative: str) -> Location:
-        """A path below this folder. `relative` may come from a file that nobody vetted."""
+        """Return a path below this folder. `relative` may come from an untrusted file."""
         names = [name for name in relative.split("/") if name not in ("", ".")]
         if re.search(r"^[/\\]|^[A-Za-z]:[/\\]|://|\0|(^|[/\\])\.\.([/\\]|$)", relative) or (
             self._confined and not all(map(self._root.is_plain, names))
@@ -83,11 +83,11 @@ class Location:
         return self._below(*names)
 
     def open(self) -> Blob:
-        """The version of the file that is there now. A folder raises `IsAFolder`."""
+        """Open the version of the file that is there now. A folder raises `IsAFolder`."""
         return self._open()
 
     def map(self) -> memoryview:
-        """The whole file, read-only: mapped if it is local, else read into memory."""
+        """Return the whole file, read-only: mapped if it is local, else read into memory."""
         blob = self.open()
         if not blob.size:
             raise InvalidArgument(f"{self.url}: an empty file cannot be mapped.")
@@ -100,16 +100,16 @@ class Location:
         return found._replace(name=self.name)
 
     def exists(self) -> bool:
-        """False only if storage says that nothing is there. A refusal or a fault is raised."""
+        """Return whether anything is there. A refusal or a fault is raised, not taken for no."""
         return self._stat_if_there() is not None
 
     def children(self) -> list[FileInfo] | None:
-        """The entries of this folder, or None where storage cannot list, as on plain HTTP."""
+        """Return this folder's entries, or None where storage cannot list, as on plain HTTP."""
         found = self._root.cached(self._root.backend.children, self._checked_path(), self.url)
         return None if found is None else [entry for entry in found if self._shows(entry)]
 
     def walk(self) -> Iterator[tuple[Location, FileInfo]]:
-        """Everything below this folder, by name, each folder before what it holds.
+        """Yield everything below this folder, by name, each folder before what it holds.
 
         A symbolic link to a folder is given but not entered.
         """
@@ -121,20 +121,23 @@ class Location:
                 pending += location._entries()[::-1]
 
     def glob(self, pattern: str) -> list[Location]:
-        """The paths below this folder that match `*`, `?`, `[a-z]`, `[^a]` and `**`, by name."""
+        """Return the paths below this folder that match `*`, `?`, `[a-z]`, `[^a]` and `**`.
+
+        They are sorted by name.
+        """
         from .glob import glob
 
         return glob(self, pattern)
 
     def is_same_file(self, other: Location) -> bool:
-        """Whether both lead to one file, through whatever mounts, symbolic links or hard links."""
+        """Return whether both lead to one file, through any mounts, symbolic or hard links."""
         mine = self._root.backend.identity(self._path, self.url)
         return mine == other._root.backend.identity(other._path, other.url)
 
     def create(
         self, *, overwrite: bool = False, seekable: bool = False
     ) -> AbstractContextManager[BinaryIO]:
-        """A binary file that appears whole when the `with` block ends well, or else not at all.
+        """Return a binary file that appears whole if the `with` block ends well, else never.
 
         With `seekable` it can also seek and read, which on remote storage takes local disk space.
         """
@@ -143,7 +146,7 @@ class Location:
         return create(self, overwrite, seekable)
 
     def append(self) -> AbstractContextManager[BinaryIO]:
-        """`create`, starting from a copy of what the file holds now, if it exists."""
+        """Return a file as `create` does, starting from a copy of what it holds now, if any."""
         from .writing import append
 
         return append(self)
@@ -206,7 +209,7 @@ class Location:
         return self._root.backend.open(self._path, self.url, header_hint)
 
     def _pinned(self) -> Location:
-        """This location, such that it and all reached from it see one commit of a Hub branch."""
+        """Return this location such that all paths reached from it see one commit of the Hub."""
         root = self._root.pinned()
         return self if root is self._root else Location(root, self._parts, self._confined, self.url)
 

@@ -1,4 +1,4 @@
-"""A root is what the locations under one mount, or from one URL, have in common."""
+"""A root holds the backend and rules that all locations under one mount or URL share."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from .addresses import Parts, PathMapper, redact, split_scheme
 
 Answer = TypeVar("Answer")
 MetadataCache = ExpiringLRU[object, Any]
-"""Recent stats and listings, of all the remote storage of one registry."""
+"""A cache of recent stats and listings, for all the remote storage of one registry."""
 
 
 class RootSpec(NamedTuple):
@@ -27,13 +27,13 @@ class RootSpec(NamedTuple):
     start: Parts | None = None
     """Where on the target's storage the mount starts, if not at the target itself."""
     below: Parts = ()
-    """The way from there to the part that is mounted, for a mount of part of a mount."""
+    """The names from `start` to the part that is mounted, for a mount of part of a mount."""
     is_alias: bool = False
     """Whether the mount only renames a scheme, so that nothing of the target is hidden."""
     filesystem: type | None = None
-    """What was registered for the target's scheme."""
+    """The fsspec class that was registered for the target's scheme."""
     label: str | None = None
-    """What to list in place of the target."""
+    """The text to list in place of the target."""
     problem: str | None = None
     """Why the mount cannot be used, which is raised when it is."""
 
@@ -42,6 +42,8 @@ class RootSpec(NamedTuple):
 
 
 class Root:
+    """A backend with a path mapper, a starting path and the rules of its mount."""
+
     def __init__(
         self, spec: RootSpec, backend: Backend, mapper: PathMapper, metadata: MetadataCache
     ) -> None:
@@ -52,7 +54,7 @@ class Root:
         self.mapper = mapper
         self._metadata = metadata
         self.start = (mapper.parts if spec.start is None else spec.start) + spec.below
-        """The names that lead to the spec."""
+        """The names that lead to the root."""
         self.mount_depth = len(self.start) if spec.mount and not spec.is_alias else 0
         """How many of a location's names lie behind the mount, never shown and never left."""
         self.follow_symlinks = bool(spec.options.get("follow_symlinks"))
@@ -82,11 +84,11 @@ class Root:
         return answer
 
     def forget_metadata(self) -> None:
-        """All of them, since other mounts may lead to the file that has changed."""
+        """Forget all stats and listings, since other mounts may lead to a file that changed."""
         self._metadata.clear()
 
     def is_plain(self, name: str) -> bool:
-        """Whether no library or server on the way can take `name` for more than one step down."""
+        """Return whether every library and server will take `name` for just one step down."""
         if "::" in name:
             return False
         if not self.backend.is_local:
@@ -100,7 +102,10 @@ class Root:
         return name != ".." and not re.search(r"[/\\\0]", name)
 
     def real_path_inside(self, parts: Parts, url: str) -> str | None:
-        """The path with its links resolved, if it is in the mount. None if none need resolving."""
+        """Resolve a path's links, and refuse one that leads out of the mount.
+
+        Return None where links are followed freely, or where storage cannot resolve them.
+        """
         if self.follow_symlinks:
             return None
         if not self.backend.has_links:

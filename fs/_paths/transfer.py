@@ -1,4 +1,4 @@
-"""Copies and moves of many files: first a plan that changes nothing, then the work in parallel."""
+"""Copies and moves many files: first a plan that changes nothing, then the work in parallel."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -32,11 +32,13 @@ class Step(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """The files and folders that one copy or move will handle."""
+
     files: list[Step]
     folders: list[Step]
-    """Each before those inside it."""
+    """The folders to make, each before those inside it."""
     whole_folders: list[Step]
-    """Those that a move may be able to rename, without a look inside."""
+    """The folders that a move may be able to rename, without a look inside."""
     move: bool
 
     @property
@@ -52,7 +54,7 @@ def plan(
     recursive: bool = False,
     move: bool = False,
 ) -> Plan:
-    """As for cp and mv: the sources go into `destination` if it is a folder, else become it."""
+    """Plan a cp or mv: the sources go into `destination` if it is a folder, else become it."""
     require_writable(destination)
     found = destination._stat_if_there()
     into_folder = into_folder or len(sources) > 1
@@ -71,7 +73,7 @@ def plan(
 
 
 def plan_pairs(pairs: Iterable[tuple[Location, Location]], *, recursive: bool, move: bool) -> Plan:
-    """Each source becomes its own target."""
+    """Plan a copy or move in which each source becomes its own target."""
     work = Plan([], [], [], move)
     for source, target in pairs:
         info = source.stat()
@@ -138,7 +140,7 @@ def _refuse_clashes(work: Plan) -> None:
 
 
 def carry_out(work: Plan, *, overwrite: bool = True, progress: CopyProgress | None = None) -> None:
-    """A move takes each file away once its own copy is whole, so no file is ever lost.
+    """Do what a plan says. A move removes each file only once its own copy is whole.
 
     Without `overwrite`, a file whose destination exists is left where it is.
     """

@@ -45,7 +45,7 @@ def require_writable(location: Location) -> None:
 
 @contextmanager
 def _changing(location: Location) -> Iterator[Backend]:
-    """Decisions inside rest on fresh answers, and no answer from before outlives the change."""
+    """Check that a location is writable, and forget cached metadata before and after a change."""
     require_writable(location)
     location._root.forget_metadata()
     try:

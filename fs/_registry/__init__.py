@@ -1,1 +1,1 @@
-"""Schemes, mounts and the config file: from a URI to a location."""
+"""The registry, which finds the location for a URI by its schemes, mounts and config file."""

@@ -15,7 +15,7 @@ _MAX_BACKENDS = 64
 
 
 class Backends:
-    """Makes backends and keeps the recent ones, whose connections and cached blocks are reused.
+    """A pool of recently used backends, whose connections and cached blocks are reused.
 
     A backend serves one mount with one set of options, so different credentials share nothing.
     """

@@ -1,4 +1,4 @@
-"""The config file. Every later release must open what this one does.
+"""Reads and checks the config file. Every later release must open what this one does.
 
     [mounts.NAME]   target, writable, options
     [cache]         the block cache and its disk tier
@@ -34,7 +34,7 @@ class MountConfig(NamedTuple):
     label: str | None = None
     """The target as it was written, if it has variables, which may be secrets."""
     problem: str | None = None
-    """Set if a variable is missing. Only work that uses this mount fails for it."""
+    """The message for a missing variable. Only work that uses this mount fails for it."""
 
     def __repr__(self) -> str:
         return "<MountConfig>"
@@ -92,7 +92,7 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
 
 
 def _likely_cause(text: str, complaint: str) -> str:
-    """The faults that are hard to see in an editor."""
+    """Return advice on a TOML fault that is hard to see in an editor, if the line has one."""
     number = re.search(r"at line (\d+)", complaint)
     line = text.split("\n")[int(number[1]) - 1].removesuffix("\r") if number else ""
     if "\r" in line:

@@ -1,4 +1,4 @@
-"""Registries made from the config file, and the one that is used wherever none is given."""
+"""Builds registries from the config file, and keeps the one that is used by default."""
 
 import os
 import threading
@@ -22,7 +22,7 @@ _lock = threading.Lock()  # Guards the making of _default.
 def configured_registry(
     config: str | os.PathLike[str] | None = None, mounts: Iterable[str] = ()
 ) -> Registry:
-    """A new registry from a config file and from `NAME=URL` texts, which take precedence.
+    """Build a registry from a config file and from `NAME=URL` texts, which take precedence.
 
     The file's limits are applied to the whole process, except those set in the environment.
     """
@@ -68,7 +68,7 @@ def _split_flag(text: str) -> tuple[str, MountConfig]:
 
 
 def default_registry() -> Registry:
-    """The registry that is used wherever none is given. It is made from the config file."""
+    """Return the registry that is used wherever none is given, made from the config file."""
     global _default
     if _default is None:
         with _lock:
@@ -77,7 +77,7 @@ def default_registry() -> Registry:
 
 
 def mount(scheme: str, target: Uri | Location, writable: bool = False, **options: Any) -> None:
-    """`Registry.mount` on the default registry, which also makes the scheme known to fsspec."""
+    """Add a mount to the default registry, and make its scheme known to fsspec."""
     from .plugins import fsspec_schemes
 
     if scheme_name(scheme) in fsspec_schemes():
@@ -87,7 +87,7 @@ def mount(scheme: str, target: Uri | Location, writable: bool = False, **options
 
 
 def register(scheme: str, filesystem: type) -> None:
-    """`Registry.register` on the default registry, which also makes the scheme known to fsspec."""
+    """Register a filesystem with the default registry, and make its scheme known to fsspec."""
     default_registry().register(scheme, filesystem)
     _publish(scheme)
 

@@ -14,20 +14,20 @@ Uri = str | os.PathLike[str]
 
 
 class MountInfo(NamedTuple):
-    """A mount, without its secrets."""
+    """A description of a mount, without its secrets."""
 
     scheme: str
     target: str
-    """Free of credentials, but it does tell what lies behind the mount."""
+    """The path or URL behind the mount, without credentials."""
     backend: str
     """The scheme of the target, such as `file` or `s3`."""
     writable: bool
     options: tuple[str, ...]
-    """Their names only."""
+    """The names of the options, without their values."""
 
 
 class Mount:
-    """Its root is built at first use, so that an unused mount costs no import."""
+    """A mount whose root is built at first use, so that an unused mount costs no import."""
 
     def __init__(self, spec: RootSpec) -> None:
         self.spec = spec
@@ -58,7 +58,10 @@ def spec_for_uri(uri: str, options: Mapping[str, Any], registered: Mapping[str, 
 def spec_for_target(
     name: str, target: Uri | Location, mounts: Mapping[str, Mount], registered: Mapping[str, type]
 ) -> RootSpec:
-    """A mount of a mount takes over its target and options, and so outlives it."""
+    """Return the spec of what is to be mounted as `name`.
+
+    A mount of a mount takes over its target and options, and so outlives it.
+    """
     if isinstance(target, Location):
         if target._confined:
             raise AccessDenied(f"{target.url}: a confined location cannot be mounted.")
@@ -83,7 +86,7 @@ def spec_for_target(
 
 
 def as_mount(spec: RootSpec, name: str, writable: bool, options: Mapping[str, Any]) -> RootSpec:
-    """`spec` under the scheme `name`, with these rights and with these options added."""
+    """Return `spec` under the scheme `name`, with these rights and these options added."""
     if writable and not spec.writable and not spec.problem:
         raise AccessDenied(f"{name}://: cannot be writable, as {spec.mount}:// is read-only.")
     is_local = split_scheme(spec.target)[0] in LOCAL and not spec.problem

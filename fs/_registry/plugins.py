@@ -11,7 +11,7 @@ from .schemes import BUNDLED, OWN
 
 
 def fsspec_schemes(other_than: object = None) -> set[str]:
-    """The schemes that fsspec knows, less those that it serves with the class `other_than`."""
+    """Return the schemes that fsspec knows, less those that the class `other_than` serves."""
     from fsspec.registry import known_implementations, registry
 
     name = f"{getattr(other_than, '__module__', '')}.{getattr(other_than, '__name__', '')}"
@@ -34,7 +34,7 @@ def check_filesystem(scheme: str, filesystem: object) -> None:
 
 
 def filesystem_class(scheme: str) -> Any:
-    """The class behind a scheme that was not registered with us, or None if there is none."""
+    """Return the class for a scheme that was not registered with us, or None if it has none."""
     if scheme in BUNDLED:  # Named outright, since any entry point can take over fsspec's table.
         module, name, extra = BUNDLED[scheme]
         try:
@@ -56,7 +56,7 @@ def filesystem_class(scheme: str) -> Any:
 
 
 def backend_for(filesystem: type) -> tuple[type, Any]:
-    """Our backend for a scheme and the fsspec class that it is to drive."""
+    """Return our backend for an fsspec class, and the class that it is to drive."""
     from .._backends.fsspec.backend import GenericBackend
     from .._backends.fsspec.object_store import AzureBackend, ObjectStoreBackend
     from .._backends.fsspec.s3 import S3Backend
@@ -115,7 +115,7 @@ def _broken(scheme: str, error: BaseException) -> UnknownScheme:
 
 
 def installed_plugins() -> list[tuple[str, str, str | None]]:
-    """The scheme, package and problem, if any, of each `fsspec.specs` entry point."""
+    """Return the scheme, package and problem, if any, of each `fsspec.specs` entry point."""
     from importlib.metadata import entry_points
 
     bundled = {module for module, _, _ in BUNDLED.values()}

@@ -31,10 +31,13 @@ _MAX_METADATA_ENTRIES = 4096
 
 
 class Registry:
-    """The schemes there are, and the cache that they share. Threads may share it."""
+    """A set of schemes and mounts, and the cache that they share. Threads may share it."""
 
     def __init__(self, cache: BlockCache | None = None, *, listing_seconds: float = 0) -> None:
-        """`listing_seconds` is how long a remote stat or listing is reused. Opening always asks."""
+        """Make a registry that reuses remote stats and listings for `listing_seconds`.
+
+        Opening a file always asks storage.
+        """
         self.cache = BlockCache() if cache is None else cache
         self._metadata = MetadataCache(listing_seconds, _MAX_METADATA_ENTRIES)
         self._backends = Backends(self.cache)
@@ -77,7 +80,7 @@ class Registry:
         *,
         confined: bool = False,
     ) -> Location:
-        """Where `uri` points. Storage is not asked whether anything is there.
+        """Return the location that `uri` names, without asking storage if anything is there.
 
         `confined` is for URIs from strangers. Only mounts are accepted, nothing can be written,
         and neither this location nor any reached from it leads outside its mount.
@@ -96,21 +99,21 @@ class Registry:
         return Location(root, root.start, False, None if scheme else text)
 
     def open(self, uri: Uri, storage_options: Mapping[str, Any] | None = None) -> Blob:
-        """The version of the file that is at `uri` now."""
+        """Open the version of the file that is at `uri` now."""
         return self.locate(uri, storage_options).open()
 
     def glob(self, pattern: Uri) -> list[Location]:
-        """What matches, as in `Location.glob`. A path that exists is never a pattern."""
+        """Return the matches, as `Location.glob` does. A path that exists is never a pattern."""
         from .._paths.glob import expand
 
         return expand(self.locate(pattern))
 
     def exists(self, uris: Iterable[Uri]) -> list[bool]:
-        """`Location.exists` for each, asked side by side."""
+        """Return whether each URI exists, asking side by side."""
         return parallel_map(lambda uri: self.locate(uri).exists(), uris, REMOTE_IO.bulk_width)
 
     def filesystem(self, scheme: str) -> Any:
-        """An fsspec filesystem for a mount or any other scheme, which reads through the cache."""
+        """Return an fsspec filesystem for a mount or other scheme. It reads through the cache."""
         from .._adapter.filesystem import filesystem_class
 
         name = scheme_name(scheme)
@@ -119,7 +122,7 @@ class Registry:
         return filesystem_class(self, name)()
 
     def options(self, scheme: str) -> dict[str, Any]:
-        """A copy of a mount's options, secrets included."""
+        """Return a copy of a mount's options, secrets included."""
         options: dict[str, Any] = snapshot(self._mount_named(scheme).spec.options)
         return options
 
@@ -137,7 +140,7 @@ class Registry:
         self._backends.flush()
 
     def _traffic(self) -> dict[str, "TrafficStats"]:
-        """What each remote mount that has been used has asked of its storage."""
+        """Return the request counts of each remote mount that has been used."""
         return {
             scheme: mount.root.backend.remote.traffic.stats()
             for scheme, mount in self._mounts.copy().items()
@@ -237,7 +240,7 @@ class Registry:
     def _remount(
         self, scheme: str, target: Uri | Location, writable: bool, options: Mapping[str, Any]
     ) -> None:
-        """`mount`, replacing a mount of that name in one step, and only if the new one is valid."""
+        """Add a mount or replace one of that name in one step, only if the new one is valid."""
         name = scheme_name(scheme)
         if name not in self._mounts:
             self._free_scheme(scheme)
@@ -246,7 +249,7 @@ class Registry:
         self._mounts[name] = mount
 
     def _declare(self, scheme: str, config: MountConfig) -> None:
-        """`mount`, leaving it to the first use to load the backend or to report a problem."""
+        """Add a mount, leaving it to the first use to load the backend or report a problem."""
         name = self._free_scheme(scheme)
         if config.problem:
             spec = RootSpec(config.target, {}, False, name, problem=config.problem)

@@ -1,4 +1,4 @@
-"""Which backend serves a scheme. Backends are imported only when a URI asks for them."""
+"""The built-in schemes, and the errors for a scheme that is unknown or taken."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -17,7 +17,7 @@ BUNDLED = {
 }
 """The module and class behind each scheme that one of our extras installs, and that extra."""
 RESERVED = frozenset([*OWN, *BUNDLED, "memory", "ftp", "hdfs", "smb", "zip", "tar"]) - {""}
-"""Never the name of a mount. fsspec's rarer names, such as `data`, may be."""
+"""The names that no mount may have. fsspec's rarer names, such as `data`, are allowed."""
 MOUNT_OPTIONS = ("auto_mkdir", "follow_symlinks")
 """Options that mean the same on all storage, and that no backend sees."""
 
@@ -46,7 +46,7 @@ def unknown_scheme(uri: str, known: Iterable[str], lead: str) -> UnknownScheme:
 
 
 def snapshot(value: Any) -> Any:
-    """A copy of nested options that later edits by the caller cannot reach."""
+    """Copy nested options, so that the caller's later edits cannot reach them."""
     if isinstance(value, Mapping):
         return {key: snapshot(item) for key, item in value.items()}
     return [snapshot(item) for item in value] if isinstance(value, list) else value

@@ -1,1 +1,1 @@
-"""What every layer needs: errors, limits, retries and the scheduler."""
+"""What every layer needs: errors, limits, retries and small helpers."""

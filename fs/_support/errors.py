@@ -90,7 +90,7 @@ def file_changed(url: str) -> FileChanged:
 
 
 def local_error(error: OSError, url: str) -> CkptlensError:
-    """Our error for one from the operating system, without the path that it names."""
+    """Return our error for one from the operating system, without the path that it names."""
     if isinstance(error, FileNotFoundError):
         return NotFound(f"{url}: no such file or folder.")
     if isinstance(error, NotADirectoryError):

@@ -20,7 +20,10 @@ class _Entry(NamedTuple, Generic[Value]):
 
 
 class _Computation(Generic[Value]):
-    """Once done it has an entry or an error, or neither if its thread was interrupted."""
+    """A value that one thread is computing and others wait for.
+
+    Once done it has an entry or an error, or neither if its thread was interrupted.
+    """
 
     def __init__(self) -> None:
         self.done = threading.Event()
@@ -29,7 +32,7 @@ class _Computation(Generic[Value]):
 
 
 class ExpiringLRU(Generic[Key, Value]):
-    """Entries live through exactly `max_age` seconds, and the least recently used goes first.
+    """A thread-safe LRU cache whose entries live through exactly `max_age` seconds.
 
     A `max_age` of 0 stores nothing, and None never expires. A `max_entries` of 0 is no bound.
     With `weigh`, entries also leave while their weights add up to over `max_weight`, but for the
@@ -71,7 +74,7 @@ class ExpiringLRU(Generic[Key, Value]):
             self._store(key, entry)
 
     def get_or_compute(self, key: Key, compute: Callable[[], Value]) -> Value:
-        """The stored value, else that of one call of `compute`, shared by all who ask meanwhile.
+        """Return the stored value, or compute it once for all who ask meanwhile.
 
         They share its error too, but an error is not stored.
         """

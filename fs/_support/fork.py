@@ -1,4 +1,4 @@
-"""A forked child inherits locks that nobody will release and sockets that are its parent's."""
+"""Resets objects in a forked child, which inherits held locks and its parent's sockets."""
 
 import os
 import weakref

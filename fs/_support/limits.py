@@ -1,4 +1,4 @@
-"""Every limit on what an input may make ckptlens do.
+"""The limits on what an input may make ckptlens do.
 
 Defaults sit above what real models bring. They hold for the whole process.
 """
@@ -44,7 +44,7 @@ class Limit:
 
 
 class Limits:
-    """Assign to an attribute to change a limit, and delete it to go back."""
+    """The limits of this process. Assign to one to change it, and delete it to go back."""
 
     __slots__ = ("_assigned",)
 
@@ -82,7 +82,7 @@ class Limits:
             )
 
     def exceeded(self, name: str, fact: str) -> LimitExceeded:
-        """The error for the limit `name`, which states `fact` and how to raise the limit."""
+        """Return the error for the limit `name`, which states `fact` and how to raise it."""
         limit: Limit = getattr(Limits, name)
         return LimitExceeded(
             f"{fact}, past the limit {name} = {getattr(self, name):,}. If you trust the input, "

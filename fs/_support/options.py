@@ -1,10 +1,10 @@
-"""Checks on settings, which may arrive as text from a config file or the command line."""
+"""Checks settings, which may arrive as text from a config file or the command line."""
 
 from .errors import InvalidArgument
 
 
 def non_negative(name: str, value: object) -> float:
-    """`value` as a finite number, zero or more."""
+    """Return `value` as a finite number, zero or more."""
     try:
         if isinstance(value, int | float | str) and not isinstance(value, bool):
             number = float(value)
@@ -16,7 +16,7 @@ def non_negative(name: str, value: object) -> float:
 
 
 def optional_text(name: str, value: object) -> str | None:
-    """`value`, which is never shown, since it may be a secret."""
+    """Return `value` if it is text or None. The error never shows it, as it may be a secret."""
     if value is None or isinstance(value, str):
         return value
     raise InvalidArgument(f"The option {name} must be text, not {type(value).__name__}.")

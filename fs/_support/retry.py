@@ -31,16 +31,16 @@ class TransientError(StorageError):
     ) -> None:
         super().__init__(message)
         self.retry_after = retry_after
-        """Seconds that the server asked us to stay away."""
+        """The seconds that the server asked us to wait."""
         self.received = received
-        """Bytes at the start of the buffer that are known to be right."""
+        """How many bytes at the start of the buffer are known to be right."""
         self.max_retries = max_retries
-        """A lower bound than the policy's, for failures that are slow or seldom pass."""
+        """Fewer retries than the policy's, for failures that are slow or seldom pass."""
         self.timed_out = timed_out
 
 
 class RetryPolicy(NamedTuple):
-    """The fields are options of every remote mount."""
+    """How often and how long to retry. The fields are options of every remote mount."""
 
     retries: int = 8
     retry_delay: float = 0.05
@@ -50,7 +50,7 @@ class RetryPolicy(NamedTuple):
 
     @classmethod
     def take_from(cls, options: dict[str, object]) -> "RetryPolicy":
-        """The policy that `options` ask for. Its keys are removed from them."""
+        """Return the policy that `options` ask for, and remove its keys from them."""
         retries, delay, wait = (
             non_negative(name, options.pop(name, default))
             for name, default in cls._field_defaults.items()
@@ -58,7 +58,7 @@ class RetryPolicy(NamedTuple):
         return cls(int(retries), delay, wait)
 
     def run(self, attempt: Callable[[], Result], on_retry: Callable[[], None]) -> Result:
-        """The result of the first `attempt` that raises no `TransientError`."""
+        """Return the result of the first `attempt` that raises no `TransientError`."""
         failures, waited = 0, 0.0
         while True:
             try:

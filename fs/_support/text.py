@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """`text` on one line, with control, direction and surrogate characters spelled as escapes."""
+    """Return `text` on one line, with control, direction and surrogate characters escaped."""
     if text.isprintable():
         return text
     return "".join(

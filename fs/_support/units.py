@@ -1,4 +1,4 @@
-"""Sizes as people write and read them."""
+"""Parses and formats sizes as people write them."""
 
 import re
 
@@ -8,7 +8,7 @@ _PREFIXES = "KMGTP"
 
 
 def parse_size(text: str | int) -> int:
-    """Bytes in `4096`, `512MiB` or `1.5 GB`. KB is 1,000 bytes and KiB is 1,024."""
+    """Return the bytes in `4096`, `512MiB` or `1.5 GB`. KB is 1,000 bytes and KiB is 1,024."""
     match = re.fullmatch(
         r"([0-9][0-9_]{0,24})(?:\.([0-9]{1,9}))?\s*(?:([KMGTP])(I?))?B?", str(text).strip().upper()
     )
@@ -21,7 +21,7 @@ def parse_size(text: str | int) -> int:
 
 
 def format_size(size: float) -> str:
-    """A byte count in decimal units, such as `668.0 MB`."""
+    """Format a byte count in decimal units, such as `668.0 MB`."""
     if size < 1000:
         return f"{size:.0f} B"
     for prefix in "kMGTP":

@@ -1,1 +1,1 @@
-"""Storage that fsspec reaches: S3, GCS, Azure, SFTP and plugins."""
+"""The backends for storage that fsspec reaches: S3, GCS, Azure, SFTP and plugins."""

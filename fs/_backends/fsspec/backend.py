@@ -1,4 +1,4 @@
-"""Any fsspec filesystem, trusted for as little as possible.
+"""The backend for any fsspec filesystem, which it trusts for as little as possible.
 
 We own the instances and turn off their caches, ask only for ranges inside the file, check the
 length that comes back, and look at the version again before any byte is used.
@@ -37,7 +37,7 @@ from .info import Details, file_info, is_settled, version
 
 _PART_BYTES = 8 << 20
 _memory_cursor = threading.Lock()
-"""All who open one file of a `MemoryFileSystem` get the same object, with one position."""
+"""A lock for reading a `MemoryFileSystem`, which gives all readers of a file one position."""
 
 
 class GenericBlob(RemoteBlob):
@@ -83,7 +83,7 @@ class GenericBackend(Backend):
     _retries: ClassVar[int | None] = None
     """A lower number of retries, for clients that make their own."""
     _module_in_cache_keys: ClassVar[str | None] = None
-    """For a filesystem class of ours: a fixed name, so that disk caches survive its moving."""
+    """A fixed module name for a filesystem class of ours, so that disk caches survive a move."""
 
     def __init__(
         self, cache: BlockCache, filesystem: Any, is_mounted: bool, options: Mapping[str, Any]
@@ -131,7 +131,7 @@ class GenericBackend(Backend):
         return found
 
     def fetch(self, path: str, url: str, opened: Details, offset: int, view: memoryview) -> None:
-        """One attempt to fill `view` from the version that `opened` describes."""
+        """Try once to fill `view` from the version that `opened` describes."""
         fault = None
         try:
             for start in range(0, len(view), _PART_BYTES):
@@ -164,7 +164,7 @@ class GenericBackend(Backend):
 
     @contextmanager
     def create(self, path: str, url: str, *, overwrite: bool, seekable: bool) -> Iterator[BinaryIO]:
-        """Gathers the file on local disk, so that storage sees nothing of a write that fails."""
+        """Gather the file on local disk, so that storage sees nothing of a write that fails."""
         with translated(f"{url}: the temporary copy"):
             spool = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         with spool:
@@ -226,7 +226,7 @@ class GenericBackend(Backend):
         return details
 
     def _has_file_above(self, path: str, url: str) -> bool:
-        """Most storage says only "not found" of a path that leads through a file."""
+        """Return whether `path` leads through a file. Most storage says only "not found" then."""
         folder = posixpath.dirname(path)
         while self._could_be_file(folder) and not self._known_folders.get(folder):
             try:
@@ -277,7 +277,7 @@ class GenericBackend(Backend):
             return data
 
     def _first_implemented(self, *methods: str) -> str | None:
-        """Which of `methods` the most derived class defines, leaving out fsspec's defaults."""
+        """Return which of `methods` the most derived class defines, ignoring fsspec's defaults."""
         for kind in self._class.__mro__:
             if kind.__module__ not in ("fsspec.spec", "fsspec.asyn"):
                 for method in methods:
@@ -286,7 +286,7 @@ class GenericBackend(Backend):
         return None
 
     def _upload(self, spool: BinaryIO, path: str, url: str, overwrite: bool) -> None:
-        """Sends the file under a hidden name and then moves it, where the backend can move."""
+        """Send the file under a hidden name and then move it, where the backend can move."""
         can_move = self._first_implemented("mv", "cp_file") is not None
         draft = posixpath.join(posixpath.dirname(path), draft_name()) if can_move else path
 

@@ -1,4 +1,4 @@
-"""The instances of one fsspec filesystem, and the way that every request to them is made."""
+"""Makes requests to an fsspec filesystem, with retries and with errors turned into ours."""
 
 import inspect
 import threading
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 _MAX_INSTANCES = 8
 _inherited: list[object] = []
-"""A parent's instances, kept alive in its child: their finalisers would hang up its sockets."""
+"""The instances that a fork inherited, kept so that no finaliser hangs up the parent's sockets."""
 
 
 def unreachable_name(url: str, mark: str) -> InvalidArgument:
@@ -30,7 +30,7 @@ def unreachable_name(url: str, mark: str) -> InvalidArgument:
 
 
 def accepted(function: Callable[..., object], **keywords: object) -> dict[str, object]:
-    """Those of our own `keywords` that a plugin's function has room for."""
+    """Return those of `keywords` that a plugin's function accepts."""
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return {name: value for name, value in keywords.items() if takes_any or name in parameters}
@@ -53,7 +53,10 @@ def _lost_mark(fs: Any, path: str) -> str | None:
 
 
 class Client:
-    """`is_mounted` keeps the backend's own words out of errors, as they name what a mount hides."""
+    """A pool of instances of one fsspec filesystem, through which every request is made.
+
+    With `is_mounted`, errors omit the backend's own words, which may name what a mount hides.
+    """
 
     def __init__(
         self,
@@ -80,7 +83,7 @@ class Client:
         self._turns = threading.Semaphore(1 if self._class.async_impl else _MAX_INSTANCES)
 
     def call(self, path: str, url: str, request: Callable[[Any], Result]) -> Result:
-        """`request(fs)`, with retries."""
+        """Return `request(fs)`, retrying after transient errors."""
 
         def attempt() -> Result:
             with self.attempt(url) as fs:
@@ -92,7 +95,7 @@ class Client:
 
     @contextmanager
     def attempt(self, url: str) -> Iterator[Any]:
-        """A filesystem for one request, whose errors come out as ours."""
+        """Lend a filesystem for one request, and turn its errors into ours."""
         lend = self._shared if self._class.async_impl else self._borrowed
         with lend(url) as fs, self.translated(url):
             self._remote.traffic.count(requests=1)
@@ -122,7 +125,7 @@ class Client:
 
     @contextmanager
     def _borrowed(self, url: str) -> Iterator[Any]:
-        """A filesystem that is not asynchronous serves one thread at a time."""
+        """Lend an instance to this thread alone, as a synchronous filesystem needs."""
         with self._turns:
             try:
                 fs = self._idle.pop()

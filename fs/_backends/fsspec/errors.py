@@ -53,7 +53,7 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _reply(error: BaseException) -> tuple[int, str]:
-    """The HTTP status and the service's name for the fault, as far as the error tells."""
+    """Return the HTTP status and the service's name for the fault, as far as the error tells."""
     for cause in _causes(error):
         response = getattr(cause, "response", None)
         if isinstance(response, dict):
@@ -94,7 +94,10 @@ def _scrubbed(error: BaseException, options: Mapping[str, object]) -> str:
 def our_error(
     error: Exception, url: str, options: Mapping[str, object] | None, retries: int | None = None
 ) -> CkptlensError:
-    """`options` are the values to keep out of the backend's own words. None drops those words."""
+    """Return our error for one that a backend raised.
+
+    The values of `options` are scrubbed from the backend's own words. None drops those words.
+    """
     status, code = _reply(error)
     kinds = {kind.__name__ for cause in _causes(error) for kind in type(cause).__mro__}
     reason = f"HTTP {status}" if status else type(error).__name__

@@ -39,14 +39,14 @@ def file_info(details: Details) -> FileInfo:
 
 
 def version(details: Details) -> str:
-    """What tells this version of the file from others, besides its size. It may be empty."""
+    """Return what tells this version of a file from others, besides its size. It may be empty."""
     tags = [details[key] for key in _TAGS if details.get(key)]
     marks = tags or [details[key] for key in (*_TIMES, "ino") if details.get(key)]
     return "-".join(map(str, marks))
 
 
 def is_settled(details: Details, writes_create: bool) -> bool:
-    """Whether any later write is sure to change `version`.
+    """Return whether any later write is sure to change `version`.
 
     The time of creation counts only where every write makes a new file: `writes_create`.
     """

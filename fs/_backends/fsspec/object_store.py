@@ -1,4 +1,4 @@
-"""S3, GCS and Azure: keys in buckets, where a finished upload appears whole by itself.
+"""The backends for S3, GCS and Azure, where a finished upload appears whole by itself.
 
 A folder exists while a key lies below it. An empty one is an empty object named `folder/`.
 """
@@ -17,7 +17,10 @@ _WRITE_BYTES = 4 << 20
 
 
 class _Upload(io.RawIOBase):
-    """Closing it does not finish the upload, so a writer that fails cannot publish a part."""
+    """A raw file that sends its bytes to an upload.
+
+    Closing it does not finish the upload, so a writer that fails cannot publish a part.
+    """
 
     def __init__(self, send: Callable[[memoryview], object]) -> None:
         self._send = send

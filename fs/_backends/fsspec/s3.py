@@ -1,4 +1,4 @@
-"""S3, read with requests of our own, as s3fs's `cat_file` can neither pin nor name a version.
+"""The S3 backend. It makes its own GETs, as s3fs's `cat_file` cannot pin or name a version.
 
 Opening is one GET of the file's head, or one HEAD if the cache knows a version. Later reads carry
 If-Match, and so need no second look.
@@ -55,7 +55,7 @@ class S3Backend(ObjectStoreBackend):
         return super().open(path, url, header_hint)
 
     async def _start(self, fs: Any, path: str, most: int) -> tuple[Details, bytes] | None:
-        """The version and first bytes of a file, unless the reply is odd in any way."""
+        """Fetch the version and first bytes of a file, or return None if the reply is odd."""
         reply = await _request(fs, path, f"0-{most - 1}")
         try:
             span = re.fullmatch(r"bytes 0-([0-9]+)/([0-9]+)", reply.get("ContentRange", ""))

@@ -1,4 +1,4 @@
-"""SFTP, with the host's key checked against known_hosts unless `host_key_policy` says otherwise."""
+"""The SFTP backend. It checks the host's key unless `host_key_policy` says otherwise."""
 
 import os
 import posixpath
@@ -40,7 +40,7 @@ _POLICIES = {
 
 
 class CheckedSFTPFileSystem(SFTPFileSystem):  # type: ignore[misc]
-    """fsspec's class accepts any key, and never reads known_hosts."""
+    """fsspec's SFTP filesystem with a check of known_hosts. fsspec's own accepts any key."""
 
     def __init__(
         self,
@@ -110,7 +110,7 @@ class SftpBackend(GenericBackend):
         self._change(path, url, lambda fs: fs.ftp.mkdir(path))
 
     def make_parents(self, path: str, url: str) -> None:
-        """From the bottom up, as the folders near the top are often closed to us."""
+        """Make folders from the bottom up, as those near the top are often closed to us."""
         try:
             self._require_folder(path, url)
         except NotFound:

@@ -1,1 +1,1 @@
-"""Files on any HTTP server."""
+"""The backend for files on any HTTP server."""

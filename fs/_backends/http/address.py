@@ -1,4 +1,4 @@
-"""URLs taken apart for sending. The path and query are never requoted: they may be signed."""
+"""Splits URLs for sending. The path and query are never requoted, as they may be signed."""
 
 import string
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Origin(NamedTuple):
         return host if self.port == _DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
 
     def trusts(self, other: "Origin") -> bool:
-        """Whether credentials that are meant for this origin may go to `other`."""
+        """Return whether credentials that are meant for this origin may go to `other`."""
         upgraded = Origin("https", self.host, 443)
         return other == self or (self.scheme, self.port, other) == ("http", 80, upgraded)
 
@@ -34,7 +34,7 @@ class Address(NamedTuple):
 
     @classmethod
     def parse(cls, text: str, encoding: str = "utf-8") -> "Address | None":
-        """None if `text` is not an HTTP URL. Only what cannot be sent at all is quoted."""
+        """Split an HTTP URL, or return None. Only what cannot be sent at all is quoted."""
         try:
             parts = urlsplit(text)
             host = (parts.hostname or "").encode("idna").decode()
@@ -59,7 +59,7 @@ class Address(NamedTuple):
         return f"{self.origin.scheme}://{self.origin.authority}{self.target}"
 
     def follow(self, reference: str) -> "Address | None":
-        """Where a Location or Link header of this address's reply points."""
+        """Return the address that a Location or Link header of this address's reply names."""
         try:
             if not urlsplit(reference).scheme:
                 reference = urljoin(self.absolute, reference)

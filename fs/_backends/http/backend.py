@@ -20,11 +20,11 @@ from .options import HttpOptions
 from .version import Validators, place_of, read_span, span_of
 
 _MAX_DOWNLOADS = 4
-"""Whole files that are kept for later opens. Open blobs keep their own."""
+"""How many downloaded files are kept for later opens. Open blobs keep their own."""
 _MAX_ORIGINS = 256
 _NO_HEAD = {400, 403, 405, 501}
 _EXPIRED = {400, 401, 403, 404, 410}
-"""What stores answer once a signed URL has run out."""
+"""The statuses that stores answer once a signed URL has expired."""
 
 
 def _range(start: int, end: int) -> dict[str, str]:
@@ -42,7 +42,7 @@ def parse_address(path: str, url: str) -> Address:
 
 
 class HttpBackend(Backend):
-    """The files that one client can reach. A `path` is a quoted URL, and may hold secrets."""
+    """The backend for HTTP servers. A `path` is a quoted URL, sent as it is, and may be secret."""
 
     remote: Remote
 
@@ -59,7 +59,7 @@ class HttpBackend(Backend):
         return cls(remote, HttpClient(parsed, remote.traffic))
 
     def open(self, path: str, url: str, header_hint: int = 0, *, immutable: bool = False) -> Blob:
-        """`immutable` promises that `path` always gives the same bytes, as a commit's files do."""
+        """Open a file. `immutable` promises that its bytes never change, as in a commit."""
         return self.remote.call(_Opening(self, path, url, header_hint, immutable).attempt)
 
     def stat(self, path: str, url: str) -> FileInfo:
@@ -77,7 +77,7 @@ class HttpBackend(Backend):
 
 
 class _Opening:
-    """One call of `open` or `stat`, across its attempts."""
+    """The state of one call of `open` or `stat`, kept across its attempts."""
 
     def __init__(
         self,
@@ -112,7 +112,10 @@ class _Opening:
         return self._get_unless_known(known, validators)
 
     def _is_worth_a_head(self, known: Validators) -> bool:
-        """Simple servers send an ETag but ignore If-None-Match. Those that sign URLs honour it."""
+        """Return whether to confirm a known version by HEAD and not by a conditional GET.
+
+        Simple servers send an ETag but ignore If-None-Match. Those that sign URLs honour it.
+        """
         may_be_signed = "?" in self.home.target or known.place != place_of(self.home)
         return not (
             self.backend.without_head.get(self.home.origin) or (known.etag and may_be_signed)
@@ -171,7 +174,7 @@ class _Opening:
         return self._get()
 
     def _size_if_empty(self, reply: Reply) -> int:
-        """Only an empty file has no first byte."""
+        """Return 0 if the reply says that the file has no first byte, or else raise its error."""
         said = reply.header("Content-Range") or "bytes */0"
         if reply.status == 416 and said.endswith("/0"):
             return 0

@@ -1,4 +1,4 @@
-"""One HTTP request: redirects followed, credentials kept at home, failures made into our errors.
+"""Makes one HTTP request: follows redirects, confines credentials and translates failures.
 
 A mount may hide where it points, so messages are built from the caller's `url` and our own words,
 never from a host name, a redirect or the text of a server or a library.
@@ -25,15 +25,15 @@ _MAX_REDIRECTS = 10
 _REDIRECTS = {301, 302, 303, 307, 308}
 _TRANSIENT = {408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524}
 _DRAIN_BYTES = 64 << 10
-"""Reading this much of an unwanted body is cheaper than a new connection."""
+"""The most of an unwanted body that is read, which is cheaper than a new connection."""
 _STEP_BYTES = 1 << 20
-"""At most this much is lost when a connection is reset in the middle of a body."""
+"""The most that is read at once, and so lost when a connection is reset in a body."""
 _WRONG_NAME = {62, 64}
 """OpenSSL's codes for a certificate of another host. Its text for them names ours."""
 
 
 def parse_date(text: str | None) -> int | None:
-    """Seconds since the epoch, if `text` is an HTTP date."""
+    """Return an HTTP date as seconds since the epoch, or None if `text` is not one."""
     with suppress(ValueError, OverflowError):
         if text and (parts := parsedate_tz(text)):
             return mktime_tz(parts)
@@ -67,7 +67,7 @@ def _failure(error: OSError | HTTPException, url: str) -> CkptlensError:
 
 
 class Reply:
-    """A status and headers, with the body still to be read. Use it in `with`."""
+    """An HTTP reply whose body is still to be read. Use it in `with`."""
 
     def __init__(
         self,
@@ -80,7 +80,7 @@ class Reply:
         self.status = response.status
         self.header: Callable[[str], str | None] = response.getheader
         self.length = response.length
-        """Bytes in the body, if declared."""
+        """The length of the body, if it is declared."""
         self.is_chunked = bool(response.chunked)
         self.address = address
         """Where the reply came from, after redirects."""
@@ -135,7 +135,7 @@ class Reply:
         return total
 
     def error(self) -> CkptlensError:
-        """What this reply means to a caller who wanted another status."""
+        """Return the error that this reply means to a caller who wanted another status."""
         try:
             said = f"HTTP {self.status} {HTTPStatus(self.status).phrase}"
         except ValueError:
@@ -190,7 +190,7 @@ class Reply:
 
 
 class HttpClient:
-    """Makes single attempts. Those who call it decide what is retried."""
+    """A client that makes single attempts. Its callers decide what is retried."""
 
     def __init__(self, options: HttpOptions, traffic: Traffic) -> None:
         self.pool = ConnectionPool(options)
@@ -230,7 +230,7 @@ class HttpClient:
         raise StorageError(f"{url}: more than {_MAX_REDIRECTS} redirects, probably in a loop.")
 
     def error(self, reply: Reply) -> CkptlensError:
-        """The error for an unwanted status. A client for one service may know better."""
+        """Return the error for an unwanted status. A client for one service may know better."""
         return reply.error()
 
     def _credentials_for(self, address: Address, home: Address) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The fallback for a server that ignores Range: the whole file, once, in a temporary file."""
+"""Downloads a whole file, once, from a server that ignores Range."""
 
 import warnings
 
@@ -11,7 +11,7 @@ _IN_MEMORY_BYTES = 64 << 10
 
 
 class Download:
-    """The body of a 200. Its file has no name, so it goes when this does, or the process."""
+    """The body of a 200 reply, in an unnamed temporary file that goes when this object does."""
 
     def __init__(self, reply: Reply) -> None:
         import mmap

@@ -1,4 +1,4 @@
-"""The options of an HTTP or Hub mount. No message shows a value, since any may be a secret."""
+"""Parses the options of an HTTP or Hub mount. No message shows a value, which may be secret."""
 
 import os
 import re
@@ -20,11 +20,11 @@ COMMON_HEADERS = {"User-Agent": f"ckptlens/{VERSION}", "Accept-Encoding": "ident
 
 class HttpOptions(NamedTuple):
     headers: dict[str, str]
-    """With those that `auth` and `token` stand for. All of them count as credentials."""
+    """The headers to send, with those for `auth` and `token`. All count as credentials."""
     timeout: float
     connect_timeout: float
     proxy: str | None
-    """None leaves it to the environment, and "" means no proxy."""
+    """The proxy's URL. None leaves it to the environment, and "" means no proxy."""
     ca_file: str | None
     client_cert: str | None
     verify: bool
@@ -56,7 +56,7 @@ class HttpOptions(NamedTuple):
 
     @property
     def identity(self) -> object:
-        """What may change which bytes a URL gives, or how far they can be trusted."""
+        """The options that may change which bytes a URL gives, or how far they are trusted."""
         return self.headers, self.proxy, self.ca_file, self.client_cert, self.verify
 
 

@@ -1,4 +1,4 @@
-"""Kept-alive connections, with the proxy and certificate settings that they are made under.
+"""A pool of kept-alive connections, with their proxy and certificate settings.
 
 This is `http.client` because it reads a body from the socket straight into the caller's array.
 """
@@ -20,12 +20,12 @@ from .options import HttpOptions
 
 _MAX_IDLE = 64
 _MAX_IDLE_SECONDS = 55
-"""Gateways forget a quiet connection without telling either end, and using it then stalls."""
+"""How long an idle connection is kept. Gateways silently drop one, and using it then stalls."""
 _MIN_BYTES_PER_TIMEOUT = 4 << 10
 
 
 class _PacedStream(io.RawIOBase):
-    """Times out a reply that trickles in just fast enough to keep the socket's timeout away."""
+    """A stream that times out a reply that trickles in just fast enough for the socket."""
 
     def __init__(self, stream: io.RawIOBase, timeout: float) -> None:
         self._stream = stream
@@ -101,7 +101,7 @@ class ConnectionPool:
         reset_after_fork(self)
 
     def take(self, origin: Origin) -> Connection:
-        """An idle connection, which the server may have closed, or else a new one."""
+        """Return an idle connection, which the server may have closed, or else a new one."""
         with self._lock:
             oldest = time.monotonic() - _MAX_IDLE_SECONDS
             while self._idle and (self._idle[0].idle_since or 0) < oldest:

@@ -1,4 +1,4 @@
-"""What a reply's headers say of the file: which version it is, and which of its bytes follow."""
+"""Reads from a reply's headers which version of the file it is, and which bytes follow."""
 
 import hashlib
 import json
@@ -22,6 +22,8 @@ def place_of(address: Address) -> str:
 
 
 class Validators(NamedTuple):
+    """The headers that tell one version of a file from another."""
+
     etag: str | None = None
     modified: int | None = None
     place: str = ""
@@ -51,14 +53,14 @@ class Validators(NamedTuple):
         return self.modified is None or not self.etag.startswith(f'"{self.modified:x}-')
 
     def outlast(self, reply: Reply) -> bool:
-        """Whether any change after `reply` will show. One within the same second may not."""
+        """Return whether any change after `reply` will show. One in the same second may not."""
         if self.is_strong:
             return True
         now = parse_date(reply.header("Date")) or time.time()
         return self.modified is not None and now - self.modified >= _SETTLED_SECONDS
 
     def confirmed_by(self, later: "Validators") -> bool | None:
-        """Whether `later` are of the same version. None if they lack the means to tell."""
+        """Return whether `later` are of the same version, or None if they cannot tell."""
         if self.etag and later.etag:
             same = self.etag.removeprefix("W/") == later.etag.removeprefix("W/")
             if self.is_strong or not same:
@@ -74,7 +76,7 @@ class Span(NamedTuple):
     start: int
     end: int
     size: int | None
-    """Of the whole file, if the server tells."""
+    """The size of the whole file, if the server tells."""
 
 
 def check_not_compressed(reply: Reply) -> None:
@@ -86,7 +88,7 @@ def check_not_compressed(reply: Reply) -> None:
 
 
 def span_of(reply: Reply, offset: int) -> Span:
-    """The bytes that a 206 holds, which must start at `offset`. It may hold fewer or more."""
+    """Return the span that a 206 holds. It must start at `offset`, but may end anywhere."""
     check_not_compressed(reply)
     match = _CONTENT_RANGE.fullmatch((reply.header("Content-Range") or "").strip())
     if not match:

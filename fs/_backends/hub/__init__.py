@@ -1,1 +1,1 @@
-"""Files on the Hugging Face Hub."""
+"""The backend for files on the Hugging Face Hub."""

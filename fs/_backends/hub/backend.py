@@ -1,4 +1,4 @@
-"""The Hugging Face Hub, over our own HTTP code: `huggingface_hub` takes 0.4 s to import.
+"""Reads the Hugging Face Hub with our HTTP code, as `huggingface_hub` takes 0.4 s to import.
 
 A revision is first turned into a commit, and files are read at that commit. They cannot change
 there, so whatever the cache holds of them is good without asking again.
@@ -47,7 +47,7 @@ class HubBackend(Backend):
         self._commits: ExpiringLRU[HubPath, str | None] | None = None
 
     def pinned(self) -> "HubBackend":
-        """A view in which each revision stays at the commit where it was first seen."""
+        """Return a view in which each revision stays at the commit where it was first seen."""
         if self._commits is not None:
             return self
         view = copy.copy(self)
@@ -86,7 +86,7 @@ class HubBackend(Backend):
         self._http.flush()
 
     def _resolve(self, path: str, url: str) -> HubPath:
-        """`path` at a commit, or at its own revision if the server cannot name one."""
+        """Return `path` at a commit, or at its own revision if the server cannot name one."""
         at = HubPath.parse(path, url, self._revision)
         if COMMIT.fullmatch(at.revision):
             return at
@@ -109,7 +109,7 @@ class HubBackend(Backend):
         return entries
 
     def _entry(self, at: HubPath, url: str) -> FileInfo | None:
-        """What the folder above says of `at`, or None if it cannot be listed."""
+        """Return the entry for `at` in its folder, or None if that cannot be listed."""
         folder, name = posixpath.split(at.file)
         siblings = self._entries(at._replace(file=folder), url)
         if siblings is None:

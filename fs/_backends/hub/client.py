@@ -1,4 +1,4 @@
-"""The three questions that we ask the Hugging Face Hub, besides ranges of files."""
+"""Asks the Hugging Face Hub for commits and listings, and explains its errors."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _TOKEN_ADVICE = "set HF_TOKEN or the option token"
 
 
 def find_token() -> str | None:
-    """The token that `huggingface_hub` would use."""
+    """Return the token that `huggingface_hub` would use."""
     if os.getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in ("1", "ON", "YES", "TRUE"):
         return None
     if token := os.getenv("HF_TOKEN") or os.getenv("HUGGING_FACE_HUB_TOKEN"):
@@ -64,7 +64,7 @@ class HubClient(HttpClient):
         return error
 
     def commit_of(self, path: HubPath, url: str) -> str | None:
-        """The commit that `path.revision` stands for now, or None if a mirror does not tell."""
+        """Return the commit that `path.revision` is at now, or None if a mirror does not tell."""
         commit = self._remote.call(lambda: self._commit_of_file(path, url)) if path.file else None
         if commit is None:
             try:
@@ -75,7 +75,7 @@ class HubClient(HttpClient):
         return commit if isinstance(commit, str) and COMMIT.fullmatch(commit) else None
 
     def entries(self, path: HubPath, url: str) -> list[FileInfo] | None:
-        """What is in the folder `path`, or None if a mirror cannot list."""
+        """Return the entries of the folder `path`, or None if a mirror cannot list."""
         found: list[FileInfo] = []
         page: Address | None = self._address(path.tree, url)
         seen = set()
@@ -98,7 +98,10 @@ class HubClient(HttpClient):
         return parse_address(self._endpoint + route, url)
 
     def _commit_of_file(self, path: HubPath, url: str) -> str | None:
-        """The download route has a far higher rate limit than the API, and every mirror has it."""
+        """Ask the download route for the commit.
+
+        That route has a far higher rate limit than the API, and every mirror has it.
+        """
         with self.request(
             "HEAD",
             self._address(path.download, url),
@@ -114,7 +117,7 @@ class HubClient(HttpClient):
             raise self.error(reply)
 
     def _get_json(self, address: Address, url: str) -> tuple[Any, Address | None]:
-        """The document, and the address of its next page."""
+        """Fetch a JSON document, and return it with the address of its next page."""
         what = f"{url}: the size of the Hub's answer"
 
         def attempt() -> tuple[Any, Address | None]:

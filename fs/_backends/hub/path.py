@@ -1,4 +1,4 @@
-"""What follows `hf://`, and the URLs that it stands for.
+"""Parses what follows `hf://`, and builds the URLs that it stands for.
 
     [datasets/ | spaces/ | models/] owner/name [@revision] [/file]
 
@@ -30,7 +30,7 @@ class HubPath(NamedTuple):
     repo: str
     revision: str
     file: str
-    """Empty for the top of the repository."""
+    """The path in the repository, which is empty for its top."""
 
     @classmethod
     def parse(cls, path: str, url: str, default_revision: str) -> "HubPath":

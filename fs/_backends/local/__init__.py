@@ -1,1 +1,1 @@
-"""Files on this machine."""
+"""The backend for local files."""

@@ -1,4 +1,4 @@
-"""Files on this machine. The page cache does the block cache's job here."""
+"""Reads and writes local files. The page cache does the block cache's job here."""
 
 import errno
 import os
@@ -42,7 +42,7 @@ def _read_at(descriptor: int, view: memoryview, offset: int) -> int:
 
 
 def _stat_without_links(path: str) -> os.stat_result:
-    """The status of an absolute path, reached one folder at a time so that no link is followed."""
+    """Stat an absolute path one folder at a time, so that no link is followed."""
     *folders, name = path.split("/")[1:]
     flags = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
     folder = os.open("/", flags)
@@ -56,7 +56,7 @@ def _stat_without_links(path: str) -> os.stat_result:
 
 
 class LocalBlob(Blob):
-    """Opens the file anew for each read, so that thousands of shards hold no descriptors."""
+    """A local file that is opened anew for each read, so that many shards hold no descriptors."""
 
     def __init__(self, path: str, url: str, status: os.stat_result) -> None:
         if stat.S_ISDIR(status.st_mode):

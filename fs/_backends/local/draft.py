@@ -41,14 +41,14 @@ class _RawFile(io.FileIO):
 
 
 class DraftFile(io.BufferedRandom):
-    """Fails with our errors, and can be closed by its writer without losing the descriptor."""
+    """A buffered file that raises our errors, and whose closing leaves its descriptor open."""
 
     def __init__(self, descriptor: int, url: str) -> None:
         self._raw = _RawFile(descriptor, url)
         super().__init__(self._raw, 1 << 16)
 
     def finish(self) -> None:
-        """Raises if any write has failed, even one whose error the writer swallowed."""
+        """Close the file, and raise if any write failed, even one whose error was swallowed."""
         self.close()
         if self._raw.failure:
             raise StorageError(self._raw.failure)
@@ -67,6 +67,8 @@ def _open_unnamed(folder: str) -> int | None:
 
 
 class Draft:
+    """A file that is being written, and that `publish` moves into place."""
+
     def __init__(self, path: str, url: str) -> None:
         self._path = path
         self._mode = None
