@@ -75,7 +75,12 @@ def list_with(reader: Format, target: Target) -> Listing:
     if not isinstance(found, Listing):
         facts = found._asdict()
         rows = (
-            Row(each.name, TensorSpec(each.shape, each.dtype, each.nbytes), each._source)
+            Row(
+                each.name,
+                TensorSpec(each.shape, each.dtype, each.nbytes),
+                each._source,
+                each._offset,
+            )
             for each in facts.pop("variables")
         )
         found = Listing.of(rows, **facts)

@@ -6,15 +6,15 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from operator import itemgetter, not_
 from typing import Any, NamedTuple
 
 from ...fs import CkptlensError, limits
-from .._support.errors import UnknownVariable
+from .._support.errors import CorruptCheckpoint, UnknownVariable
 from .._support.names import matcher, near_names, suggestion
 from .rows import Place, Row, TensorSpec
-from .variable import NO_ORIGIN, Variable, VariableOrigin
+from .variable import NO_ORIGIN, Variable, VariableOrigin, variable_of_row
 
 Globs = str | Iterable[str] | None
 Metadata = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
@@ -114,6 +114,8 @@ class Listing:
 
     def take(self, rows: Sequence[int]) -> Listing:
         """Keep the rows with these numbers, in this order."""
+        if rows == range(len(self)):
+            return self
         return self.replace(
             names=[*map(self.names.__getitem__, rows)],
             specs=[*map(self.specs.__getitem__, rows)],
@@ -156,14 +158,12 @@ class Listing:
 
     def variable(self, number: int) -> Variable:
         """Make a new variable for a row."""
-        name, spec = self.names[number], self.specs[number]
-        source = Row(name, spec, self.places[number], self.offsets[number]).source
-        variable = Variable(name, spec.shape, spec.dtype, source, spec.nbytes)
-        variable._origin = self.origin
-        return variable
+        row = self.names[number], self.specs[number], self.places[number], self.offsets[number]
+        return variable_of_row(*row, self.origin)
 
     def variables(self) -> Iterator[Variable]:
-        return map(self.variable, range(len(self)))
+        columns = self.names, self.specs, self.places, self.offsets
+        return map(variable_of_row, *columns, repeat(self.origin))
 
     def load_metadata(self) -> dict[str, Any]:
         return dict(_load(self.metadata))
@@ -176,6 +176,11 @@ class Listing:
         counts = self.spec_counts().items()
         parameters = sum(spec.parameters * count for spec, count in counts)
         return Totals(len(self), parameters, sum(spec.nbytes * count for spec, count in counts))
+
+    def check_names_differ(self, where: str) -> None:
+        if len(set(self.names)) < len(self):
+            [(name, _)] = Counter(self.names).most_common(1)
+            raise CorruptCheckpoint(f"{where} more than one variable is named {name!r}.")
 
     def check_expansion(self) -> None:
         """Refuse a job over variables that together claim more than the files could hold."""

@@ -76,8 +76,12 @@ class Row(NamedTuple):
 
     def source(self) -> Source:
         """Build the source of the values. Each call may build another."""
-        if not isinstance(self.place, Blob):
-            return resolve(self.place)
-        from .._engine.strided import Strided  # A listing has no need of it.
+        return source_at(self.place, self.offset, self.spec.shape, self.spec.dtype)
 
-        return Strided(self.place, self.offset, self.spec.shape, self.spec.dtype)
+
+def source_at(place: Place, offset: int, shape: tuple[int, ...], dtype: DType) -> Source:
+    if not isinstance(place, Blob):
+        return resolve(place)
+    from .._engine.strided import Strided  # A listing has no need of it.
+
+    return Strided(place, offset, shape, dtype)

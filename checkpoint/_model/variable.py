@@ -11,8 +11,9 @@ from ...fs import limits
 from .._engine.chunking import CHUNK_BYTES, split, split_in_order
 from .._engine.dtypes import DType
 from .._engine.indexing import Index, select
-from .._engine.source import Array, LazySource, Region, Source, as_slices, resolve
+from .._engine.source import Array, LazySource, Region, Source, as_slices
 from .._support.errors import CorruptCheckpoint, UnsupportedFeature, parsing
+from .rows import Place, TensorSpec, source_at
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -43,7 +44,7 @@ class Variable:
     It can be pickled. The copy opens the same version of its checkpoint when it is first read.
     """
 
-    __slots__ = ("_origin", "_source", "dtype", "name", "nbytes", "shape")
+    __slots__ = ("_offset", "_origin", "_source", "dtype", "name", "nbytes", "shape")
 
     def __init__(
         self,
@@ -58,7 +59,8 @@ class Variable:
         self.dtype = dtype
         self.nbytes = dtype.stored_bytes(prod(shape)) if nbytes is None else nbytes
         """The size of its elements in their stored type, before any compression of the file."""
-        self._source = source
+        self._source: Any = source
+        self._offset = 0
         self._origin = NO_ORIGIN
 
     @property
@@ -71,7 +73,7 @@ class Variable:
         return prod(self.shape)
 
     def read(self) -> Array:
-        """All the values, in a new array."""
+        """Read all the values into a new array."""
         return self._read(None, self.shape)
 
     def __getitem__(self, index: Index) -> Any:
@@ -82,7 +84,7 @@ class Variable:
     def iter_chunks(
         self, max_bytes: int = CHUNK_BYTES, *, ordered: bool = True
     ) -> Iterator[tuple[Any, ...]]:
-        """Indexes that cover the variable once, each selecting about `max_bytes` of values.
+        """Yield indexes that cover the variable once, each selecting about `max_bytes` of values.
 
         If `ordered`, the chunks joined end to end are the values in C order. Otherwise they follow
         the storage, which reads transposed and compressed variables faster. A chunk is larger
@@ -122,11 +124,11 @@ class Variable:
     def __reduce__(self) -> tuple[Any, ...]:
         reopener = self._origin.reopener
         source = self._source if reopener is None else partial(reopener.source_of, self.name)
-        state = None, {"_origin": self._origin}
+        state = None, {"_origin": self._origin, "_offset": self._offset}
         return Variable, (self.name, self.shape, self.dtype, source, self.nbytes), state
 
     def _stream(self, index: Index, max_bytes: int = CHUNK_BYTES) -> Iterator[Array]:
-        """The values of `self[index]` in C order, a bounded array at a time."""
+        """Yield the values of `self[index]` in C order, a bounded array at a time."""
         ranges = select(index, self.shape, self._what).ranges
         counts = [len(axis) for axis in ranges]
         elements = self._elements_in(max_bytes, prod(counts))
@@ -135,7 +137,7 @@ class Variable:
             yield self._read(part, [len(axis) for axis in part])
 
     def _verify(self) -> bool:
-        """Raise if the stored bytes are damaged. Return whether checksums vouch for all of them."""
+        """Raise if the stored bytes are damaged. Return whether checksums cover all of them."""
         source = self._resolve()
         with parsing(self._origin.url, self.name):
             return source.verify()
@@ -146,7 +148,7 @@ class Variable:
 
     def _resolve(self) -> Source:
         with parsing(self._origin.url, self.name):
-            source = self._source = resolve(self._source)
+            source = self._source = source_at(self._source, self._offset, self.shape, self.dtype)
         if source.shape != self.shape or source.dtype.name != self.dtype.name:
             raise CorruptCheckpoint(
                 f"{self._what} is listed as {self.dtype} {list(self.shape)}, "
@@ -169,7 +171,7 @@ class Variable:
         return max(max_bytes // self._check_expansion(total_elements), 1)
 
     def _read(self, ranges: Sequence[range] | None, shape: Sequence[int]) -> Array:
-        """Without `ranges`, the whole variable."""
+        """Read the elements that `ranges` select, or all of them if it is None."""
         import numpy as np
 
         source = self._resolve()
@@ -181,12 +183,23 @@ class Variable:
         return values
 
 
+def variable_of_row(
+    name: str, spec: TensorSpec, place: Place, offset: int, origin: VariableOrigin
+) -> Variable:
+    """Make the variable for a row of a listing, as one object and with one call."""
+    variable = object.__new__(Variable)
+    variable.name = name
+    variable.shape, variable.dtype, variable.nbytes = spec.shape, spec.dtype, spec.nbytes
+    variable._source, variable._offset, variable._origin = place, offset, origin
+    return variable
+
+
 def _whole(values: Array) -> tuple[Region, Array]:
     return tuple(map(range, values.shape)), values
 
 
 def _forwards(ranges: Sequence[range], values: Array) -> tuple[Region, Array]:
-    """Sources see only forward steps; a backward axis is filled through a flipped view."""
+    """Turn backward steps, which sources never see, into forward ones and a flipped view."""
     out = values.reshape([len(axis) for axis in ranges])
     flips: Any = (*(slice(None, None, -1 if axis.step < 0 else 1) for axis in ranges), ...)
     return tuple(axis if axis.step > 0 else axis[::-1] for axis in ranges), out[flips]

@@ -30,7 +30,9 @@ class Checkpoint(Mapping[str, Variable]):
         self.notes = list(listing.notes)
         """Anything unusual that a person should know about this checkpoint."""
         self._opened: tuple[Listing, Opening] | Provenance = listing, opening
-        self._variables: dict[int, Variable] = {}  # By row: those that have been asked for.
+        # Those that have been asked for are kept, as each remembers how far its decoders have got.
+        self._variables: dict[str, Variable] = {}
+        self._has_all = False
         self._metadata: dict[str, Any] | None = None
 
     @property
@@ -42,7 +44,7 @@ class Checkpoint(Mapping[str, Variable]):
         return self._metadata
 
     def __getitem__(self, name: str) -> Variable:
-        return self._variable(self._listing.find(name))
+        return self._variables.get(name) or self._variables.setdefault(name, self._listing[name])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._listing.names)
@@ -59,19 +61,19 @@ class Checkpoint(Mapping[str, Variable]):
         return self[name]
 
     def values(self) -> ValuesView[Variable]:
-        return ValuesView(self)
+        return self._all_variables().values()
 
     def items(self) -> ItemsView[str, Variable]:
-        return ItemsView(self)
+        return self._all_variables().items()
 
     def select(
         self, include: str | Iterable[str] | None = None, exclude: str | Iterable[str] | None = None
     ) -> list[Variable]:
-        """The variables that match a glob in `include`, if there is any, and none in `exclude`."""
+        """Return the variables that match a glob in `include`, if any, and none in `exclude`."""
         return [self[name] for name in self._listing.select(include, exclude).names]
 
     def read_all(self, names: Iterable[str] | None = None) -> dict[str, Array]:
-        """The values of the named variables, or of all, read in parallel."""
+        """Read the values of the named variables, or of all, in parallel."""
         from .._model.read_all import read_all
 
         if isinstance(names, str):
@@ -95,7 +97,8 @@ class Checkpoint(Mapping[str, Variable]):
         return f"<Checkpoint {self.uri!r}, {self.format}, {len(self):,} variables>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_opened": self._provenance, "_variables": {}, "_metadata": None}
+        unread = {"_variables": {}, "_has_all": False, "_metadata": None}
+        return vars(self) | unread | {"_opened": self._provenance}
 
     def _open(self) -> tuple[Listing, Opening]:
         # Not while unpickling: an error there would hang a multiprocessing pool.
@@ -119,11 +122,12 @@ class Checkpoint(Mapping[str, Variable]):
     def _provenance(self) -> Provenance:
         return self._opened if isinstance(self._opened, Provenance) else self._opening.provenance()
 
-    def _variable(self, row: int) -> Variable:
-        # Kept, since a variable's source remembers where its decoders and checksums have got to.
-        return self._variables.get(row) or self._variables.setdefault(
-            row, self._listing.variable(row)
-        )
+    def _all_variables(self) -> dict[str, Variable]:
+        if not self._has_all:
+            variables = dict(zip(self._listing.names, self._listing.variables(), strict=True))
+            variables.update(self._variables)
+            self._variables, self._has_all = variables, True
+        return self._variables
 
 
 def open_checkpoint(

@@ -1,7 +1,5 @@
 """Holds the listing of every format, plugins included, to the same rules and limits."""
 
-from collections import Counter
-
 from ...fs import limits
 from .._model.listing import Listing
 from .._support.errors import CorruptCheckpoint
@@ -21,9 +19,7 @@ def validate(listing: Listing) -> None:
             if type(size) is not int or not 0 <= size <= _MAX_DIMENSION:
                 name = names[listing.specs.index(spec)]
                 raise CorruptCheckpoint(f"{url}: {name!r} has a dimension of {size!r}.")
-    if len(set(names)) < len(names):
-        [(name, _)] = Counter(names).most_common(1)
-        raise CorruptCheckpoint(f"{url}: more than one variable is named {name!r}.")
+    listing.check_names_differ(f"{url}:")
     # Names that share their beginnings are stored once, and can be far longer than the files.
     sorting = _BYTES_TO_SORT_A_CHARACTER * sum(map(len, names))
     limits.check_expansion(sorting, listing.origin.stored_bytes, f"{url}: its names, once sorted,")

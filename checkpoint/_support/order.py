@@ -1,60 +1,49 @@
 """Natural order, in which the numbers in names count as numbers: `layer2` before `layer10`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise, repeat, starmap
+from operator import le
 
-_DIGITS = re.compile(r"([0-9]+)")
-_LEADING_ZEROS = re.compile(rb"0(?<![0-9]0)0*(?=[0-9])")
 _BATCH = 1024
-_MAX_DIGITS = 12
-_TEN_IF_DIGIT = bytes(10 * (code in b"0123456789") for code in range(256))
-_ROOM_AFTER_NINE = bytes(code + 10 * _MAX_DIGITS * (ord("9") < code < 128) for code in range(256))
+_LEADING_ZEROS = re.compile(rb"0(?<![0-9]0)0*(?=[0-9])")
+_SEPARATOR = b"\xff"  # UTF-8 never has this byte.
+# The rank of each byte: 0 if it comes before the digits, 1 for a digit, and 254 after them.
+_RANKS = bytes(ord("0")) + b"\1" * 10 + b"\xfe" * (254 - ord("9")) + _SEPARATOR
+_MAX_DIGITS = 200
 
 
 def natural_sorted(names: Iterable[str]) -> list[str]:
-    """Names that differ only in leading zeros stay in the order in which they came."""
+    """Sort names. Those that differ only in leading zeros stay in the order in which they came."""
     unsorted = list(names)
     return list(map(unsorted.__getitem__, natural_order(unsorted)))
 
 
-def natural_order(names: Sequence[str]) -> list[int]:
-    """The position of the first name, of the second, and so on."""
-    keys: list[bytes] = []
-    for start in range(0, len(names), _BATCH):
-        if (batch := _bulk_keys(names[start : start + _BATCH])) is None:
-            return sorted(range(len(names)), key=lambda position: natural_key(names[position]))
-        keys += batch
-    return sorted(range(len(keys)), key=keys.__getitem__)
+def natural_order(names: Sequence[str]) -> Sequence[int]:
+    """Return the position of the first name, of the second, and so on."""
+    positions = range(len(names))
+    if all(starmap(le, pairwise(_keys(names)))):  # Which holds no more than a batch of keys.
+        return positions
+    return sorted(positions, key=list(_keys(names)).__getitem__)
 
 
-def natural_key(name: str) -> str:
-    parts = _DIGITS.split(name)
-    parts[1::2] = map(_length_first, parts[1::2])
-    return "".join(parts)
+def _keys(names: Sequence[str]) -> Iterator[bytes]:
+    starts = range(0, len(names), _BATCH)
+    return chain.from_iterable(_batch_keys(names[start : start + _BATCH]) for start in starts)
 
 
-def _length_first(number: str) -> str:
-    digits = number.lstrip("0")
-    return f"0{chr(min(len(digits), 200) + 1)}{digits}"
+def _batch_keys(names: Sequence[str]) -> list[bytes]:
+    """Make sort keys by putting a rank before each byte. A digit's is the length of its number.
 
-
-def _bulk_keys(names: Sequence[str]) -> list[bytes] | None:
-    """Keys in the order of `natural_key`'s, unless a name is not ASCII or has a very long number.
-
-    Each digit's code is raised by ten for every digit that follows it in its number, so a longer
-    number starts with a higher code. Taking the whole text as one integer does that for all the
-    numbers at once, several times quicker than finding each.
+    It works on all the names at once, which is three times as quick as finding each number.
     """
-    joined = "\0".join(names)
-    if not joined.isascii():
-        return None
-    text = _LEADING_ZEROS.sub(b"", joined.encode())
-    codes = int.from_bytes(text.translate(_ROOM_AFTER_NINE))
-    followed = int.from_bytes(text.translate(_TEN_IF_DIGIT))
-    for _ in range(_MAX_DIGITS):
-        followed &= followed << 8
-        if not followed:
-            keys = codes.to_bytes(len(text)).split(b"\0")
-            return keys if len(keys) == len(names) else None  # A name may hold the separator.
-        codes += followed
-    return None
+    encoded = map(str.encode, names, repeat("utf-8"), repeat("surrogatepass"))
+    text = _LEADING_ZEROS.sub(b"", _SEPARATOR.join(encoded))
+    ranks, longest = text.translate(_RANKS), 1
+    while longest < _MAX_DIGITS and b"\1" * (longest + 1) in ranks:
+        longest += 1
+    for length in range(longest, 1, -1):
+        ranks = ranks.replace(b"\1" * length, bytes([length]) * length)
+    keys = bytearray(2 * len(text))
+    keys[::2], keys[1::2] = ranks, text
+    return bytes(keys).split(2 * _SEPARATOR)

@@ -24,7 +24,7 @@ from ckptlens.checkpoint import (
     open_checkpoint,
     verify,
 )
-from ckptlens.checkpoint._formats.safetensors.tensors import DTYPES
+from ckptlens.checkpoint._formats.safetensors.dtypes import DTYPES
 from ckptlens.checkpoint._operations.convert.encoding import as_bytes, encode_tensor
 from ckptlens.fs import Location, Registry
 from support import cli

@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from ckptlens.checkpoint._formats.safetensors.tensors import DTYPES
+from ckptlens.checkpoint._formats.safetensors.dtypes import DTYPES
 
 _CODES = {dtype.name: code for code, dtype in DTYPES.items()}
 

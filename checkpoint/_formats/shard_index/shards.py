@@ -40,7 +40,7 @@ def open_shards(target: Target) -> Listing:
         index.promises_exactly(name, part.names) for name, part in zip(names, parts, strict=True)
     ):
         return joined
-    weight_map = index.weight_map()
+    weight_map = index.weight_map
     joined = joined.take(_one_row_each(shards, weight_map, target.url))
     if joined.format not in _KEYED_BY_VARIABLE:
         return joined
@@ -50,6 +50,8 @@ def open_shards(target: Target) -> Listing:
 
 def _one_row_each(shards: dict[str, Listing], weight_map: dict[str, Any], url: str) -> list[int]:
     """Choose among the joined rows that share a name: the one in the shard that the index gives."""
+    for file, shard in shards.items():
+        shard.check_names_differ(f"{url}: in {file!r},")
     chosen: dict[str, int] = {}
     rows = ((name, file) for file, shard in shards.items() for name in shard.names)
     for row, (name, file) in enumerate(rows):

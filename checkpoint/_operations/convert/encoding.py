@@ -16,7 +16,7 @@ from numpy.lib import format as npy
 from ..._engine.dtypes import DType
 from ..._engine.indexing import Index, select
 from ..._engine.source import Array
-from ..._formats.safetensors.tensors import DTYPES
+from ..._formats.safetensors.dtypes import DTYPES
 from ..._model.variable import Variable
 from ..._support.errors import UnsupportedFeature
 
