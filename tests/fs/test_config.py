@@ -47,10 +47,15 @@ def test_the_first_release_s_config_opens(config, tmp_path, monkeypatch):
     assert "hunter2" not in repr(load_config(path)) + repr(load_config(path).mounts)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 def test_a_file_saved_on_windows_opens(config, encoding):
-    path = config('[mounts.m]\r\ntarget = "/modèles"\r\n', encoding)
+    path = config('\ufeff[mounts.m]\r\ntarget = "/modèles"\r\n', encoding)
     assert load_config(path).mounts["m"].target == "/modèles"
+
+
+def test_a_file_in_a_code_page_is_refused_with_its_line(config):
+    with pytest.raises(InvalidArgument, match="line 2 is not UTF-8"):
+        load_config(config('[mounts.m]\ntarget = "/modèles"', "cp1252"))
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
 import ckptlens.fs
-from ckptlens.fs import AccessDenied, InvalidArgument, Registry
+from ckptlens.fs import AccessDenied, FailedPrecondition, InvalidArgument, Registry
 from support.http_server import serve_folder
 
 
@@ -192,6 +192,12 @@ def test_a_registered_class_is_known_to_fsspec_until_it_is_unmounted():
     fsspec.filesystem("ram").rm("registered")
     ckptlens.fs.unmount("ram")
     assert "ram" not in fsspec.registry
+
+
+def test_errors_keep_their_class_in_a_registry_that_finds_the_mount_through_fsspec(fs, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    with pytest.raises(FailedPrecondition, match=r"^shelf://loop: its symbolic links form a loop"):
+        Registry().open("shelf://loop")
 
 
 def test_a_filesystem_and_its_open_files_can_be_pickled(tmp_path):

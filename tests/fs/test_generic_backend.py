@@ -215,6 +215,15 @@ def test_a_backend_s_words_are_scrubbed_and_on_a_mount_dropped(vault):
         registry.open("models://a")
 
 
+def test_an_error_of_ours_from_a_plugin_is_scrubbed_whatever_it_starts_with(vault):
+    def fail(self, path):
+        raise StorageError(f"models://a: is {path} behind the mount")
+
+    vault.info = fail
+    with pytest.raises(StorageError, match=r"^models://a: storage failed \(StorageError\)\.$"):
+        mounted(vault).open("models://a")
+
+
 def test_a_plugin_that_cannot_list_or_write_says_so(vault):
     file = mounted(vault).locate("models://a")
     assert file.parent.children() is None
@@ -327,6 +336,22 @@ class TestS3Replies:
         blob = registry.open("store://bucket/a", options)
         assert blob.read(0, 8) + blob.read(8, 50_000) == DATA[:50_008]
         assert [r.range for r in server.requests if r.method == "GET"] == [(0, 65_536)]
+
+    @pytest.mark.parametrize("scheme", ["s3", "store", "http"])
+    @pytest.mark.parametrize("confined", [False, True])
+    def test_a_header_of_a_known_length_comes_in_one_request(self, server, scheme, confined):
+        from s3fs import S3FileSystem
+
+        registry = Registry()
+        registry.register("store", type("Store", (S3FileSystem,), {}))
+        if scheme == "http":
+            registry.mount("models", f"{server.url}/bucket")
+        else:
+            options = {"endpoint_url": server.url, "key": "k", "secret": "dummy"}
+            registry.mount("models", f"{scheme}://bucket", **options)
+        blob = registry.locate("models://a", confined=confined)._open(header_hint=90_000)
+        assert blob.read(0, 8) + blob.read(8, 90_000) == DATA[:90_008]
+        assert [r.range for r in server.requests if r.method == "GET"] == [(0, 98_304)]
 
     def test_a_read_is_one_pinned_request(self, server, blob):
         assert blob.read(90_000, 10) == DATA[90_000:90_010]

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy
@@ -14,12 +15,25 @@ from support import cli
 from support.builders import write_safetensors
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "filesystem-plugin"
+# The example as release 0.1.0 had it, which every later release must run. Never write it again.
+RELEASED = Path(__file__).with_name("plugin-v1.tar.gz")
+
+
+@pytest.fixture(scope="module", params=["current", "released"])
+def source(request, tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    if request.param == "current":
+        return shutil.copytree(EXAMPLE, source, dirs_exist_ok=True)
+    with tarfile.open(RELEASED) as archive:
+        for member in archive:
+            (source / member.name).write_bytes(archive.extractfile(member).read())
+    return source
 
 
 @pytest.fixture(scope="module")
-def environment(tmp_path_factory):
+def environment(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugin")
-    source, site = shutil.copytree(EXAMPLE, folder / "source"), folder / "site"
+    site = folder / "site"
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-deps"]
     subprocess.run([*install, "--no-build-isolation", "--target", site, source], check=True)
 
@@ -41,8 +55,8 @@ def test_a_checkpoint_is_stored_and_read_through_the_plugin(environment, tmp_pat
     assert json.loads(shown.stdout)["values"] == [3, 1, 4]
 
 
-def test_the_plugin_passes_the_contract_that_it_inherits(environment, tmp_path):
-    shutil.copy(EXAMPLE / "test_vault.py", tmp_path)
+def test_the_plugin_passes_the_contract_that_it_inherits(source, environment, tmp_path):
+    shutil.copy(source / "test_vault.py", tmp_path)
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--basetemp=tmp"]
     environment = {**environment, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -1,5 +1,6 @@
 """Whole checkpoints through the public interface: what they cost, and what faults do to them."""
 
+import json
 import os
 
 import numpy as np
@@ -39,6 +40,18 @@ def test_291_tensors_list_cheaply_and_again_for_no_bytes(
     server.reset()
     open_checkpoint(url, registry=registry).close()
     assert server.bytes_sent == 0
+
+
+def test_an_index_tells_how_much_of_a_shard_to_fetch(server, root):
+    names = [f"model.layers.{n}.weight" for n in range(1500)]
+    shard = write_safetensors(root / "a.safetensors", dict.fromkeys(names, (100,)))
+    assert int.from_bytes(shard.read_bytes()[:8], "little") > 100_000
+    index = {"weight_map": dict.fromkeys(names, shard.name)}
+    (root / "m.safetensors.index.json").write_text(json.dumps(index))
+    url = f"{server.url}/m.safetensors.index.json"
+    with open_checkpoint(url, registry=Registry()) as checkpoint:
+        assert len(checkpoint) == len(names)
+    assert [request.path for request in server.requests].count("/a.safetensors") == 1
 
 
 def test_every_fixture_reads_the_same_with_15_percent_of_faults():

@@ -143,7 +143,7 @@ def test_15_percent_of_faults_change_nothing_and_leave_nothing(server, connect, 
     assert backend.remote.traffic.stats().retries > 10
     backend.flush()
     for thread in set(threading.enumerate()) - threads:
-        assert thread.name != "ckptlens-read"
+        assert not thread.name.startswith("ckptlens")
         thread.join()  # The server's, which ends once we have closed its connection.
     assert len(os.listdir("/dev/fd")) <= descriptors
 
