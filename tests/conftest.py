@@ -2,6 +2,7 @@ import os
 import signal
 import tempfile
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -33,3 +34,9 @@ os.environ.update(
 # A shell's background jobs ignore Ctrl-C, and so would the processes that tests send it to.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def no_safety_net(monkeypatch):
+    """Lets a TypeError or the like escape, where users would be told that the file is corrupt."""
+    monkeypatch.setattr("ckptlens.checkpoint._support.errors._LIKELY_BUGS", ())

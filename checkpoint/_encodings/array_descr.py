@@ -1,4 +1,4 @@
-"""NumPy's descriptions of stored elements, such as `<f4`, `|S10` or a list of named fields.
+"""Interprets NumPy's descriptions of stored elements, such as `<f4`, `|S10` or a list of fields.
 
 They occur in .npy headers and in pickled arrays. The common ones are understood without NumPy.
 """
@@ -12,6 +12,7 @@ from .._engine.dtypes import DType
 from .._engine.source import Array, Source
 from .._engine.strided import Strided, c_strides
 from .._engine.wrappers import Converted
+from .._support.errors import Malformed
 
 _NUMBERS = {
     "b1": "bool",
@@ -23,7 +24,7 @@ _NUMBERS = {
 
 
 class ArrayDescr:
-    """A malformed description raises TypeError or ValueError."""
+    """An element type as NumPy describes it. A senseless description raises `Malformed`."""
 
     def __init__(self, descr: Any) -> None:
         self._descr = descr
@@ -32,7 +33,7 @@ class ArrayDescr:
         order, code = "", ""
         if isinstance(descr, str):
             order, code = (descr[0], descr[1:]) if descr.startswith(tuple("<>|=")) else ("", descr)
-        self._big_endian = order == ">"
+        self.big_endian = order == ">"
         if code in _NUMBERS:
             self.dtype = DType.named(_NUMBERS[code])
             self.itemsize = self.dtype.block_bytes
@@ -50,11 +51,11 @@ class ArrayDescr:
     def source(
         self, blob: Blob, offset: int, shape: Sequence[int], *, fortran_order: bool
     ) -> Source:
-        """The array of these elements that starts at `offset`."""
+        """Return the array of these elements that starts at `offset`."""
         strides = c_strides(shape[::-1], self.itemsize)[::-1] if fortran_order else None
         if self.dtype.kind not in ("string", "other"):
             return Strided(
-                blob, offset, shape, self.dtype, strides=strides, big_endian=self._big_endian
+                blob, offset, shape, self.dtype, strides=strides, big_endian=self.big_endian
             )
         raw = DType("bytes", "other", self.itemsize, read_as=f"V{self.itemsize}")
         stored = Strided(blob, offset, shape, raw, strides=strides)
@@ -71,7 +72,7 @@ class ArrayDescr:
         values: Array = raw.view(stored)
         if stored.kind != "U":
             return values
-        codec = "utf-32-be" if self._big_endian else "utf-32-le"
+        codec = "utf-32-be" if self.big_endian else "utf-32-le"
         texts = (item.decode(codec, "surrogatepass").rstrip("\0") for item in raw.ravel().tolist())
         encoded = [text.encode(errors="surrogatepass") for text in texts]
         return np.array(encoded, object).reshape(raw.shape)
@@ -81,8 +82,8 @@ class ArrayDescr:
 
         try:
             stored = descr_to_dtype(self._descr)
-        except SyntaxError as error:
-            raise ValueError(f"the dtype {self._descr!r}") from error
-        if stored.shape or stored.kind == "T":
-            raise ValueError(f"the dtype {self._descr!r}")
+        except (LookupError, OverflowError, SyntaxError, TypeError, ValueError):
+            stored = None
+        if stored is None or stored.shape or stored.kind == "T":
+            raise Malformed(f"{self._descr!r:.100} is not the dtype of a stored array")
         return stored

@@ -1,4 +1,4 @@
-"""A deflate stream as a blob.
+"""Reads a deflate stream as a blob.
 
 Deflate can only be decoded from its start. The decoder's state is saved at intervals and where
 recent reads ended, so reading in order costs one pass and going back costs one interval.
@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fs import Blob, limits
+from ...fs._internal import WrappingBlob
 from .._support.errors import CorruptCheckpoint
 
 _MAX_RATIO = 1032  # The most that deflate can expand.
@@ -26,7 +27,7 @@ _PARSED_COST = 32  # Bytes of Python objects that a byte of JSON or an attribute
 
 
 def check_inflated_metadata(size: int, archive_size: int, what: str) -> None:
-    """Values may expand as far as deflate goes, but metadata expands again as it is parsed."""
+    """Refuse metadata that inflates too far. Unlike values, it expands again as it is parsed."""
     limits.check_expansion(size * _PARSED_COST, archive_size, f"{what}, once parsed,")
 
 
@@ -36,11 +37,11 @@ class _State(NamedTuple):
     decoder: "zlib._Decompress"
 
 
-class InflatedBlob(Blob):
-    """The `size` bytes that the raw deflate stream in `stored` expands to."""
+class InflatedBlob(WrappingBlob):
+    """A blob of the `size` bytes that the raw deflate stream in `stored` expands to."""
 
     def __init__(self, stored: Blob, size: int) -> None:
-        super().__init__(stored.url, size, stored.signature, is_local=stored.is_local)
+        super().__init__(stored, size)
         if size > (stored.size + 1) * _MAX_RATIO:
             raise CorruptCheckpoint(
                 f"{stored.url}: {stored.size:,} compressed bytes cannot hold the {size:,} declared."

@@ -1,4 +1,4 @@
-"""Zip archives: the directory from the end of the file, and each member as a blob.
+"""Reads zip archives: the directory from the end of the file, and each member as a blob.
 
     | local header | name | extra | data | ... | directory | zip64 end | locator | end record |
 
@@ -52,7 +52,7 @@ class ZipArchive:
                 self.members[member.name] = member
 
     def open(self, name: str, *, checked: bool = True) -> Blob:
-        """A member's bytes, decompressed. If `checked`, reading all of them checks their CRC."""
+        """Return a member, decompressed. If `checked`, reading all of it checks its CRC."""
         blob = self._opened.get((name, checked))
         if blob is None:
             blob = self._locate(name)
@@ -63,7 +63,7 @@ class ZipArchive:
         return blob
 
     def read(self, name: str) -> bytes:
-        """All of a member that holds metadata."""
+        """Read all of a member that holds metadata."""
         if member := self.members.get(name):
             what = f"{self.blob.url}: the member {name!r}"
             limits.check("header_bytes", member.size, f"{what}: its size")
@@ -155,7 +155,7 @@ class ZipArchive:
 
 
 def _widen(extra: bytes, *fields: int) -> list[int]:
-    """`fields`, with those too large for 32 bits taken in order from the zip64 extra record."""
+    """Return `fields`, taking those too large for 32 bits in order from the zip64 record."""
     at = 0
     while (record := struct.unpack_from("<HH", extra, at))[0] != 1:
         at += 4 + record[1]

@@ -1,4 +1,4 @@
-"""NumPy .npy files, and .npz archives, which are zips of them.
+"""Reads NumPy .npy files, and .npz archives, which are zips of them.
 
     0           6       7       8          8+w              8+w+n
     +-----------+-------+-------+----------+----------------+----------+
@@ -11,21 +11,26 @@ pickles, so they are listed and not read. An .npz keeps no table of shapes: list
 start of every member.
 """
 
+from __future__ import annotations
+
 import re
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ...fs import Blob, CkptlensError, LimitExceeded, StorageError, limits
 from ...fs._internal import parallel_map
-from .._engine.source import LazySource, unreadable
-from .._model.listing import Check
-from .._model.variable import Variable
+from .._engine.source import unreadable
+from .._model.listing import Check, Listing
+from .._model.rows import Row, TensorSpec
 from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
 from .._support.names import some_names
-from .base import Contents, Format
+from .base import Format
 from .hdf5 import KERAS_WEIGHTS
 from .target import Target
+
+if TYPE_CHECKING:
+    from .._encodings.array_descr import ArrayDescr
 
 MAGIC = b"\x93NUMPY"
 
@@ -34,14 +39,14 @@ _HEADER_COST = 512  # Python's parser takes hundreds of times a literal's size i
 
 
 class _Header(NamedTuple):
-    shape: tuple[int, ...]
-    descr: Any
+    spec: TensorSpec
+    descr: ArrayDescr
     fortran_order: bool
     data_offset: int
 
 
 class _Headers:
-    """The headers of one file. Members often have the same one, and it is parsed once."""
+    """Reads the headers in one file. Members often have the same one, which is parsed once."""
 
     def __init__(self, file: Blob) -> None:
         self._file = file
@@ -85,36 +90,34 @@ class Numpy(Format):
             return False
         return not archive.members or any(map(_is_array, archive.members))
 
-    def open(self, target: Target) -> Contents:
+    def open(self, target: Target) -> Listing:
         files = {target.url: target.blob.size}
         headers = _Headers(target.blob)
         archive = target._zip()
         if archive is None:
-            variable, problem = _variable("tensor", target.blob, headers)
-            return Contents([variable], files, problems=[problem] if problem else [])
+            row, problem = _row("tensor", target.blob, headers, is_member=False)
+            return Listing.of([row], files=files, problems=[problem] if problem else [])
 
-        def list_member(name: str) -> tuple[Variable | None, CkptlensError | None]:
+        def list_member(name: str) -> tuple[Row | None, CkptlensError | None]:
             try:
                 with parsing(target.url, name):
-                    return _variable(name.removesuffix(".npy"), archive.open(name), headers)
+                    return _row(name.removesuffix(".npy"), archive.open(name), headers)
             except (StorageError, LimitExceeded):
                 raise
             except CkptlensError as error:
                 return None, error
 
         arrays = [name for name in archive.members if _is_array(name)]
-        width = target.blob._io.small_width
-        listed = parallel_map(list_member, arrays, width)
         others = [name for name in archive.members if not _is_array(name)]
-        return Contents(
-            [variable for variable, _ in listed if variable],
-            files,
-            {"other_members": others} if others else None,
-            [problem for _, problem in listed if problem],
-            [f"The archive also holds {some_names(others)}, which is not listed."]
-            if others
-            else [],
-            [Check(name, partial(archive.verify, name)) for name in others],
+        listed = parallel_map(list_member, arrays, target.blob._io.small_width)
+        note = f"The archive also holds {some_names(others)}, which is not listed."
+        return Listing.of(
+            (row for row, _ in listed if row),
+            files=files,
+            metadata={"other_members": others} if others else None,
+            problems=[problem for _, problem in listed if problem],
+            notes=[note] if others else [],
+            checks=[Check(name, partial(archive.verify, name)) for name in others],
         )
 
 
@@ -122,44 +125,49 @@ def _is_array(member: str) -> bool:
     return member.endswith(".npy") and not member.startswith("__MACOSX/")
 
 
-def _variable(name: str, blob: Blob, headers: _Headers) -> tuple[Variable, CkptlensError | None]:
-    from .._encodings.array_descr import ArrayDescr
-
-    header = headers.read(blob)
-    descr = ArrayDescr(header.descr)
-    nbytes = prod(header.shape) * descr.itemsize
-    source: LazySource = partial(
-        descr.source, blob, header.data_offset, header.shape, fortran_order=header.fortran_order
-    )
+def _row(
+    name: str, blob: Blob, headers: _Headers, *, is_member: bool = True
+) -> tuple[Row, CkptlensError | None]:
+    """Describe the array in `blob`, and return the problem too if it is cut short."""
+    spec, descr, fortran_order, offset = headers.read(blob)
     if descr.is_pickled:
-        nbytes = blob.size - header.data_offset
-        source = unreadable(
-            UnsupportedFeature(f"{blob.url}: {name!r} is a pickle of Python objects, not values.")
+        error = UnsupportedFeature(
+            f"{blob.url}: {name!r} is a pickle of Python objects, not values."
         )
-    problem = None
-    if header.data_offset + nbytes > blob.size:
-        problem = CorruptCheckpoint(
-            f"{blob.url}: {name!r} ends at byte {header.data_offset + nbytes:,}, "
+        spec = TensorSpec(spec.shape, spec.dtype, blob.size - offset)
+        return Row(name, spec, unreadable(error)), None
+    row = Row(
+        name, spec, partial(descr.source, blob, offset, spec.shape, fortran_order=fortran_order)
+    )
+    if offset + spec.nbytes > blob.size:
+        return row, CorruptCheckpoint(
+            f"{blob.url}: {name!r} ends at byte {offset + spec.nbytes:,}, "
             f"but the file has only {blob.size:,} bytes. {CUT_SHORT}"
         )
-    return Variable(name, header.shape, descr.dtype, source, nbytes), problem
+    # A member is a blob of its own, so as a plain row it would share no request with the next.
+    is_plain = spec.dtype._is_numeric and not (is_member or fortran_order or descr.big_endian)
+    return Row(name, spec, blob, offset) if is_plain else row, None
 
 
 def _parse(text: bytes, version: int, data_offset: int, url: str) -> _Header:
     import ast
 
+    from .._encodings.array_descr import ArrayDescr
+
     try:
         literal = text.decode("utf-8" if version == 3 else "latin-1").strip()
         fields = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", literal))  # Python 2's (3L, 4L).
-        header = _Header(fields["shape"], fields["descr"], fields["fortran_order"], data_offset)
-        if type(header.fortran_order) is not bool or type(header.shape) is not tuple:
-            raise ValueError
-        if not all(type(size) is int and size >= 0 for size in header.shape):
-            raise ValueError
-    except (KeyError, SyntaxError, TypeError, ValueError):
-        raise CorruptCheckpoint(f"{url}: has a malformed header: {text[:100]!r}.") from None
-    limits.check("rank", len(header.shape), f"{url}: its rank")
-    return header
+    except (OverflowError, SyntaxError, TypeError, ValueError):
+        fields = None
+    match fields:
+        case {"shape": tuple(shape), "descr": spelled, "fortran_order": bool(fortran_order)} if all(
+            type(size) is int and size >= 0 for size in shape
+        ):
+            limits.check("rank", len(shape), f"{url}: its rank")
+            descr = ArrayDescr(spelled)
+            spec = TensorSpec(shape, descr.dtype, prod(shape) * descr.itemsize)
+            return _Header(spec, descr, fortran_order, data_offset)
+    raise CorruptCheckpoint(f"{url}: has a malformed header: {text[:100]!r}.")
 
 
 FORMAT = Numpy()

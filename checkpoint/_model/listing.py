@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ...fs import CkptlensError, limits
 from .._support.errors import CorruptCheckpoint, UnknownVariable
 from .._support.names import matcher, near_names, suggestion
-from .rows import Place, Row, TensorSpec
+from .rows import Place, Row, TensorSpec, Traits
 from .variable import NO_ORIGIN, Variable, VariableOrigin, variable_of_row
 
 Globs = str | Iterable[str] | None
@@ -155,6 +155,9 @@ class Listing:
         near = near_names(str(name), self.names)
         message = f"{self.origin.url}: there is no variable {name!r}.{suggestion(near)}"
         raise UnknownVariable(message, near)
+
+    def traits(self, name: str) -> Traits:
+        return self.specs[self.find(name)].traits
 
     def variable(self, number: int) -> Variable:
         """Make a new variable for a row."""

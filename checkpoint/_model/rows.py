@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...fs import Blob
 from .._engine.dtypes import DType
@@ -15,7 +15,7 @@ Place = Blob | LazySource
 
 
 class Quantization(NamedTuple):
-    """What stored integers stand for: `(stored - zero_point) * scale`."""
+    """The numbers that turn stored integers into values: `(stored - zero_point) * scale`."""
 
     scale: float | Sequence[float]
     zero_point: float | Sequence[float]
@@ -30,7 +30,21 @@ class Traits(NamedTuple):
     global_shape: tuple[int, ...] | None = None
     """The shape of the whole, if this is one rank's piece of a distributed tensor."""
     tie: Hashable = None
-    """Equal for the rows that are one stored tensor under several names."""
+    """Equal for the rows that are one stored tensor under several names, and otherwise None."""
+
+    def metadata(self) -> dict[str, Any]:
+        """Return the fields that a checkpoint's metadata shows as `NAME.field`."""
+        fields: dict[str, Any] = {}
+        if self.global_shape is not None:
+            fields["global_shape"] = list(self.global_shape)
+        if self.quantization is not None:
+            scale, zero_point, axis = self.quantization
+            if axis is None:
+                return fields | {"q_scale": scale, "q_zero_point": zero_point}
+            fields["q_per_channel_scales"] = scale
+            fields["q_per_channel_zero_points"] = zero_point
+            fields["q_per_channel_axis"] = axis
+        return fields
 
 
 NO_TRAITS = Traits()
@@ -73,6 +87,10 @@ class Row(NamedTuple):
     place: Place
     offset: int = 0
     """Where in its blob a plain tensor starts."""
+
+    def with_traits(self, traits: Traits) -> Row:
+        spec = self.spec
+        return self._replace(spec=TensorSpec(spec.shape, spec.dtype, spec.nbytes, traits))
 
     def source(self) -> Source:
         """Build the source of the values. Each call may build another."""

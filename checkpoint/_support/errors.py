@@ -75,6 +75,13 @@ class UnknownVariable(CkptlensError, KeyError):
         return str(self.args[0])  # KeyError would show the message's repr.
 
 
+class Malformed(ValueError):
+    """A check on stored bytes failed, in code that does not know which file they are from.
+
+    Its message is only the cause. `parsing` makes it a `CorruptCheckpoint` that names the file.
+    """
+
+
 _BAD_BYTES = (EOFError, UnicodeError, struct.error, zlib.error)
 """How the standard library's decoders say that their input is malformed."""
 _LIKELY_BUGS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -107,6 +114,8 @@ class parsing:
         if isinstance(error, CkptlensError):
             return
         what = f"{self._url}: " + ("its metadata" if self._name is None else repr(self._name))
+        if isinstance(error, Malformed):
+            raise CorruptCheckpoint(f"{what} is malformed: {error}.") from None
         if isinstance(error, RecursionError):
             raise limits.exceeded("nesting", f"{what} is nested too deeply") from None
         if isinstance(error, MemoryError):

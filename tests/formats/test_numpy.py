@@ -11,6 +11,8 @@ from hypothesis.extra import numpy as npst
 from ckptlens.checkpoint import CorruptCheckpoint, UnsupportedFeature, open_checkpoint
 from support.formats import assert_reads_as
 
+pytestmark = pytest.mark.usefixtures("no_safety_net")
+
 numbers = (
     npst.boolean_dtypes()
     | npst.integer_dtypes()
@@ -69,6 +71,9 @@ def test_a_python_2_header_is_read(tmp_path):
     [
         b"__import__('os').getcwd()",
         b"{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}",
+        b"{'descr': [()], 'fortran_order': False, 'shape': ()}",
+        b"{'descr': '<f4', 'shape': ()}",
+        b"{[]: 1}",
         b"{'descr': 'nonsense', 'fortran_order': False, 'shape': ()}",
         b"{'descr': '<f4', 'fortran_order': False, 'shape': (1000000, 1000000)}",
     ],

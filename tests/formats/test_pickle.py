@@ -18,11 +18,15 @@ from ckptlens.checkpoint import (
     UnsupportedFeature,
     open_checkpoint,
 )
-from ckptlens.checkpoint._encodings.latin1 import Latin1Blob
-from ckptlens.checkpoint._encodings.pickle import Unpickler
-from ckptlens.checkpoint._encodings.pickled import Budget, Dict, Instance
+from ckptlens.checkpoint._encodings.pickle import unpickler
+from ckptlens.checkpoint._encodings.pickle.budget import Budget
+from ckptlens.checkpoint._encodings.pickle.latin1 import Latin1Blob
+from ckptlens.checkpoint._encodings.pickle.objects import Dict, Instance
+from ckptlens.checkpoint._encodings.pickle.unpickler import Unpickler
 from ckptlens.fs._backends.blob import BytesBlob
 from support.pytorch import literal, mapping, tensor, text, write_archive
+
+pytestmark = pytest.mark.usefixtures("no_safety_net")
 
 PROTOCOLS = range(6)
 scalars = (
@@ -40,7 +44,7 @@ trees = st.recursive(
 
 
 def load(data):
-    return Unpickler(BytesBlob(data, "p"), Budget("p", len(data))).load()
+    return Unpickler(BytesBlob(data, "p"), Budget("p", len(data)), {}).load()
 
 
 def native(value):
@@ -84,6 +88,28 @@ def test_a_pickle_cut_anywhere_is_refused(protocol):
     for length in range(len(data)):
         with pytest.raises(CkptlensError):
             load(data[:length])
+
+
+@pytest.mark.parametrize("before", [b"", b"N", b"NN", b"(", b"](", b"}(N", b"cm\nf\n)R)"])
+def test_any_opcode_on_any_stack_gives_a_value_or_our_error(before):
+    refused = 0
+    for code in range(256):
+        for argument in (b"", b"\0" * 8, b"0\n0\n"):
+            try:
+                load(before + bytes([code]) + argument + b"." * 20)
+            except CkptlensError:
+                refused += 1
+    assert 500 < refused < 768
+
+
+@pytest.mark.parametrize("bug", [AttributeError, IndexError, TypeError, ValueError, struct.error])
+def test_a_bug_in_the_reader_is_not_blamed_on_the_pickle(monkeypatch, bug):
+    def broken(*arguments):
+        raise bug
+
+    monkeypatch.setattr(unpickler, "_append", broken)
+    with pytest.raises(bug):
+        load(pickle.dumps([[1, 2], "and more after it"]))
 
 
 def test_bytes_stored_as_text_are_read_from_any_offset():
@@ -130,6 +156,9 @@ def doubled(opcodes, times):
         (b"L" + b"9" * 100_000 + b"\n", CorruptCheckpoint, "malformed"),
         (b"c" + b"m" * 5000 + b"\nname\n", CorruptCheckpoint, "plausible name"),
         (b"}(Nu", CorruptCheckpoint, "no value"),
+        (b"K\x01K\x02a" + b"N" * 9, CorruptCheckpoint, "cannot take them"),
+        (b"]Nb" + b"N" * 9, CorruptCheckpoint, "cannot take them"),
+        (b"Ftwo\n", CorruptCheckpoint, "malformed near byte 7"),
         (b"\xff", CorruptCheckpoint, "not an opcode"),
         (b"\x80\x09", UnsupportedFeature, "protocol 9"),
         (b"\x97", UnsupportedFeature, "buffers"),

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import enum
+import json
 import pickle
 import shutil
 import zipfile
@@ -18,11 +19,14 @@ from ckptlens.checkpoint import (
     UnsupportedFeature,
     open_checkpoint,
 )
-from ckptlens.checkpoint._encodings import latin1
+from ckptlens.checkpoint._encodings.pickle import latin1
+from ckptlens.checkpoint._model.rows import Quantization, Traits
 from ckptlens.fs import Registry
 from support.formats import FIXTURES, assert_reads_as, case_path
 from support.http_server import serve_folder
 from support.pytorch import FOUR_FLOATS, literal, mapping, rezipped, tensor, text, write_archive
+
+pytestmark = pytest.mark.usefixtures("no_safety_net")
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -69,7 +73,39 @@ def edited(source, folder, old, new):
 
 def verified(checkpoint):
     checks = [check.run() for check in checkpoint._listing.checks]
+    assert len(checkpoint)
     return [variable._verify() for variable in checkpoint.values()] + checks
+
+
+def traits_in(path):
+    return {row.name: row.spec.traits for row in open_checkpoint(path)._listing}
+
+
+def tied_names(path):
+    groups = collections.defaultdict(list)
+    for name, traits in traits_in(path).items():
+        groups[traits.tie].append(name)
+    groups.pop(None, None)
+    return sorted(groups.values())
+
+
+def call(name, *args):
+    module, _, function = name.rpartition(".")
+    return f"c{module}\n{function}\n(".encode() + b"".join(args) + b"tR"
+
+
+def quantized(*parameters):
+    return call("torch._utils._rebuild_qtensor", view_of("QInt32Storage"), literal(parameters))
+
+
+def view_of(storage="FloatStorage"):
+    """The first four arguments of the calls that rebuild a dense tensor."""
+    return tensor(storage=storage).split(b"(", 1)[1].removesuffix(b"\x89NtR")
+
+
+def dtensor(local):
+    attributes = mapping(_local_tensor=local, _spec=b"N")
+    return call("torch._utils._rebuild_wrapper_subclass", b"NN", literal((8,))) + attributes + b"b"
 
 
 @pytest.mark.parametrize(
@@ -107,6 +143,97 @@ def test_scales_and_zero_points_are_metadata():
     assert (metadata["whole.q_scale"], metadata["whole.q_zero_point"]) == (0.125, 3)
     assert metadata["rows.q_per_channel_scales"] == [0.5, 0.25]
     assert metadata["rows.q_per_channel_zero_points"] == [1, 2]
+
+
+def test_scales_and_zero_points_are_traits():
+    assert traits_in(fixture("quantized")) == {
+        "rows": Traits(Quantization([0.5, 0.25], [1, 2], axis=0)),
+        "whole": Traits(Quantization(0.125, 3)),
+    }
+
+
+def test_traits_are_metadata_in_the_order_of_the_file(tmp_path):
+    opcodes = mapping(
+        a=literal(1),
+        b=dtensor(quantized(None, [0.5], [2], 0)),
+        c=dtensor(mapping(inner=tensor())),
+        d=quantized(None, 0.25, 1),
+    )
+    path = write_archive(tmp_path / "m.pt", opcodes)
+    assert list(open_checkpoint(path).metadata.items())[2:] == [
+        ("a", 1),
+        ("b.global_shape", [8]),
+        ("b.q_per_channel_scales", [0.5]),
+        ("b.q_per_channel_zero_points", [2]),
+        ("b.q_per_channel_axis", 0),
+        ("c.global_shape", [8]),
+        ("d.q_scale", 0.25),
+        ("d.q_zero_point", 1),
+    ]
+    traits = traits_in(path)
+    assert traits["b"][:2] == (Quantization([0.5], [2], 0), (8,))
+    assert traits["c.inner"] == Traits()
+    assert traits["d"][:2] == (Quantization(0.25, 1), None)
+
+
+def test_only_the_same_view_of_the_same_storage_is_tied(tmp_path):
+    square = {"shape": (2, 2), "strides": (2, 1)}
+    opcodes = mapping(
+        a=tensor(),
+        b=tensor(),
+        c=tensor(),
+        square=tensor(**square),
+        square_again=tensor(**square),
+        transposed=tensor(shape=(2, 2), strides=(1, 2)),
+        head=tensor(shape=(2,)),
+        tail=tensor(shape=(2,), offset=2),
+        integers=tensor(storage="IntStorage"),
+        negated=tensor()[:-2] + literal({"neg": True}) + b"tR",
+        copy=tensor("1"),
+    )
+    path = write_archive(tmp_path / "m.pt", opcodes, {"0": FOUR_FLOATS, "1": FOUR_FLOATS})
+    assert tied_names(path) == [["a", "b", "c"], ["square", "square_again"]]
+
+
+def test_one_array_under_two_names_is_tied(tmp_path):
+    one = np.ones(2)
+    assert tied_names(saved(tmp_path, {"a": one, "b": one, "copy": one.copy()})) == [["a", "b"]]
+
+
+def test_ties_do_not_reach_across_shards(tmp_path):
+    for name in "ab":
+        write_archive(tmp_path / name, mapping(**{name: tensor(), 2 * name: tensor()}))
+    index = {"weight_map": {name: name[0] for name in ("a", "aa", "b", "bb")}}
+    (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps(index))
+    assert tied_names(tmp_path) == [["a", "aa"], ["b", "bb"]]
+
+
+@pytest.mark.parametrize(
+    ("opcodes", "cause"),
+    [
+        (call("torch._utils._rebuild_tensor_v2", b"N"), "has 1 items, and needs 4"),
+        (call("torch._utils._rebuild_tensor_v2", b"NNNN"), "no storage"),
+        (call("torch._utils._rebuild_tensor_v3", view_of(), b"NNN"), "not given by name"),
+        (call("torch._utils._rebuild_parameter"), "has 0 items"),
+        (call("torch._utils._rebuild_sparse_tensor", b"NN"), "layout has no name"),
+        (call("collections.OrderedDict", literal([1])), "should be a tuple"),
+        (call("numpy.core.multiarray._reconstruct"), "should be a tuple"),
+        (literal(("storage", 1)) + b"Q", "needs 5"),
+        (quantized(None, "half", 0), "not a number"),
+        (quantized(None, [0.5], [0], "rows"), "axis"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_call_with_the_wrong_arguments_is_refused(tmp_path, opcodes, cause):
+    with pytest.raises(CorruptCheckpoint, match=rf"m\.pt.*{cause}"):
+        open_checkpoint(write_archive(tmp_path / "m.pt", opcodes))
+
+
+def test_a_class_that_is_saved_with_its_source_is_a_key_like_any_object(tmp_path):
+    key = literal(("module", "Net", "net.py", "class Net: ...")) + b"Q"
+    assert list(open_checkpoint(write_archive(tmp_path / "m.pt", b"}%b%bs" % (key, tensor())))) == [
+        "0"
+    ]
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
@@ -270,9 +397,19 @@ def test_a_storage_that_is_not_as_declared_is_refused(tmp_path, bad, words):
         (tensor(offset=1), CorruptCheckpoint, "byte 20 of a storage that has 16"),
         (tensor(strides=(1, 1)), CorruptCheckpoint, "strides"),
         (tensor(storage="FutureStorage"), UnsupportedFeature, "FutureStorage"),
+        (
+            call(
+                "torch._utils._rebuild_tensor_v3",
+                view_of(),
+                b"NNctorch\nbool\n",
+                literal({"neg": 1}),
+            ),
+            CorruptCheckpoint,
+            "negated",
+        ),
         (tensor(shape=(1 << 40,), strides=(0,)), LimitExceeded, "expand"),
     ],
-    ids=["past the end", "strides", "unknown dtype", "terabytes"],
+    ids=["past the end", "strides", "unknown dtype", "negated booleans", "terabytes"],
 )
 def test_one_tensor_that_cannot_be_read_hides_no_other(tmp_path, bad, error, words):
     checkpoint = open_checkpoint(write_archive(tmp_path / "m.pt", mapping(good=tensor(), bad=bad)))
@@ -366,6 +503,9 @@ def test_a_huge_sparse_tensor_is_sliced_without_being_made_dense(tmp_path):
         ("coo", [[[0, 1, 1, 2], [0, 0, 1, 1]]], "index 2 on an axis of size 2"),
         ("coo", [[[0, 1, 1, -1], [0, 0, 1, 1]]], "index -1"),
         ("coo", [[[0, 1], [0, 0]]], "do not fit"),
+        ("coo", [[0, 1, 1, 0]], "do not fit"),
+        ("coo", [0], "do not fit"),
+        ("bsr", [[0, 2, 4], [0, 1, 0, 1]], "do not fit"),
         ("csr", [[0, 5, 4], [0, 1, 0, 1]], "do not rise"),
         ("csr", [[0, 4], [0, 1, 0, 1]], "do not fit"),
     ],

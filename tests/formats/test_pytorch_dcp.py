@@ -14,6 +14,8 @@ from support.formats import FIXTURES
 from support.http_server import serve_folder
 from support.pytorch import literal, mapping, tensor, text, write_archive
 
+pytestmark = pytest.mark.usefixtures("no_safety_net")
+
 ORIGINAL = FIXTURES / "pytorch-dcp/two-ranks/step-40"
 NAMES = ["model.columns", "model.count", "model.rows"]
 
@@ -81,7 +83,7 @@ def test_a_cut_file_is_noticed_without_reading_it(folder):
 
 def test_a_flipped_bit_in_a_piece_is_caught(folder):
     checkpoint = open_checkpoint(folder)
-    assert all(variable._verify() for variable in checkpoint.values())
+    assert [variable._verify() for variable in checkpoint.values()] == [True] * 3
     assert [check.run() for check in checkpoint._listing.checks] == [True, True]
     row = checkpoint["model.rows"][-1].tobytes()
     replace_in(folder / "__1_0.distcp", row, row[::-1])
@@ -94,6 +96,20 @@ def test_a_piece_must_be_what_the_index_says(folder):
     replace_in(folder / ".metadata", b"float32", b"float16")
     with pytest.raises(CorruptCheckpoint, match="should be float16"):
         open_checkpoint(folder)["model.rows"].read()
+
+
+@pytest.mark.parametrize("field", ["storage_data", "relative_path", "properties", "sizes"])
+def test_a_field_that_the_index_lacks_is_named(folder, field):
+    replace_in(folder / ".metadata", field.encode(), field.upper().encode())
+    with pytest.raises(CorruptCheckpoint, match=rf"\.metadata.*lacks.*{field}"):
+        open_checkpoint(folder)
+
+
+def test_a_data_file_outside_the_folder_is_missing(folder):
+    shutil.copy(folder / "__1_0.distcp", folder.parent / "_0.distcp")
+    replace_in(folder / ".metadata", b"__1_0.distcp", b"../_0.distcp")
+    with pytest.raises(NotFound, match="is missing"):
+        open_checkpoint(folder)
 
 
 def write_by_hand(folder, piece, size, count, *, zstd=False, apart=True):

@@ -13,7 +13,11 @@ from support.builders import write_safetensors
 from support.formats import assert_reads_as, digest
 from support.pytorch import as_numpy, flattened, in_ranks, rezipped, save_as_tar
 
-pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore")]
+pytestmark = [
+    pytest.mark.full,
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.usefixtures("no_safety_net"),
+]
 
 CLASSIC = ["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"]
 TYPED = [*CLASSIC, "bfloat16", "bool", "complex64", "complex128"]
@@ -34,6 +38,7 @@ def torch():
 
 def assert_holds(path, value):
     tensors = flattened(value)
+    assert tensors
     with open_checkpoint(path) as checkpoint:
         assert set(checkpoint) == set(tensors)
         for name, tensor in tensors.items():
@@ -137,7 +142,9 @@ def test_quantized_tensors_read_as_their_integers(torch, tmp_path):
     names = ("qint8", "quint8", "qint32", "quint4x2", "quint2x4")
     value = {name: torch.quantize_per_tensor(values, 1, 0, getattr(torch, name)) for name in names}
     torch.save(value, tmp_path / "model.pt")
-    for name, variable in open_checkpoint(tmp_path / "model.pt").items():
+    checkpoint = open_checkpoint(tmp_path / "model.pt")
+    for name in names:
+        variable = checkpoint[name]
         assert (variable.dtype, variable.read().tolist()) == (name, values.tolist())
         assert variable[1:, ::2].tolist() == values[1:, ::2].tolist()
 
@@ -264,6 +271,7 @@ def test_distributed_checkpoints_read_back_from_any_number_of_ranks(torch, tmp_p
     part = whole["rows"].chunk(mesh_shape[0])[0].chunk(mesh_shape[1], 1)[0]
     checkpoint = assert_holds(tmp_path / "rank-0.pt", part)
     assert checkpoint.metadata["tensor.global_shape"] == [7, 5]
+    assert checkpoint._listing.traits("tensor").global_shape == (7, 5)
     assert "DTensor" in checkpoint.notes[0]
 
 

@@ -1,4 +1,4 @@
-"""PyTorch Distributed Checkpoint: an index, and the files that each rank wrote.
+"""Reads a PyTorch Distributed Checkpoint: an index, and the files that each rank wrote.
 
     .metadata        a pickle: each tensor's shape and chunks, and each chunk's file and byte range
     __0_0.distcp     | archive | archive | ...      each is `torch.save` of one chunk or one object
@@ -6,14 +6,12 @@
 Ranks that save without talking to each other write __0.metadata, __1.metadata and so on.
 """
 
-import re
 from collections.abc import Iterable
 
-from ..base import Contents, Format, Group
-from ..pytorch import is_dcp_index
+from ..._model.listing import Listing
+from ..base import Format, Group
+from ..pytorch.signatures import is_dcp_index
 from ..target import Target
-
-RANK_INDEX = re.compile(r"__\d+\.metadata")
 
 
 class Dcp(Format):
@@ -46,10 +44,10 @@ class Dcp(Format):
             entry = folder if ".metadata" in indexes or "__0.metadata" in indexes else None
             yield Group(entry or folder.child(names[0]), [*names, *indexes])
 
-    def open(self, target: Target) -> Contents:
-        from .reader import read_contents
+    def open(self, target: Target) -> Listing:
+        from .reader import read_listing
 
-        return read_contents(target if target.is_file else self.find(target) or target)
+        return read_listing(target if target.is_file else self.find(target) or target)
 
 
 def _data_files(folder: Target) -> list[str]:

@@ -1,4 +1,4 @@
-"""The pickled dataclasses of a .metadata file, as plain tables.
+"""Reads the pickled dataclasses of a .metadata file into plain tables.
 
 Metadata(state_dict_metadata={name: TensorStorageMetadata(properties, size, chunks) or
                                     BytesStorageMetadata()},
@@ -6,14 +6,23 @@ Metadata(state_dict_metadata={name: TensorStorageMetadata(properties, size, chun
 """
 
 import posixpath
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ....fs import Blob, limits
-from ..._encodings.pickle import Unpickler
-from ..._encodings.pickled import Budget, Record, attributes_of, fields_of, pairs_of
+from ..._encodings.pickle.budget import Budget
+from ..._encodings.pickle.objects import (
+    Global,
+    Record,
+    attributes_of,
+    fields_of,
+    items_of,
+    pairs_of,
+)
+from ..._encodings.pickle.unpickler import Unpickler
 from ..._engine.dtypes import DType
-from ..._support.errors import CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint, Malformed
 from ..pytorch.dtypes import dtype_of
 from ..pytorch.store import natural, naturals
 
@@ -44,26 +53,27 @@ class Index:
         self.objects: dict[str, Piece | None] = {}
         self.files: dict[str, int] = {}
         """How long each file must be."""
-        self.globals: set[str] = set()
+        self.globals: dict[str, Global] = {}
 
     def add(self, blob: Blob) -> None:
         """Take in the index of the whole checkpoint, or of one rank."""
         self._url = blob.url
         self._budget = Budget(blob.url, blob.size)
-        unpickler = Unpickler(blob, self._budget, blob.size)
-        root = self._fields(unpickler.load())
-        self.globals.update(unpickler.globals)
+        saved = Unpickler(blob, self._budget, self.globals, blob.size).load()
+        root = self._fields(saved, "storage_data", "state_dict_metadata")
         pieces = dict(map(self._piece, pairs_of(root["storage_data"], self._budget)))
         entries = fields_of(root["state_dict_metadata"], self._budget)
         limits.check("variables", len(entries), f"{blob.url}: the number of variables")
         for name, entry in entries.items():
+            if not isinstance(entry, Record):
+                raise Malformed(f"the entry for {name!r} is not a dataclass")
             if entry.kind.endswith(".TensorStorageMetadata"):
-                self._add_tensor(name, self._fields(entry), pieces)
+                self._add_tensor(name, entry, pieces)
             elif self.objects.get(name) is None:
                 self.objects[name] = pieces.get((name, ""))
 
     def count_pieces(self) -> int:
-        """Refuses pieces that overlap, since the same bytes would be worked through for each."""
+        """Count the pieces, and refuse any that overlap, as their bytes would be read for each."""
         chunks = (chunk for entry in self.tensors.values() for chunk in entry.chunks.values())
         pieces = filter(None, [*self.objects.values(), *(chunk.piece for chunk in chunks)])
         paths = {file: posixpath.normpath(file) for file in self.files}
@@ -75,12 +85,13 @@ class Index:
                 )
         return len(spans)
 
-    def _add_tensor(
-        self, name: str, fields: dict[str, Any], pieces: dict[tuple[str, str], Piece]
-    ) -> None:
-        properties = fields["properties"]
-        state = properties.state
-        dtype = dtype_of(state[0] if type(state) is tuple else self._fields(properties)["dtype"])
+    def _add_tensor(self, name: str, record: Record, pieces: dict[tuple[str, str], Piece]) -> None:
+        fields = self._fields(record, "properties", "size", "chunks")
+        match fields["properties"]:
+            case Record(state=tuple((named, *_))):
+                dtype = dtype_of(named)
+            case properties:
+                dtype = dtype_of(self._fields(properties, "dtype")["dtype"])
         shape = naturals(fields["size"], self._url)
         entry = self.tensors.setdefault(name, Entry(shape, dtype, {}))
         if (entry.shape, entry.dtype) != (shape, dtype):
@@ -88,25 +99,27 @@ class Index:
                 f"{self._url}: {name!r} is {dtype} {list(shape)} here, "
                 f"but {entry.dtype} {list(entry.shape)} for another rank."
             )
-        for chunk in map(self._fields, fields["chunks"]):
+        for each in items_of(fields["chunks"]):
+            chunk = self._fields(each, "offsets", "sizes")
             origin, sides = (naturals(chunk[key], self._url) for key in ("offsets", "sizes"))
             if 0 not in sides:  # An empty chunk can share its origin with one that is not.
                 key = str(origin)
                 entry.chunks.setdefault(key, Chunk(origin, sides, pieces.get((name, key))))
 
-    def _piece(self, pair: tuple[Any, Any]) -> tuple[tuple[str, str], Piece]:
-        which, where = map(self._fields, pair)
+    def _piece(self, pair: Sequence[Any]) -> tuple[tuple[str, str], Piece]:
+        which = self._fields(pair[0], "fqn")
+        where = self._fields(pair[1], "relative_path", "offset", "length")
         name, origin, file = which["fqn"], which.get("offset"), where["relative_path"]
-        transforms = tuple((where.get("transform_descriptors") or [])[:8])
+        transforms = tuple(items_of(where.get("transform_descriptors") or ())[:8])
         if any(type(text) is not str for text in (name, file, *transforms)):
-            raise ValueError("a name in storage_data is not a string")
+            raise Malformed("a name in storage_data is not a string")
         piece = Piece(file, natural(where["offset"]), natural(where["length"]), transforms)
         self.files[file] = max(self.files.get(file, 0), piece.offset + piece.length)
         return (name, "" if origin is None else str(naturals(origin, self._url))), piece
 
-    def _fields(self, record: Any) -> dict[str, Any]:
+    def _fields(self, record: Any, *required: str) -> dict[str, Any]:
         self._budget.spend(4)
         fields = attributes_of(record, self._budget) if isinstance(record, Record) else None
-        if fields is None:
-            raise ValueError("one of its dataclasses has no fields")
+        if fields is None or not all(map(fields.__contains__, required)):
+            raise Malformed(f"a dataclass lacks one of the fields {', '.join(required)}")
         return fields

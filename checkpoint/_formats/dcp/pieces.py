@@ -1,19 +1,18 @@
-"""The archives in a .distcp file, each of which holds one chunk of a tensor or one object."""
+"""Opens the archives in a .distcp file, each of which holds one chunk of a tensor or one object."""
 
 from functools import partial
-from typing import NamedTuple
 
 from ....fs import Blob, limits
 from ....fs._internal import BytesBlob
 from ..._encodings.joined import JoinedBlob
-from ..._encodings.pickled import Budget
+from ..._encodings.pickle.budget import Budget
 from ..._encodings.zip import MAGIC, ZipArchive
 from ..._encodings.zstd import Decoders, ZstdBlob, measure
-from ..._engine.source import Source, resolve
+from ..._engine.source import Source
 from ..._engine.wrappers import Checksummed
-from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
-from ..pytorch import is_stream
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from ..pytorch.archive import ArchiveStore
+from ..pytorch.signatures import is_stream
 from ..pytorch.store import Store
 from ..pytorch.stream import StreamStore
 from ..pytorch.tree import Tree
@@ -23,13 +22,8 @@ from .index import Piece
 _TAIL_BYTES = 65 << 10  # As much as is searched for the directory of a zip.
 
 
-class Saved(NamedTuple):
-    store: Store
-    tree: Tree
-
-
 class Pieces:
-    """Those of one checkpoint. Each may expand only by its share of what all of them may."""
+    """The pieces of one checkpoint. Each may expand only by its share of what all of them may."""
 
     def __init__(self, index: Target, count: int, stored_bytes: int) -> None:
         self.index = index
@@ -39,22 +33,26 @@ class Pieces:
         self._share = min(allowed // max(count, 1), limits.expansion_bytes)
 
     def chunk(self, name: str, piece: Piece | None, nbytes: int) -> Source:
-        store, tree = self.open(name, piece, nbytes=nbytes)
-        if len(tree.variables) != 1:
-            raise CorruptCheckpoint(f"{store.blob.url}: is not one tensor.")
-        [variable] = tree.variables.values()
-        return Checksummed(resolve(variable._source), partial(verify_store, store))
+        tree = self.open(name, piece, nbytes=nbytes)
+        if len(tree.rows) != 1:
+            raise CorruptCheckpoint(f"{tree.store.blob.url}: is not one tensor.")
+        [row] = tree.rows.values()
+        return Checksummed(row.source(), partial(_verify, tree.store))
+
+    def verify_object(self, name: str, piece: Piece | None) -> bool:
+        with parsing(self.index.url, name):
+            return _verify(self.open(name, piece).store)
 
     def open(
         self, name: str, piece: Piece | None, budget: Budget | None = None, nbytes: int = 0
-    ) -> Saved:
-        """What a piece holds, under its name. `nbytes` is the size that the index gives a chunk."""
+    ) -> Tree:
+        """List what a piece holds, under its name. `nbytes` is a chunk's size in the index."""
         if piece is None:
             raise CorruptCheckpoint(f"{self.index.url}: does not say where a piece of {name!r} is.")
         file = self.index.sibling(piece.file).blob
         blob = file.window(piece.offset, piece.length, f"{file.url} ({name!r})")
         for transform in reversed(piece.transforms):
-            blob = self._undone(transform, blob, piece, nbytes)
+            blob = self._decompressed(transform, blob, piece, nbytes)
         head = blob.read(0, min(32, blob.size))
         if not head.startswith(MAGIC) and not is_stream(head):
             raise CorruptCheckpoint(
@@ -65,14 +63,15 @@ class Pieces:
         store = (
             StreamStore(blob, budget) if is_stream(head) else ArchiveStore(ZipArchive(blob), budget)
         )
+        root = store.load()
         if store.problems:
             raise store.problems[0]
         tree = Tree(store, {})
-        tree.visit(name, store.root)
-        return Saved(store, tree)
+        tree.visit(name, root)
+        return tree
 
-    def _undone(self, transform: str, blob: Blob, piece: Piece, nbytes: int) -> Blob:
-        """Nothing records the size of a compressed piece, so that takes a pass of its own."""
+    def _decompressed(self, transform: str, blob: Blob, piece: Piece, nbytes: int) -> Blob:
+        """Undo a transform. Nothing records the size of the result, so that takes its own pass."""
         url = blob.url
         if transform != "stream.zstd/1":
             raise UnsupportedFeature(f"{url}: is stored through the extension {transform!r}.")
@@ -86,6 +85,6 @@ class Pieces:
         return JoinedBlob([body, BytesBlob(tail, url)])
 
 
-def verify_store(store: Store) -> bool:
-    vouched = [check.run() for check in store.checks(covered=set())]
-    return bool(vouched) and all(vouched)
+def _verify(store: Store) -> bool:
+    checksummed = [check.run() for check in store.checks()]
+    return bool(checksummed) and all(checksummed)

@@ -1,4 +1,4 @@
-"""NumPy arrays, NumPy scalars and bytes, whose values are inside the pickle.
+"""Reads NumPy arrays, NumPy scalars and bytes, whose values are inside the pickle.
 
 _reconstruct(class, ...), then the state (version, shape, dtype, is_fortran, bytes)
 _frombuffer(bytes, dtype, shape, order[, axes])       in protocol 5
@@ -9,17 +9,17 @@ dtype(code, ...), then the state (version, byte order, ...)
 
 import re
 import struct
-from functools import partial
 from math import prod
 from typing import Any
 
 from ....fs import Blob
 from ....fs._internal import BytesBlob
-from ..._encodings.pickled import Dict, Global, Record, Span, is_record
+from ..._encodings.pickle.objects import Dict, Global, Record, Span, is_record, items_of, unpack
 from ..._engine.dtypes import DType
 from ..._engine.source import Source, unreadable
-from ..._model.variable import Variable
-from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from ..._engine.wrappers import Checksummed, Converted, Transposed
+from ..._model.rows import Row, TensorSpec
+from ..._support.errors import CorruptCheckpoint, Malformed, UnsupportedFeature
 from .store import Store, natural, naturals
 
 _CORES = ("numpy.core", "numpy._core")
@@ -37,32 +37,33 @@ _STRUCT_CODES = dict(pair.split(":") for pair in _NUMBERS.split())
 
 
 def inline_bytes(value: Any) -> bytes | Span:
-    """However a protocol spells bytes. A span of text stands for its Latin-1 encoding."""
+    """Return bytes, however the protocol spells them. A span of text stands for its Latin-1."""
     if is_record(value, "builtins.bytes", "builtins.bytearray") and len(value.args) < 2:
         value = value.args[0] if value.args else b""
     if is_record(value, *BYTES_MAKERS):
-        value = value.args[0].encode("latin-1") if type(value.args[0]) is str else value.args[0]
+        [value] = unpack(value.args, 1)
+        value = value.encode("latin-1") if type(value) is str else value
     if type(value) is str:  # Python 2's string.
         value = value.encode("utf-8", "surrogateescape")
     if type(value) is not bytes and type(value) is not Span:
-        raise ValueError("an array's values are not bytes")
+        raise Malformed("an array's values are not bytes")
     return value
 
 
 def inline_blob(value: Any, url: str) -> Blob:
-    from ..._encodings.latin1 import Latin1Blob
+    from ..._encodings.pickle.latin1 import Latin1Blob
 
     data = inline_bytes(value)
     if isinstance(data, bytes):
         return BytesBlob(data, url)
     if data.decoded is None:
-        data.decoded = Latin1Blob(data.blob) if data.is_text else data.blob
+        data.decoded = Latin1Blob(data.blob)
     return data.decoded
 
 
 def scalar(record: Record) -> Any:
-    """A NumPy scalar as a Python one, or its type in angle brackets if there is no such thing."""
-    descr = _descr(record.args[0])
+    """Return a NumPy scalar as a Python one, or else its type in angle brackets."""
+    descr = _descr(*unpack(record.args, 1))
     order, code = descr[0], descr[1:]
     if code in _STRUCT_CODES or code[0] in "SU":
         data = inline_bytes(record.args[1]) if len(record.args) > 1 else b""
@@ -75,20 +76,20 @@ def scalar(record: Record) -> Any:
     return f"<numpy {code}>"
 
 
-def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
-    """The array as a variable, or its items if they are Python objects."""
+def array(name: str, record: Record, store: Store) -> Row | list[Any]:
+    """Return a row for the array, or its items if they are Python objects."""
     from ..._encodings.array_descr import ArrayDescr
 
     store.budget.spend(40)
     url, axes = store.blob.url, None
     if record.kind in _FROM_BUFFER:
-        data, dtype, shape, order, *rest = record.args[:5]
+        data, dtype, shape, order, permutation = unpack(record.args, 4, 1)
         is_fortran = order == "F"
-        if order == "K" and rest and rest[0] is not None:
-            axes = naturals(rest[0], url)
+        if order == "K" and permutation is not None:
+            axes = naturals(permutation, url)
     else:
-        state = record.args[2] if record.kind in _WRAPPING else record.state
-        shape, dtype, is_fortran, data = state[-4:]
+        state = unpack(record.args, 3)[2] if record.kind in _WRAPPING else record.state
+        shape, dtype, is_fortran, data = unpack(items_of(state)[-4:], 4)
     if type(data) is list:
         return data
     shape, descr, what = naturals(shape, url), _descr(dtype), f"{url}: {name!r}"
@@ -98,15 +99,13 @@ def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
     except UnsupportedFeature:
         try:
             layout = ArrayDescr(descr)
-        except (TypeError, ValueError):
+        except Malformed:
             error = UnsupportedFeature(f"{what} has the NumPy dtype {descr[1:]}, which is unknown.")
-            return Variable(name, shape, DType.opaque(descr[1:]), unreadable(error))
+            return Row(name, TensorSpec(shape, DType.opaque(descr[1:])), unreadable(error))
         element = layout.dtype
-    nbytes = prod(shape) * layout.itemsize
+    nbytes, pickle = prod(shape) * layout.itemsize, store.pickle
 
     def source() -> Source:
-        from ..._engine.wrappers import Checksummed, Converted, Transposed
-
         blob = inline_blob(data, url)
         if blob.size != nbytes or layout.is_pickled:
             raise CorruptCheckpoint(
@@ -114,22 +113,23 @@ def array(name: str, record: Record, store: Store) -> Variable | list[Any]:
             )
         stored = layout.source(blob, 0, shape, fortran_order=bool(is_fortran))
         if element is not layout.dtype:
-            stored = Converted(stored, element, partial(_viewed, element))
+            stored = Converted(stored, element, lambda values: values.view(element.numpy))
         stored = Transposed(stored, axes) if axes else stored
-        if store.pickle is None:
+        if pickle is None:
             return stored
         # The one checksum is over the whole pickle, which may be far more than was asked for.
-        is_cheap = store.pickle.size <= max(_CHEAP_TO_CHECK, 8 * nbytes)
-        return Checksummed(stored, store.pickle._verify, on_whole_read=is_cheap)
+        is_cheap = pickle.size <= max(_CHEAP_TO_CHECK, 8 * nbytes)
+        return Checksummed(stored, pickle._verify, on_whole_read=is_cheap)
 
     if axes and sorted(axes) != list(range(len(shape))):
-        raise ValueError("an array's axes are not a permutation")
-    return Variable(name, [shape[at] for at in axes] if axes else shape, element, source, nbytes)
+        raise Malformed("an array's axes are not a permutation")
+    shown = [shape[at] for at in axes] if axes else shape
+    return Row(name, TensorSpec(shown, element, nbytes), source)
 
 
 def masked_parts(record: Record) -> Dict:
-    """A masked array, as two plain ones."""
-    _, shape, dtype, is_fortran, data, mask, _ = record.state
+    """Split a masked array into two plain ones."""
+    _, shape, dtype, is_fortran, data, mask, _ = unpack(record.state, 7)
     parts = Dict()
     for key, element, values in (("data", dtype, data), ("mask", _BOOL, mask)):
         part = Record(Global(_RECONSTRUCT[0]), ())
@@ -138,21 +138,17 @@ def masked_parts(record: Record) -> Dict:
     return parts
 
 
-def _viewed(dtype: DType, values: Any) -> Any:
-    return values.view(dtype.numpy)
-
-
 def _descr(dtype: Any) -> str:
-    """A byte order, then NumPy's code for the type or else the name of its class."""
+    """Return a byte order, then NumPy's code for the type or else the name of its class."""
     if not isinstance(dtype, Record):
-        raise ValueError("an array has no dtype")
-    code = dtype.args[0] if is_record(dtype, "numpy.dtype") else dtype.maker
+        raise Malformed("an array has no dtype")
+    code = unpack(dtype.args, 1)[0] if is_record(dtype, "numpy.dtype") else dtype.maker
     code = code.name.rpartition(".")[2] if type(code) is Global else code
     if type(code) is not str or not re.fullmatch(r"\w{1,40}", code):
         code = "unknown"
     state = dtype.state if type(dtype.state) is tuple else ()
     if code in ("M8", "m8") and len(state) > 8:
-        unit, multiple = state[8][1][:2]
+        unit, multiple = unpack(unpack(state[8], 2)[1], 2)
         if isinstance(unit := inline_bytes(unit), bytes) and unit != b"generic":
             code += f"[{natural(multiple)}{unit[:2].decode()}]"
     return (">" if state[1:2] == (">",) else "<") + code

@@ -1,9 +1,10 @@
-"""PyTorch's element types, which a pickle names as `torch.float32` or as `torch.FloatStorage`."""
+"""Finds the dtype that a pickle names as `torch.float32` or as `torch.FloatStorage`."""
 
 from typing import Any
 
-from ..._encodings.pickled import Global
+from ..._encodings.pickle.objects import Global
 from ..._engine.dtypes import DType
+from ..._support.errors import Malformed
 
 _SHARED = (
     "bool bfloat16 float16 float32 float64 complex64 complex128 int8 int16 int32 int64 uint8 "
@@ -53,8 +54,8 @@ OLD_TENSOR_CLASSES = frozenset(
 
 
 def dtype_of(named: Any) -> DType:
-    """The type that a dtype or a storage class stands for. An unknown one is opaque."""
+    """Return the type that a dtype or a storage class stands for. An unknown one is opaque."""
     if type(named) is not Global:
-        raise ValueError("a dtype is not given by name")
+        raise Malformed("a dtype is not given by name")
     name = named.name.rpartition(".")[2]
     return _BY_CLASS.get(name) or _DTYPES.get(name) or DType.opaque(name)

@@ -1,4 +1,4 @@
-"""Which attributes of a TorchScript module are its state. Only its source says so.
+"""Finds which attributes of a TorchScript module are its state, as only its source says.
 
     class Linear(Module):                   in code/__torch__/torch/nn/modules/linear.py
       __parameters__ = ["weight", "bias", ]
@@ -10,7 +10,7 @@ The source is searched as text, and never compiled.
 import re
 
 from ....fs._internal import parallel_map
-from ..._encodings.pickled import STEP_BYTES
+from ..._encodings.pickle.budget import STEP_BYTES
 from .archive import ArchiveStore
 
 _MODULE = re.compile(
@@ -32,8 +32,9 @@ def module_classes(store: ArchiveStore) -> ScriptClasses:
     size = sum(members[name].size for name in names)
     store.budget.earn(size)
     store.budget.spend(8 * size // STEP_BYTES)
-    width = store.blob._io.small_width
-    sources = parallel_map(lambda name: store.member(name).read(), names, width)
+    sources = parallel_map(
+        lambda name: store.member(name).read(), names, store.blob._io.small_width
+    )
     classes: ScriptClasses = {}
     for name, source in zip(names, sources, strict=True):
         module = name[len(code) : -len(".py")].replace("/", ".")

@@ -1,4 +1,4 @@
-"""Sparse tensors, read as dense. Imported at the first read.
+"""Reads sparse tensors as dense ones.
 
     COO        indices [sparse axes, n]                 values [n, *dense]
     CSR, CSC   starts [*batch, lines + 1], others [*batch, n]   values [*batch, n, *dense]
@@ -17,44 +17,64 @@ from math import prod
 
 import numpy as np
 
+from ....fs import limits
+from ....fs._internal import IoProfile
 from ..._engine.source import Array, Region, Source
+from ..._model.rows import Row
 from ..._support.errors import CorruptCheckpoint
 
 _RUN_ELEMENTS = 1 << 18
 
 
+def sparse_source(
+    layout: str, shape: tuple[int, ...], parts: list[Row], what: str, stored_bytes: int
+) -> Source:
+    """Return the source for a layout such as "csr". `parts` are its indices and then its values."""
+    # Each entry takes work, even one that repeats another through a stride of 0.
+    entries = max(part.spec.size for part in parts) + sum(parts[-2].spec.shape[-1:])
+    limits.check_expansion(64 * entries, stored_bytes, what)
+    *indices, values = (part.source() for part in parts)
+    return (_Coordinates if layout == "coo" else _Compressed)(layout, shape, indices, values, what)
+
+
 class _Sparse(Source):
-    """The axes are those of the batch, then the sparse ones, then the dense ones."""
+    """A tensor whose axes are those of the batch, then the sparse ones, then the dense ones."""
 
     def __init__(
-        self,
-        shape: tuple[int, ...],
-        indices: list[Source],
-        values: Source,
-        what: str,
-        *,
-        batch_rank: int,
-        sparse_rank: int,
-        block: tuple[int, ...] = (),
+        self, layout: str, shape: tuple[int, ...], indices: list[Source], values: Source, what: str
     ) -> None:
         super().__init__(shape, values.dtype)
-        self._indices, self._values, self._what, self._block = indices, values, what, block
+        self._indices, self._values, self._what = indices, values, what
+        self._by_column, blocked = layout in ("csc", "bsc"), layout in ("bsr", "bsc")
+        first = indices[0].shape
+        self._require(all(part.shape and part.dtype.kind == "int" for part in indices))
+        batch_rank, sparse_rank = (0, first[0]) if layout == "coo" else (len(first) - 1, 2)
         self._batch = shape[:batch_rank]
         self._sparse = slice(batch_rank, batch_rank + sparse_rank)
+        self._block = block = values.shape[batch_rank + 1 : batch_rank + 3] if blocked else ()
         self._count = indices[-1].shape[-1]
         dense = shape[self._sparse.stop :]
-        if (
-            values.shape != (*self._batch, self._count, *block, *dense)
-            or len(shape) < self._sparse.stop
-            or any(part.dtype.kind != "int" for part in indices)
-        ):
-            raise self._misfit()
+        self._require(values.shape == (*self._batch, self._count, *block, *dense))
+        self._require(len(shape) >= self._sparse.stop and len(block) == 2 * blocked and all(block))
+        self._require(self._indices_fit())
         self._run = max(_RUN_ELEMENTS // max(prod((*block, *dense)), 1), 1)
         self._boxes: dict[tuple[int, ...], list[tuple[int, int]]] = {}
 
+    @property
+    def in_turn(self) -> bool:
+        return self._values.in_turn
+
+    @property
+    def _io(self) -> IoProfile:
+        return self._values._io
+
+    @abstractmethod
+    def _indices_fit(self) -> bool:
+        """Tell whether the indices have the shapes that the layout asks for."""
+
     @abstractmethod
     def _positions(self, batch: Region, run: range) -> list[Array]:
-        """Where the entries in `run` are along each sparse axis, in blocks if there are any."""
+        """Return where the entries in `run` are along each sparse axis, in blocks if any."""
 
     def read_into(self, region: Region, out: Array) -> None:
         out[...] = 0
@@ -82,10 +102,10 @@ class _Sparse(Source):
                     np.add.at(out[(*at, None, ...)], index, values)
 
     def verify(self) -> bool:
-        vouched = [part.verify() for part in (*self._indices, self._values)]
+        checksummed = [part.verify() for part in (*self._indices, self._values)]
         for batch, run in self._runs(tuple(map(range, self._batch))):
             self._coordinates(batch, run)
-        return all(vouched)
+        return all(checksummed)
 
     def _runs(self, batches: Region) -> Iterator[tuple[Region, range]]:
         if self._count and all(batches):
@@ -95,7 +115,7 @@ class _Sparse(Source):
                     yield tuple(range(at, at + 1) for at in batch), run
 
     def _coordinates(self, batch: Region, run: range) -> list[Array]:
-        """For each sparse axis, the index of each element in `run`."""
+        """Return the index of each element in `run`, for each sparse axis."""
         positions, sizes = self._positions(batch, run), self.shape[self._sparse]
         box = []
         for along, size, side in zip(
@@ -118,22 +138,22 @@ class _Sparse(Source):
             )
         ]
 
-    def _misfit(self) -> CorruptCheckpoint:
-        parts = [f"{part.dtype} {list(part.shape)}" for part in (*self._indices, self._values)]
-        return CorruptCheckpoint(
-            f"{self._what} has shape {list(self.shape)}, which its sparse indices and values "
-            f"({', '.join(parts)}) do not fit."
-        )
+    def _require(self, fits: bool) -> None:
+        if not fits:
+            parts = [f"{part.dtype} {list(part.shape)}" for part in (*self._indices, self._values)]
+            raise CorruptCheckpoint(
+                f"{self._what} has shape {list(self.shape)}, which its sparse indices and values "
+                f"({', '.join(parts)}) do not fit."
+            )
 
 
 def _run_key(batch: Region, run: range) -> tuple[int, ...]:
     return tuple(axis.start for axis in (*batch, run))
 
 
-class Coordinates(_Sparse):
-    def __init__(self, shape: tuple[int, ...], indices: Source, values: Source, what: str) -> None:
-        rank, _ = indices.shape
-        super().__init__(shape, [indices], values, what, batch_rank=0, sparse_rank=rank)
+class _Coordinates(_Sparse):
+    def _indices_fit(self) -> bool:
+        return len(self._indices[0].shape) == 2
 
     def _positions(self, batch: Region, run: range) -> list[Array]:
         [indices] = self._indices
@@ -141,32 +161,15 @@ class Coordinates(_Sparse):
         return list(indices.read((axes, run)).astype(np.int64)) if axes else []
 
 
-class Compressed(_Sparse):
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        starts: Source,
-        others: Source,
-        values: Source,
-        what: str,
-        *,
-        by_column: bool,
-        blocked: bool,
-    ) -> None:
-        rank = len(starts.shape) - 1
-        block = values.shape[rank + 1 : rank + 3] if blocked else ()
-        super().__init__(
-            shape, [starts, others], values, what, batch_rank=rank, sparse_rank=2, block=block
+class _Compressed(_Sparse):
+    _latest: tuple[Region, Array] | None = None
+
+    def _indices_fit(self) -> bool:
+        starts, others = self._indices
+        lines = (
+            self.shape[self._sparse][self._by_column] // (self._block or (1, 1))[self._by_column]
         )
-        self._by_column = by_column
-        sides = block if blocked else (1, 1)
-        if (
-            0 in sides
-            or starts.shape != (*self._batch, shape[rank + by_column] // sides[by_column] + 1)
-            or others.shape[:-1] != self._batch
-        ):
-            raise self._misfit()
-        self._latest: tuple[Region, Array] | None = None
+        return starts.shape == (*self._batch, lines + 1) and others.shape[:-1] == self._batch
 
     @property
     def axis_order(self) -> tuple[int, ...]:

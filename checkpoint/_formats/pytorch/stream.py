@@ -1,4 +1,4 @@
-"""The layout from before PyTorch 1.6: five pickles, then the storages.
+"""Reads the layout from before PyTorch 1.6: five pickles, then the storages.
 
     | magic | version | system | the object | keys | count | elements | count | elements | ...
 
@@ -8,87 +8,72 @@ The object declares their sizes, so their offsets are known without reading any 
 Outside `torch.save`, a storage pickles itself as such a stream inside a bytes object.
 """
 
-from typing import NamedTuple
+from typing import Any
 
 from ....fs import Blob
-from ..._encodings.pickle import Unpickler
-from ..._encodings.pickled import Budget
+from ..._encodings.pickle.budget import Budget
+from ..._encodings.pickle.objects import items_of
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from . import STREAM_MAGIC
+from .signatures import STREAM_MAGIC
 from .store import Storage, Store
 
 _VERSION = 1001
 COUNT_BYTES = 8
 
 
-class Extent(NamedTuple):
-    offset: int
-    """Of the count that precedes the elements."""
-    nbytes: int
-    itemsize: int
-
-
 class CountedStore(Store):
-    """Storages that lie in the file itself, each after its element count."""
+    """A file in which each storage lies after its element count."""
 
     def __init__(self, blob: Blob, budget: Budget) -> None:
         super().__init__(blob, budget)
-        self._extents: dict[str, Extent] = {}
+        self._places: dict[str, tuple[int, int, int]] = {}  # Offset of the count, size, itemsize.
 
-    def open(self, key: str, nbytes: int | None) -> Blob:
-        url, extent = self.blob.url, self._extents.get(key)
-        if extent is None:
-            raise CorruptCheckpoint(f"{url}: the file lacks the storage {key!r}.")
-        count = int.from_bytes(self.blob.read(extent.offset, COUNT_BYTES), "little")
-        declared = extent.nbytes if nbytes is None else nbytes
-        if not count * extent.itemsize == extent.nbytes == declared:
+    def open(self, storage: Storage) -> Blob:
+        if storage.key not in self._places:
+            raise self._lacks(storage.key)
+        offset, nbytes, itemsize = self._places[storage.key]
+        held = int.from_bytes(self.blob.read(offset, COUNT_BYTES), "little") * itemsize
+        if not held == nbytes == storage.nbytes:
             raise CorruptCheckpoint(
-                f"{url}: the pickle declares {declared:,} bytes for the storage {key!r}, "
-                f"but the file holds {count * extent.itemsize:,}."
+                f"{self.blob.url}: the pickle declares {storage.nbytes:,} bytes for the storage "
+                f"{storage.key!r}, but the file holds {held:,}."
             )
-        return self.blob.window(extent.offset + COUNT_BYTES, extent.nbytes)
+        return self.blob.window(offset + COUNT_BYTES, nbytes)
 
-    def _add(self, storage: Storage, offset: int) -> int:
-        """Note where a storage's count is. Returns where the storage ends."""
+    def _place(self, storage: Storage, offset: int) -> int:
+        """Record where a storage's count is, and return where the storage ends."""
         if not storage.dtype.block_bytes:
             raise UnsupportedFeature(
                 f"{self.blob.url}: has a {storage.dtype}, whose element size is unknown, "
                 "so the storages after it cannot be found."
             )
-        self._extents[storage.key] = Extent(offset, storage.nbytes, storage.dtype.block_bytes)
+        self._places[storage.key] = offset, storage.nbytes, storage.dtype.block_bytes
         return offset + COUNT_BYTES + storage.nbytes
+
+    def _lacks(self, key: str) -> CorruptCheckpoint:
+        return CorruptCheckpoint(f"{self.blob.url}: the file lacks the storage {key!r}.")
 
 
 class StreamStore(CountedStore):
     layout = "legacy stream"
 
-    def __init__(self, blob: Blob, budget: Budget) -> None:
-        super().__init__(blob, budget)
-        unpickler = Unpickler(blob, budget)
+    def load(self) -> Any:
+        blob = self.blob
+        unpickler = self._unpickler(blob)
         if unpickler.load() != STREAM_MAGIC:
             raise CorruptCheckpoint(f"{blob.url}: does not start with PyTorch's magic number.")
         if unpickler.load() != _VERSION:
             raise UnsupportedFeature(f"{blob.url}: is not in version {_VERSION} of its layout.")
-        unpickler.load()
-        self.root = unpickler.load()
-        keys = unpickler.load()
-        self._take_names(unpickler)
+        _, root, keys = (unpickler.load() for _ in range(3))
 
-        declared: dict[str, Storage] = {}
-        budget.spend(4 * len(unpickler.references))
-        for reference in unpickler.references:
-            whole = self.resolve(reference.id[:5]) if type(reference.id) is tuple else None
-            if type(whole) is Storage:
-                declared.setdefault(whole.key, whole)
+        declared = {storage.key: storage for storage in reversed(self.storages)}  # The first wins.
         end = unpickler.cursor.position
-        for key in keys:
+        for key in items_of(keys):
             if type(key) is not str or key not in declared:
                 raise CorruptCheckpoint(f"{blob.url}: lists a storage that its pickle lacks.")
-            end = self._add(declared.pop(key), end)
+            end = self._place(declared.pop(key), end)
         if declared:
-            self.problems.append(
-                CorruptCheckpoint(f"{blob.url}: the file lacks the storage {min(declared)!r}.")
-            )
+            self.problems.append(self._lacks(min(declared)))
         if end > blob.size:
             self.problems.append(
                 CorruptCheckpoint(
@@ -101,15 +86,13 @@ class StreamStore(CountedStore):
                 f"{blob.size - end:,} bytes follow the last storage. If several objects were "
                 "saved to this file, only the first is shown."
             )
+        return root
 
 
 class PlainStore(CountedStore):
-    """What `pickle.dump` writes. Any storages are inside the pickle."""
+    """A file that `pickle.dump` wrote. Any storages are inside the pickle."""
 
     layout = "plain pickle"
 
-    def __init__(self, blob: Blob, budget: Budget) -> None:
-        super().__init__(blob, budget)
-        unpickler = Unpickler(blob, budget)
-        self.root = unpickler.load()
-        self._take_names(unpickler)
+    def load(self) -> Any:
+        return self._unpickler(self.blob).load()

@@ -1,4 +1,4 @@
-"""The oldest layout: a tar archive, in which the pickle refers to tensors by number.
+"""Reads the oldest layout: a tar archive, in which the pickle refers to tensors by number.
 
     storages   P(n), n * [P(key, device, class), count, elements], P([(key, of, offset, count)])
     tensors    P(n), n * [P(key, storage key, class), rank, 4 spare, sizes, strides, offset]
@@ -12,9 +12,9 @@ import struct
 from typing import Any
 
 from ....fs import Blob, limits
-from ..._encodings.pickle import Unpickler
-from ..._encodings.pickled import Budget, Global, Record
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..._encodings.pickle.objects import Global, Record, items_of, unpack, unresolved
+from ..._encodings.pickle.unpickler import Unpickler
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, Malformed
 from .dtypes import dtype_of
 from .store import Storage, natural
 from .stream import COUNT_BYTES, CountedStore
@@ -29,48 +29,50 @@ _REBUILD = Global("torch._utils._rebuild_tensor")
 class TarStore(CountedStore):
     layout = "legacy tar"
 
-    def __init__(self, blob: Blob, budget: Budget) -> None:
-        super().__init__(blob, budget)
-        self._objects: dict[str, Storage | Record] = {}
-        spans = _members(blob)
-        storages, tensors, main = readers = [
-            Unpickler(blob.window(*spans[name]), budget) for name in _MEMBERS
-        ]
+    def load(self) -> Any:
+        self._objects: dict[str, Any] = {}
+        spans = _members(self.blob)
+        storages, tensors, main = (self._unpickler(self.blob.window(*spans[x])) for x in _MEMBERS)
         self._read_storages(storages, spans[b"storages"][0])
         self._read_tensors(tensors)
-        self.root = main.load()
-        for reader in readers:
-            self._take_names(reader)
+        return main.load()
 
-    def resolve(self, reference: Any) -> Any:
-        return reference if type(reference) is tuple else self._objects[_key(reference)]
+    def _resolve(self, reference: Any) -> Any:
+        if type(reference) is tuple:  # A class and its source code.
+            return unresolved(reference)
+        if (found := self._objects.get(_key(reference))) is None:
+            raise Malformed("a key is in neither the table of storages nor that of tensors")
+        if type(found) is Storage:
+            self.storages.append(found)
+        return found
 
     def _read_storages(self, table: Unpickler, start: int) -> None:
-        cursor = table.cursor
-        storages: dict[str, Storage] = {}
         for _ in range(natural(table.load())):
-            key, _, kind = table.load()
-            dtype, offset = dtype_of(kind), start + cursor.position
-            count = int.from_bytes(cursor.read(COUNT_BYTES), "little")
+            key, _, kind = unpack(table.load(), 3)
+            dtype, offset = dtype_of(kind), start + table.cursor.position
+            count = int.from_bytes(table.cursor.read(COUNT_BYTES), "little")
             storage = Storage(self, _key(key), dtype, count * dtype.block_bytes)
-            self._add(storage, offset)
-            storages[storage.key] = storage
-            cursor.skip(storage.nbytes)
-        views = {
-            _key(key): storages[_key(whole)].part(offset, count)
-            for key, whole, offset, count in table.load()
-        }
-        self._objects |= storages | views
+            self._place(storage, offset)
+            self._objects[storage.key] = storage
+            table.cursor.skip(storage.nbytes)
+        wholes = self._objects.copy()
+        for view in items_of(table.load()):
+            key, whole, offset, count = unpack(view, 4)
+            if _key(whole) not in wholes:
+                raise self._lacks(_key(whole))
+            self._objects[_key(key)] = wholes[_key(whole)].part(offset, count)
 
     def _read_tensors(self, table: Unpickler) -> None:
         for _ in range(natural(table.load())):
-            key, storage_key, _ = table.load()
+            key, storage_key, _ = unpack(table.load(), 3)
             (rank,) = table.cursor.unpack(_RANK)
             limits.check("rank", rank, f"{self.blob.url}: the rank of a tensor")
             *numbers, offset = table.cursor.unpack(struct.Struct(f"<{2 * rank + 1}q"))
+            if storage_key is not None and _key(storage_key) not in self._objects:
+                raise self._lacks(_key(storage_key))
             storage = None if storage_key is None else self._objects[_key(storage_key)]
             view = (storage, offset, numbers[:rank], numbers[rank:])
-            self._objects[_key(key)] = Record(_REBUILD, view if storage else ())
+            self._objects[_key(key)] = Record(_REBUILD, view)
 
 
 def _key(key: Any) -> str:
@@ -78,7 +80,7 @@ def _key(key: Any) -> str:
 
 
 def _members(blob: Blob) -> dict[bytes, tuple[int, int]]:
-    """The offset and size of each member that matters."""
+    """Return the offset and size of each member that matters."""
     spans: dict[bytes, tuple[int, int]] = {}
     offset, long_size = 0, None
     for _ in range(_MAX_HEADERS):
@@ -107,4 +109,6 @@ def _members(blob: Blob) -> dict[bytes, tuple[int, int]]:
 
 
 def _octal(field: bytes) -> int:
-    return natural(int(field.strip(b"\0 ") or b"0", 8))
+    if (digits := field.strip(b"\0 ")).strip(b"01234567"):
+        raise Malformed("a number in a tar header is not octal")
+    return int(digits or b"0", 8)

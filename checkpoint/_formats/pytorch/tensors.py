@@ -1,19 +1,30 @@
-"""Recognises the calls with which a pickle would rebuild a tensor, and describes the result."""
+"""Recognises the calls with which a pickle would rebuild a tensor, and makes a row for each."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ....fs import limits
-from ..._encodings.pickled import Persistent, Record, Span, attributes_of, fields_of, is_record
+from ..._encodings.pickle.objects import (
+    Global,
+    Record,
+    Span,
+    attributes_of,
+    fields_of,
+    is_record,
+    items_of,
+    unpack,
+)
 from ..._engine.dtypes import DType
-from ..._engine.source import Source, resolve, unreadable
+from ..._engine.source import Source, unreadable
 from ..._model.metadata import LazyList
-from ..._model.variable import Variable, VariableOrigin
-from ..._support.errors import UnsupportedFeature
+from ..._model.rows import NO_TRAITS, Quantization, Row, TensorSpec, Traits
+from ..._model.variable import VariableOrigin, variable_of_row
+from ..._support.errors import Malformed, UnsupportedFeature
 from . import arrays
 from .dtypes import OLD_TENSOR_CLASSES, dtype_of
 from .store import Storage, Store, natural, naturals
+from .stream import StreamStore
+from .view import View
 
 _UTILS = "torch._utils._rebuild_"
 _DTENSOR_NOTE = (
@@ -21,179 +32,164 @@ _DTENSOR_NOTE = (
     "tensor only if it was replicated."
 )
 _META_NOTE = "Some tensors were on the meta device. They have a shape and a dtype, but no values."
-_COMPRESSED = {f"torch.sparse_{name}": name for name in ("csr", "csc", "bsr", "bsc")}
+_SPARSE_PARTS = {f"torch.sparse_{x}": 3 for x in ("csr", "csc", "bsr", "bsc")}
+_SPARSE_PARTS["torch.sparse_coo"] = 2
 
 
 class Tensors:
-    """Turns one store's records into variables."""
+    """Collects the rows for one store's tensors."""
 
-    def __init__(self, store: Store, remark: Callable[[str, Any], None]) -> None:
-        """`remark` is given the name and value of any metadata that belongs to a tensor."""
-        self.covered: set[str] = set()
-        """The storages whose checksums some variable's `verify` tests."""
+    def __init__(self, store: Store) -> None:
+        self.rows: dict[str, Row] = {}
         self._store = store
         self._url = store.blob.url
         self._spend = store.budget.spend
-        self._remark = remark
         self._max_hops = limits.nesting
-        self._inline: dict[int, tuple[Record, Storage]] = {}
+        self._traits = NO_TRAITS  # What the wrappers of the current value have said of it.
+        self._specs: dict[tuple[str, str], TensorSpec] = {}
+        self._first_names: dict[Hashable, str] = {}
+        self._inline_storages: dict[Span | Record, Storage] = {}
 
-    def interpret(self, name: str, value: Any) -> Any:
-        """A variable called `name` if `value` is a tensor. If not, `value` out of its wrappers."""
+    def unwrap(self, name: str, value: Any) -> tuple[Any, Traits]:
+        """Take `value` out of its wrappers. If it is a tensor, add and return a row for it."""
+        self._traits, record = NO_TRAITS, None
         for _ in range(self._max_hops):
-            if type(value) is Persistent:
-                self._spend(1)
-                value = self._store.resolve(value.id)
-            elif isinstance(value, Record) and (rebuild := _REBUILDERS.get(value.kind)):
-                self._spend(4)
-                value = rebuild(self, name, value)
-            elif type(value) is Storage:
-                count = value.nbytes // (value.dtype.block_bytes or 1)
-                return self._view(name, (value, 0, (count,), (1,)))
-            else:
-                return value
+            if type(value) is Storage:
+                nbytes = value.window[1] if value.window else value.nbytes
+                count = nbytes // (value.dtype.block_bytes or 1)
+                value = self._view(name, (value, 0, (count,), (1,)))
+            if type(value) is Row:
+                self._add(value, value.place.identity() if type(value.place) is View else record)
+            if not isinstance(value, Record) or not (rebuild := _REBUILDERS.get(value.kind)):
+                return value, self._traits
+            self._spend(4)
+            record, value = value, rebuild(self, name, value)
         raise limits.exceeded("nesting", f"{self._url}: {name!r} is wrapped too deeply")
 
-    def _view(self, name: str, args: Any, dtype: DType | None = None, flags: Any = None) -> Any:
-        storage = self._storage(args[0])
+    def _add(self, row: Row, identity: Hashable) -> None:
+        self.rows[row.name] = row if self._traits is NO_TRAITS else row.with_traits(self._traits)
+        if (first := self._first_names.setdefault(identity, row.name)) != row.name:
+            for tied in self.rows[first], self.rows[row.name]:
+                traits = tied.spec.traits._replace(tie=(self._url, first))
+                self.rows[tied.name] = tied.with_traits(traits)
+
+    def _view(self, name: str, args: Any, dtype: DType | None = None, flags: Any = None) -> Row:
+        storage, offset, shape, strides = unpack(args, 4)
+        if type(storage) is not Storage:
+            if not is_record(storage, "torch.storage._load_from_bytes"):
+                raise Malformed("a tensor has no storage")
+            storage = self._inline_storage(name, storage)
         dtype = dtype or storage.dtype
-        shape, strides = naturals(args[2], self._url), naturals(args[3], self._url)
+        shape, strides = naturals(shape, self._url), naturals(strides, self._url)
         if flags:
-            flags = [flag for flag, on in fields_of(flags, self._store.budget).items() if on]
-        if storage.start is None:
-            self.covered.add(storage.key)
-        view = (storage, dtype, natural(args[1]), shape, strides, flags or ())
-        return Variable(name, shape, dtype, partial(_view_source, view, name))
+            flags = tuple(flag for flag, on in fields_of(flags, self._store.budget).items() if on)
+        alike = dtype.name, str(shape)  # Crafted numbers could make their hashes collide.
+        spec = self._specs.get(alike) or self._specs.setdefault(alike, TensorSpec(shape, dtype))
+        view = View(name, storage, dtype, natural(offset), shape, strides, flags or ())
+        return Row(name, spec, view)  # type: ignore[arg-type]  # mypy misses a tuple's __call__.
 
-    def _storage(self, value: Any) -> Storage:
-        if type(value) is Persistent:
-            value = self._store.resolve(value.id)
-        elif is_record(value, "torch.storage._load_from_bytes"):
-            value = self._inline_storage("", value)
-        if type(value) is not Storage:
-            raise ValueError("a tensor has no storage")
-        return value
-
-    def _inline_storage(self, name: str, record: Record) -> Any:
-        from .stream import StreamStore
-
-        data = arrays.inline_bytes(record.args[0])
-        key = id(data if type(data) is Span else record)
-        if key not in self._inline:
+    def _inline_storage(self, name: str, record: Record) -> Storage:
+        data = arrays.inline_bytes(*unpack(record.args, 1))
+        key = data if isinstance(data, Span) else record
+        if key not in self._inline_storages:
             self._spend(256)
-            inner = StreamStore(arrays.inline_blob(data, self._url), self._store.budget)
-            storage = inner.resolve(inner.root.id)
+            storage = StreamStore(arrays.inline_blob(data, self._url), self._store.budget).load()
             if type(storage) is not Storage:
-                raise ValueError("a pickled storage holds something else")
-            self._inline[key] = record, storage  # Holding the record keeps the id from reuse.
-        return self._inline[key][1]
+                raise Malformed("a pickled storage holds something else")
+            self._inline_storages[key] = storage
+        return self._inline_storages[key]
 
-    def _version_1(self, name: str, record: Record) -> Any:
-        args = record.args or record.state
+    def _version_1(self, name: str, record: Record) -> Row | None:
+        args = items_of(record.args or record.state or ())
         if not args or args[0] is None:  # An empty tensor had no storage.
             return None
         return self._view(name, args)
 
-    def _version_2(self, name: str, record: Record) -> Any:
+    def _version_2(self, name: str, record: Record) -> Row:
         args = record.args
         return self._view(name, args, None, args[6] if len(args) > 6 else None)
 
-    def _version_3(self, name: str, record: Record) -> Any:
-        args = record.args
-        return self._view(name, args, dtype_of(args[6]), args[7] if len(args) > 7 else None)
+    def _version_3(self, name: str, record: Record) -> Row:
+        dtype, flags = unpack(record.args, 7, 1)[6:]
+        return self._view(name, record.args, dtype_of(dtype), flags)
 
-    def _quantized(self, name: str, record: Record) -> Any:
-        _, scale, zero_point, *axis = record.args[4][:4]
-        fields = {"q_scale": scale, "q_zero_point": zero_point}
-        if axis:
-            fields = {
-                "q_per_channel_scales": self._as_list(name, scale),
-                "q_per_channel_zero_points": self._as_list(name, zero_point),
-                "q_per_channel_axis": axis[0],
-            }
-        for field, value in fields.items():
-            self._remark(f"{name}.{field}", value)
+    def _quantized(self, name: str, record: Record) -> Row:
+        _, scale, zero_point, axis = unpack(unpack(record.args, 5)[4], 3, 1)
+        if axis is None:
+            quantization = Quantization(*self._numbers(name, [scale, zero_point]))
+        elif type(axis) is int:
+            scales, zero_points = self._numbers(name, scale), self._numbers(name, zero_point)
+            quantization = Quantization(scales, zero_points, axis)
+        else:
+            raise Malformed("a quantized tensor's axis is not an integer")
+        self._traits = self._traits._replace(quantization=quantization)
         return self._view(name, record.args)
 
-    def _as_list(self, name: str, value: Any) -> Any:
+    def _numbers(self, name: str, value: Any) -> Sequence[Any]:
+        """Return the scales or zero points in a list, or in a tensor that is read on first use."""
         if type(value) is list:
+            self._spend(len(value) // 4)
+            if not set(map(type, value)) <= {int, float}:
+                raise Malformed("a scale or zero point is not a number")
             return value
         part = self._part(name, value)
-        part._origin = VariableOrigin(self._url, self._store.blob.size)
-        return LazyList(part.size, "numbers", lambda: part.read().ravel().tolist(), self._url)
+        read = variable_of_row(*part, VariableOrigin(self._url, self._store.blob.size)).read
+        return LazyList(part.spec.size, "numbers", lambda: read().ravel().tolist(), self._url)
 
-    def _part(self, name: str, value: Any) -> Variable:
-        """A plain tensor that is a part of another."""
-        covered, self.covered = self.covered, set()  # It is no variable, so it covers nothing.
-        is_plain = is_record(value, *_PLAIN)
-        part = _REBUILDERS[value.kind](self, name, value) if is_plain else None
-        self.covered = covered
-        if type(part) is not Variable:
-            raise ValueError("a sparse or quantized tensor has a part that is not a plain tensor")
+    def _part(self, name: str, value: Any) -> Row:
+        """Describe a plain tensor that is a part of another."""
+        part = _REBUILDERS[value.kind](self, name, value) if is_record(value, *_PLAIN) else None
+        if type(part) is not Row:
+            raise Malformed("a sparse or quantized tensor has a part that is not a plain tensor")
         self._spend(8)
         return part
 
     def _sparse(self, name: str, record: Record) -> Any:
-        named, data = record.args
-        layout = named.args[0] if isinstance(named, Record) else named.name
+        layout, data = unpack(record.args, 2)
+        layout = unpack(layout.args, 1)[0] if isinstance(layout, Record) else layout
+        layout = layout.name if type(layout) is Global else layout
         if type(layout) is not str:
-            raise ValueError("a sparse layout has no name")
-        count = 2 if layout == "torch.sparse_coo" else 3
-        if count == 3 and layout not in _COMPRESSED:
+            raise Malformed("a sparse layout has no name")
+        if layout not in _SPARSE_PARTS:
             return data  # Its parts are all that can be shown.
-        parts = [self._part(name, part) for part in data[:count]]
-        shape, what = naturals(data[count], self._url), f"{self._url}: {name!r}"
-        nbytes, stored_bytes = sum(part.nbytes for part in parts), self._store.blob.size
+        *tensors, size = unpack(data, _SPARSE_PARTS[layout] + 1)
+        parts = [self._part(name, tensor) for tensor in tensors]
+        shape, blob = naturals(size, self._url), self._store.blob
 
         def source() -> Source:
-            from .sparse import Compressed, Coordinates
+            from .sparse import sparse_source
 
-            # Each entry takes work, even one that repeats another through a stride of 0.
-            entries = max(part.size for part in parts) + parts[-2].shape[-1]
-            limits.check_expansion(64 * entries, stored_bytes, what)
-            *indices, values = (resolve(part._source) for part in parts)
-            if count == 2:
-                return Coordinates(shape, indices[0], values, what)
-            kind = _COMPRESSED[layout]
-            starts, others = indices
-            return Compressed(
-                shape,
-                starts,
-                others,
-                values,
-                what,
-                by_column=kind[2] == "c",
-                blocked=kind[0] == "b",
-            )
+            return sparse_source(layout[-3:], shape, parts, f"{blob.url}: {name!r}", blob.size)
 
-        return Variable(name, shape, parts[-1].dtype, source, nbytes)
+        nbytes = sum(part.spec.nbytes for part in parts)
+        return Row(name, TensorSpec(shape, parts[-1].spec.dtype, nbytes), source)
 
-    def _meta(self, name: str, record: Record) -> Any:
+    def _meta(self, name: str, record: Record) -> Row:
         self._note(_META_NOTE)
+        dtype, shape = unpack(record.args, 2)
+        spec = TensorSpec(naturals(shape, self._url), dtype_of(dtype), 0)
         error = UnsupportedFeature(f"{self._url}: {name!r} is a meta tensor, which has no values.")
-        shape = naturals(record.args[1], self._url)
-        return Variable(name, shape, dtype_of(record.args[0]), unreadable(error), 0)
+        return Row(name, spec, unreadable(error))
 
-    def _subclass(self, name: str, record: Record) -> Any:
-        maker, _, args, state = record.args
+    def _subclass(self, name: str, record: Record) -> Record:
+        maker, _, args, state = unpack(record.args, 4)
         inner = Record(maker, args if type(args) is tuple else ())
         inner.state = state if inner.kind == f"{_UTILS}wrapper_subclass" else None
         return inner
 
     def _wrapper(self, name: str, record: Record) -> Any:
-        """It has no values of its own, only tensors among its attributes."""
+        """Unwrap a subclass that has no values of its own, only tensors among its attributes."""
         attributes = attributes_of(record, self._store.budget) or {}
         if "_local_tensor" in attributes and "_spec" in attributes:
             self._note(_DTENSOR_NOTE)
-            self._remark(f"{name}.global_shape", list(naturals(record.args[2], self._url)))
+            global_shape = naturals(unpack(record.args, 3)[2], self._url)
+            self._traits = self._traits._replace(global_shape=global_shape)
             return attributes["_local_tensor"]
-        if record.state:
-            return record.state
-        return self._meta(name, Record(None, record.args[1:3]))
+        return record.state or self._meta(name, Record(None, record.args[1:3]))
 
-    def _first(self, name: str, record: Record) -> Any:
+    def _held(self, name: str, record: Record) -> Any:
         # The oldest variables and parameters have their tensor first in their state.
-        return record.state[0] if type(record.state) is tuple else record.args[0]
+        return unpack(record.state if type(record.state) is tuple else record.args, 1)[0]
 
     def _array(self, name: str, record: Record) -> Any:
         return arrays.array(name, record, self._store)
@@ -201,14 +197,6 @@ class Tensors:
     def _note(self, note: str) -> None:
         if note not in self._store.notes:
             self._store.notes.append(note)
-
-
-def _view_source(view: tuple[Any, ...], name: str) -> Source:
-    from .sources import view_source
-
-    storage, dtype, offset, shape, strides, flags = view
-    what = f"{storage.store.blob.url}: {name!r}"
-    return view_source(storage, dtype, offset, shape, strides, flags, what)
 
 
 _PLAIN = tuple(f"{_UTILS}tensor{version}" for version in ("", "_v2", "_v3"))
@@ -235,6 +223,6 @@ _REBUILDERS: dict[str, Callable[[Tensors, str, Record], Any]] = {
     "torch.storage._load_from_bytes": Tensors._inline_storage,
     "numpy.ma.core._mareconstruct": lambda _, name, record: arrays.masked_parts(record),
     **dict.fromkeys(OLD_TENSOR_CLASSES, Tensors._version_1),
-    **dict.fromkeys(_HOLDERS, Tensors._first),
+    **dict.fromkeys(_HOLDERS, Tensors._held),
     **dict.fromkeys(arrays.ARRAY_MAKERS, Tensors._array),
 }

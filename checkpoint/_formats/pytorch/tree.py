@@ -1,15 +1,15 @@
-"""Goes through an unpickled object, naming each leaf by the keys and indices that lead to it.
+"""Walks an unpickled object, naming each leaf by the keys and indices that lead to it.
 
 An object that is reached twice is listed twice, as tied weights are in `state_dict()`. But one
 that is part of a cycle is listed once, and one without tensors is repeated only while there is
 room for metadata. What is left can still be exponential, and is stopped by the budget.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ....fs import limits
-from ..._encodings.pickled import (
+from ..._encodings.pickle.objects import (
     Dict,
     Instance,
     Record,
@@ -17,11 +17,11 @@ from ..._encodings.pickled import (
     fields_of,
     is_record,
     pairs_of,
+    unpack,
 )
-from ..._model.metadata import LazyList
-from ..._model.variable import Variable
+from ..._model.rows import NO_TRAITS, Row
 from ..._support.names import unique_name
-from .plain import NOT_PLAIN, Leaves
+from .leaves import NOT_PLAIN, Leaves
 from .store import Store
 from .tensors import Tensors
 
@@ -34,6 +34,8 @@ _MAX_BARREN_REPEATS = 10_000
 
 
 class Tree:
+    """The rows and the plain leaves that have been found in a saved object."""
+
     def __init__(
         self,
         store: Store,
@@ -42,9 +44,10 @@ class Tree:
         every_attribute: bool = False,
     ) -> None:
         """With `every_attribute`, modules show what `state_dict()` leaves out too."""
-        self.variables: dict[str, Variable] = {}
+        self.store = store
+        self._tensors = Tensors(store)
+        self.rows = self._tensors.rows
         self.leaves = Leaves(store.budget)
-        self.tensors = Tensors(store, self._remark)
         self._budget = store.budget
         self._script_classes = script_classes
         self._every_attribute = every_attribute
@@ -57,18 +60,20 @@ class Tree:
         self._cycles_met = self._barren_repeats = self._inside_code = 0
 
     def visit(self, name: str | None, value: Any) -> None:
-        """`name` is None for the object that was saved."""
+        """Add all that is in `value`. `name` is None for the object that was saved."""
         label = "tensor" if name is None else name
         self._budget.spend(3 + len(label) // 32)
-        if label in self.variables:
-            label = unique_name(label, self.variables)
+        if label in self.rows:
+            label = unique_name(label, self.rows)
             self._budget.spend(8 + len(label) // 2)
-        value = self.tensors.interpret(label, value)
-        if type(value) is Variable:
-            self.variables[label] = value
-            if len(self.variables) > self._max_variables:
+        value, traits = self._tensors.unwrap(label, value)
+        if traits is not NO_TRAITS:
+            for field, fact in traits.metadata().items():
+                self.leaves.keep(f"{label}.{field}", self.leaves.plain(fact))
+        if type(value) is Row:
+            if len(self.rows) > self._max_variables:
                 what = f"{self._budget.url}: the number of variables"
-                limits.check("variables", len(self.variables), what)
+                limits.check("variables", len(self.rows), what)
         elif id(value) in self._path:
             self._cycles_met += 1
         elif self._is_worth_visiting(value):
@@ -87,7 +92,7 @@ class Tree:
         if len(self._path) >= self._max_depth:
             raise limits.exceeded("nesting", f"{self._budget.url}: its pickle is nested deeper")
         is_code = isinstance(value, Record) and value.kind.startswith(_EMBEDDED_CODE)
-        found, cycles_met = len(self.variables), self._cycles_met
+        found, cycles_met = len(self.rows), self._cycles_met
         self._path.add(id(value))
         self._inside_code += is_code
         for key, child in self._children(value):
@@ -96,20 +101,15 @@ class Tree:
         self._path.remove(id(value))
         if self._cycles_met > cycles_met:
             self._cyclic[id(value)] = value
-        elif len(self.variables) == found:
+        elif len(self.rows) == found:
             self._barren[id(value)] = value
-
-    def _remark(self, name: str, value: Any) -> None:
-        plain = value if type(value) is LazyList else self.leaves.plain(value)
-        if plain is not NOT_PLAIN:
-            self.leaves.keep(name, plain)
 
     def _children(self, value: Any) -> _Children:
         if type(value) is Dict:
             return self._entries(value.pairs())
         return self._parts(value) if isinstance(value, Record) else _numbered(value)
 
-    def _entries(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[str, Any]]:
+    def _entries(self, pairs: Iterable[Sequence[Any]]) -> Iterator[tuple[str, Any]]:
         for position, (key, value) in enumerate(pairs):
             text = key if type(key) is str else self.leaves.key(key)
             yield str(position) if text is None else text, value
@@ -118,7 +118,7 @@ class Tree:
         budget, kind = self._budget, record.kind
         attributes = attributes_of(record, budget)
         if kind == "torch.fx.graph_module.reduce_graph_module":
-            attributes = fields_of(record.args[0], budget)
+            attributes = fields_of(unpack(record.args, 1)[0], budget)
         if attributes and all(part in attributes for part in _MODULE_PARTS):
             yield from self._module_state(attributes, is_quantized=".quantized." in kind)
             return
@@ -142,7 +142,7 @@ class Tree:
             if kind == "collections.OrderedDict":
                 attributes.pop("_metadata", None)
             for key, value in attributes.items():
-                may_hold_more = isinstance(value, Record | list | tuple)
+                may_hold_more = isinstance(value, Record | list) or type(value) is tuple
                 if key not in entries or (may_hold_more and value is not entries[key]):
                     yield key, value
 

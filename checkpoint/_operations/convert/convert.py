@@ -17,7 +17,6 @@ from ..._opening.checkpoint import Checkpoint
 from ..._support.errors import UnsupportedFeature
 from ..._views.renaming import Rules, parse_rules, prefix_rules, renamed
 from ..inputs import Globs, Uri, as_list, located, opened, selected
-from ..scales import scales_of
 from .encoding import as_read, widened
 from .hdf5_writer import Hdf5Writer
 from .output import INDEX_SUFFIX, Output
@@ -71,7 +70,7 @@ def convert(
             raise InvalidArgument(f"{checkpoint.uri}: there is no variable to convert.")
         origins, notes = renamed(listing.names, rules, checkpoint.uri)
         entries = _entries(listing, origins, writer, floats)
-        if scaled := [entry.name for entry in entries if scales_of(checkpoint, entry.source)]:
+        if scaled := [x.name for x in entries if listing.traits(x.source.name).quantization]:
             notes.append(
                 LossNote(
                     f"Loss: the scales and zero points of {_some(scaled)} are not written, only "

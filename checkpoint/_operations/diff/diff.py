@@ -21,7 +21,6 @@ from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
 from ..inputs import Globs, Uri, as_list, nothing_selected, opened
 from ..numeric.comparison import Difference, Tolerance
-from ..scales import scales_of
 from .matching import Match, confirm, match_by_content
 from .pairs import compare, is_transposed
 
@@ -151,7 +150,8 @@ def _by_values(
 
 def _with_scales(entry: VariableDiff, first: Checkpoint, second: Checkpoint) -> VariableDiff:
     if entry.verdict in SAME and entry.name_b is not None:
-        a, b = scales_of(first, first[entry.name]), scales_of(second, second[entry.name_b])
+        a = first._listing.traits(entry.name).quantization
+        b = second._listing.traits(entry.name_b).quantization
         if a and b and a != b:
             return replace(entry, verdict="differs", note="in its scale or zero point")
     return entry

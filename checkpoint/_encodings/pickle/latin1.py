@@ -1,4 +1,4 @@
-"""Bytes that were stored as text. Before protocol 3 a pickle had no other way to hold them.
+"""Reads bytes that were stored as text, as a pickle had to before protocol 3.
 
 Each byte became one character, which UTF-8 spells in one byte or two. So offsets in the text are
 known only after one pass over it, which notes where each piece begins.
@@ -7,12 +7,13 @@ known only after one pass over it, which notes where each piece begins.
 import codecs
 from bisect import bisect_right
 
-from ...fs import Blob
+from ....fs import Blob
+from ....fs._internal import WrappingBlob
 
 _PIECE = 1 << 20
 
 
-class Latin1Blob(Blob):
+class Latin1Blob(WrappingBlob):
     def __init__(self, text: Blob) -> None:
         self._text = text
         self._starts, self._text_starts = [0], [0]
@@ -21,7 +22,7 @@ class Latin1Blob(Blob):
             piece, used = codecs.utf_8_decode(self._fetch(offset, end), None, end == text.size)
             self._starts.append(self._starts[-1] + len(piece))
             self._text_starts.append(offset + used)
-        super().__init__(text.url, self._starts[-1], text.signature, is_local=text.is_local)
+        super().__init__(text, self._starts[-1])
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         number = bisect_right(self._starts, offset) - 1

@@ -1,15 +1,17 @@
-"""The leaves of a pickle that are not tensors, as flat metadata of bounded size."""
+"""Keeps the leaves of a pickle that are not tensors as flat metadata of bounded size."""
 
 from typing import Any
 
-from ..._encodings.pickled import Budget, Global, Record, Span, is_record
+from ..._encodings.pickle.budget import Budget
+from ..._encodings.pickle.objects import Global, Record, Span, is_record
 from ..._model.metadata import LazyList
+from ..._support.errors import Malformed
 from ..._support.names import unique_name
 from . import arrays
 
 NOT_PLAIN: Any = object()
 
-_NUMBERS = frozenset((type(None), bool, int, float))
+_KEPT_AS_THEY_ARE = frozenset((type(None), bool, int, float, str, LazyList))
 _MAX_BITS = 4096
 _MAX_WHOLE_LIST = 256
 _MAX_BYTES = 256
@@ -20,7 +22,7 @@ _ENTRY_BYTES = 64
 
 
 class Leaves:
-    """Keeps leaves until they fill the room that the pickle's size justifies."""
+    """A table of plain values that grows only as far as the pickle's size justifies."""
 
     def __init__(self, budget: Budget) -> None:
         self.values: dict[str, Any] = {}
@@ -33,7 +35,7 @@ class Leaves:
         return self.size >= self._room
 
     def keep(self, name: str, value: Any) -> None:
-        """`value` is what `plain` gave."""
+        """Add a value that `plain` gave, if there is room for it."""
         if self.is_full:
             return
         items = value if type(value) is list else [value]
@@ -44,7 +46,7 @@ class Leaves:
             self.values[unique_name(name, self.values)] = value
 
     def plain(self, value: Any) -> Any:
-        """`value` as a scalar or a list of scalars, or else `NOT_PLAIN`."""
+        """Return `value` as a scalar or a list of scalars, or else `NOT_PLAIN`."""
         if type(value) is not list and type(value) is not tuple:
             return self._scalar(value)
         self._budget.spend(len(value) // 4)
@@ -56,7 +58,7 @@ class Leaves:
         return items
 
     def key(self, key: Any, _depth: int = 0) -> str | None:
-        """A dict's key as Python would print it, or None if it is an object or a tensor."""
+        """Return a dict's key as Python would print it, or None if it is an object or a tensor."""
         self._budget.spend(1)
         if isinstance(key, Record) and len(key.args) == 1 and self._scalar(key) is NOT_PLAIN:
             key = key.args[0]  # A member of an enum goes by its value.
@@ -75,12 +77,12 @@ class Leaves:
         kind = type(value)
         if kind is int and value.bit_length() > _MAX_BITS:
             return f"<an integer of {value.bit_length():,} bits>"
-        if kind is str or kind in _NUMBERS:
+        if kind in _KEPT_AS_THEY_ARE:
             return value
         if kind is Global:
             return value.name
-        if kind is Span and value.is_text and value.size <= _MAX_TEXT:
-            self._budget.spend(value.size // 16)
+        if kind is Span and value.is_text and value.blob.size <= _MAX_TEXT:
+            self._budget.spend(value.blob.size // 16)
             return value.blob.read().decode("utf-8", "surrogatepass")
         if kind is bytes or kind is Span:
             return _shown(value)
@@ -95,7 +97,7 @@ class Leaves:
                 return arrays.scalar(record)
             if is_record(record, *arrays.BYTES_MAKERS):
                 return _shown(arrays.inline_bytes(record))
-        except ValueError:
+        except (Malformed, UnicodeError):
             return NOT_PLAIN
         if len(args) > _MAX_WHOLE_LIST:
             return NOT_PLAIN
@@ -112,7 +114,7 @@ class Leaves:
 
 
 def _shown(data: bytes | Span) -> bytes | str:
-    size = len(data) if isinstance(data, bytes) else data.size
+    size = len(data) if isinstance(data, bytes) else data.blob.size
     return data if isinstance(data, bytes) and size <= _MAX_BYTES else f"<{size:,} bytes>"
 
 

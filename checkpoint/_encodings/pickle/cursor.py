@@ -1,15 +1,15 @@
 """Fetches a pickle in few requests, without fetching the large values inside it."""
 
-from ...fs import Blob
-from .cursor import Cursor
-from .pickled import Budget
+from ....fs import Blob
+from ..cursor import Cursor
+from .budget import Budget
 
 _FIRST_READ = 3 << 10  # Within the head of the file, which sniffing has fetched.
 _MIN_JUMP = 64 << 10
 
 
 class PickleCursor(Cursor):
-    """If the first few kilobytes hold no large value, the next read is of `expected_bytes`."""
+    """A cursor whose second read is of `expected_bytes`, unless the first met a large value."""
 
     def __init__(self, blob: Blob, budget: Budget, expected_bytes: int) -> None:
         super().__init__(blob)

@@ -1,13 +1,9 @@
-"""Pickles of every protocol, read without importing or calling anything.
+"""Runs a pickle's opcodes, making an inert stand-in for each class, function and call.
 
 A pickle is a program for a stack machine: one-byte opcodes, each with its argument, up to a STOP.
 
     | 80 02 | c module \\n name \\n | q 00 | ( ... t | R    | .    |
       PROTO   GLOBAL                memoise  a tuple   call   STOP
-
-Python's own unpickler is not safe even with stand-in classes: it sizes its memo by an index from
-the file, and hashes keys that can be built to collide, to take for ever or to overflow the C stack.
-Here only strings are hashed, and every step is paid for from a `Budget`.
 """
 
 import codecs
@@ -15,15 +11,17 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from ...fs import Blob, CkptlensError
-from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
-from .pickle_cursor import PickleCursor
-from .pickled import STEP_BYTES, Budget, Dict, Global, Instance, Persistent, Record, Span
+from ....fs import Blob
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, Malformed, UnsupportedFeature
+from .budget import STEP_BYTES, Budget
+from .cursor import PickleCursor
+from .objects import Dict, Global, Instance, Record, Span, unpack, unresolved
 
 _U32 = struct.Struct("<I").unpack_from
 _I32 = struct.Struct("<i").unpack_from
 _F64 = struct.Struct(">d").unpack_from
 _LOOKAHEAD = 272  # An opcode, a length and a short string.
+_MAX_FIXED_ARGUMENT = 8
 _MAX_INLINE = 4096
 _MAX_NAME = 1000
 _MAX_MEMO_GAP = 1 << 16
@@ -35,19 +33,24 @@ _PYTHON_2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 class Unpickler:
     """Reads the pickles that follow one another in a blob."""
 
-    def __init__(self, blob: Blob, budget: Budget, expected_bytes: int = 0) -> None:
-        self.globals: dict[str, Global] = {}
-        """Every class and function that the pickles have named."""
-        self.references: list[Persistent] = []
+    def __init__(
+        self,
+        blob: Blob,
+        budget: Budget,
+        globals: dict[str, Global],
+        expected_bytes: int = 0,
+        persistent_load: Callable[[Any], Any] = unresolved,
+    ) -> None:
+        """Every class and function that the pickles name is added to `globals`."""
         self.cursor = PickleCursor(blob, budget, expected_bytes)
+        self._globals = globals
+        self._persistent_load = persistent_load
         self._spend = budget.spend
 
     def load(self) -> Any:
         try:
             return self._run()
-        except CkptlensError:
-            raise
-        except (AttributeError, IndexError, TypeError, ValueError, struct.error) as error:
+        except (Malformed, UnicodeDecodeError) as error:
             cursor = self.cursor
             if cursor.remaining <= 0:
                 raise CorruptCheckpoint(
@@ -60,7 +63,7 @@ class Unpickler:
             ) from None
 
     def _run(self) -> Any:
-        """The opcodes that each tensor takes are decoded in line, the commonest first."""
+        """Run one pickle. The opcodes that each tensor takes are in line, the commonest first."""
         cursor = self.cursor
         stack: list[Any] = []
         marked: list[list[Any]] = []  # The stacks below each open MARK.
@@ -101,7 +104,7 @@ class Unpickler:
                     elif code == 0x52:  # REDUCE
                         args = stack.pop()
                         if type(args) is not tuple:
-                            raise ValueError("a call's arguments are not a tuple")
+                            raise Malformed("a call's arguments are not a tuple")
                         stack[-1] = Record(stack[-1], args)
                     elif code == 0x58 and (size := _U32(data, at)[0]) < 256:  # BINUNICODE
                         at += 4 + size
@@ -116,8 +119,7 @@ class Unpickler:
                     elif code in _CONSTANTS:
                         stack.append(_CONSTANTS[code])
                     elif code == 0x51:  # BINPERSID
-                        stack[-1] = Persistent(stack[-1])
-                        self.references.append(stack[-1])
+                        stack[-1] = self._persistent_load(stack[-1])
                     elif code == 0x4A:  # BININT
                         stack.append(_I32(data, at)[0])
                         at += 4
@@ -147,13 +149,19 @@ class Unpickler:
                         finally:
                             data, at, safe = cursor.buffer, cursor.at, -1
                 self._spend(len(_BATCH))
+        except (IndexError, struct.error):
+            # Checking before each opcode would slow every listing, so the cause is confirmed here.
+            cursor.at = at
+            if cursor.remaining < _MAX_FIXED_ARGUMENT or _lacks_operands(code, stack, marked):
+                raise Malformed("an opcode lacks its argument or its operands") from None
+            raise
         finally:
             cursor.at = at
 
     def _with_argument(
         self, code: int, stack: list[Any], marked: list[list[Any]], memo: list[Any]
     ) -> list[Any]:
-        """Run an opcode that reads from the cursor. Returns the stack to go on with."""
+        """Run an opcode that reads from the cursor. Return the stack to go on with."""
         self._spend(2)  # These take longer than the rest.
         if code in _COUNTED:
             width, decode = _COUNTED[code]
@@ -161,23 +169,22 @@ class Unpickler:
             if size > _MAX_INLINE and decode is not _integer:
                 start = self.cursor.position
                 self.cursor.skip(size)
-                stack.append(Span(self.cursor.blob, start, size, is_text=decode is _text))
+                stack.append(Span(self.cursor.blob.window(start, size), is_text=decode is _text))
             else:
                 self._spend(4 * size // STEP_BYTES)
                 stack.append(decode(self.cursor.read(size)))
         elif code in _LINES:
-            stack.append(_LINES[code](self._line()))
+            stack.append(self._parsed_line(_LINES[code]))
         elif code == 0x63:  # GLOBAL
             stack.append(self._global(self._line().decode(), self._line().decode()))
         elif code == 0x93:  # STACK_GLOBAL
             stack[-1] = self._global(stack[-2], stack.pop())
         elif code == 0x70:  # PUT
-            self._remember(memo, int(self._line()), stack[-1])
+            self._remember(memo, self._parsed_line(int), stack[-1])
         elif code == 0x67:  # GET
-            stack.append(_recall(memo, int(self._line())))
+            stack.append(_recall(memo, self._parsed_line(int)))
         elif code == 0x50:  # PERSID
-            stack.append(Persistent(self._line().decode()))
-            self.references.append(stack[-1])
+            stack.append(self._persistent_load(self._line().decode()))
         elif code == 0x69:  # INST
             maker = self._global(self._line().decode(), self._line().decode())
             marked[-1].append(Instance(maker, tuple(stack)))
@@ -197,7 +204,7 @@ class Unpickler:
                 f"{self.cursor.blob.url}: the pickle refers to buffers that were kept outside it."
             )
         else:
-            raise ValueError(f"{code:#04x} is not an opcode")
+            raise Malformed(f"{code:#04x} is not an opcode")
         return stack
 
     def _line(self) -> bytes:
@@ -209,27 +216,43 @@ class Unpickler:
         self._spend((end - cursor.at) // 16)
         return cursor.read(end + 1 - cursor.at)[:-1]
 
+    def _parsed_line(self, parse: Callable[[bytes], Any]) -> Any:
+        line = self._line()
+        try:
+            return parse(line)
+        except ValueError as error:
+            raise Malformed(error) from None
+
     def _global(self, module: Any, name: Any) -> Global:
         if type(module) is not str or type(name) is not str or len(module + name) > _MAX_NAME:
-            raise ValueError("a global has no plausible name")
+            raise Malformed("a global has no plausible name")
         dotted = f"{_PYTHON_2_MODULES.get(module, module)}.{name}"
         self._spend(len(dotted) // 16)
-        return self.globals.setdefault(dotted, Global(dotted))
+        return self._globals.setdefault(dotted, Global(dotted))
 
     def _remember(self, memo: list[Any], index: int, value: Any) -> None:
-        """Python 2 counts from 1, and optimised pickles leave gaps."""
+        """Store a value in the memo. Python 2 counts from 1, and optimised pickles leave gaps."""
         gap = index + 1 - len(memo)
         if index < 0 or gap > _MAX_MEMO_GAP:
-            raise ValueError(f"a memo index is far from the last, {len(memo):,}")
+            raise Malformed(f"a memo index is far from the last, {len(memo):,}")
         if gap > 0:
             self._spend(gap // 16)
             memo += [_UNSET] * gap
         memo[index] = value
 
 
+def _lacks_operands(code: int, stack: list[Any], marked: list[list[Any]]) -> bool:
+    from pickletools import markobject, opcodes
+
+    operands = next(each.stack_before for each in opcodes if each.code == chr(code))
+    if markobject in operands:
+        return not marked or not stack
+    return len(stack) < max(len(operands), 1)
+
+
 def _recall(memo: list[Any], index: int) -> Any:
     if not 0 <= index < len(memo) or (value := memo[index]) is _UNSET:
-        raise ValueError("it refers to an object that it has not stored")
+        raise Malformed("it refers to an object that it has not stored")
     return value
 
 
@@ -238,7 +261,7 @@ def _text(raw: bytes) -> str:
 
 
 def _python_2_string(raw: bytes) -> str:
-    """It may be text or bytes, so it is decoded in a way that can be undone."""
+    """Decode a string that may be text or bytes, in a way that can be undone."""
     return raw.decode("utf-8", "surrogateescape")
 
 
@@ -253,10 +276,16 @@ def _unescaped(line: bytes) -> str:
         return _python_2_string(codecs.decode(line[1:-1], "unicode_escape").encode("latin-1"))
 
 
+def _record(target: Any) -> Record:
+    if not isinstance(target, Record):
+        raise Malformed("it adds items or a state to a value that cannot take them")
+    return target
+
+
 def _append(target: Any, items: list[Any]) -> None:
     if type(target) is list:
         target += items
-    elif target.items is None:
+    elif _record(target).items is None:
         target.items = items
     else:
         target.items += items
@@ -264,14 +293,14 @@ def _append(target: Any, items: list[Any]) -> None:
 
 def _as_dict(items: list[Any]) -> Dict:
     if len(items) % 2:
-        raise ValueError("a key has no value")
+        raise Malformed("a key has no value")
     return Dict(items)
 
 
 def _set_items(target: Any, items: list[Any]) -> None:
     if type(target) is Dict:
         target += _as_dict(items)
-    elif target.entries is None:
+    elif _record(target).entries is None:
         target.entries = _as_dict(items)
     else:
         target.entries += _as_dict(items)
@@ -279,13 +308,13 @@ def _set_items(target: Any, items: list[Any]) -> None:
 
 def _build(stack: list[Any]) -> None:
     state = stack.pop()
-    stack[-1].state = state  # Only a record has one.
+    _record(stack[-1]).state = state
 
 
 def _new(stack: list[Any], keywords: Any = None) -> None:
     args = stack.pop()
     if type(args) is not tuple:
-        raise ValueError("a call's arguments are not a tuple")
+        raise Malformed("a call's arguments are not a tuple")
     stack[-1] = instance = Instance(stack[-1], args)
     if type(keywords) is Dict and keywords:
         instance.state = keywords
@@ -300,7 +329,7 @@ _SINCE_MARK: dict[int, Callable[[list[Any], list[Any]], None]] = {
     0x64: lambda stack, items: stack.append(_as_dict(items)),  # DICT
     0x6C: list.append,  # LIST
     0x91: list.append,  # FROZENSET
-    0x6F: lambda stack, items: stack.append(Instance(items[0], tuple(items[1:]))),  # OBJ
+    0x6F: lambda stack, items: stack.append(Instance(unpack(items, 1)[0], tuple(items[1:]))),  # OBJ
     0x31: lambda stack, items: None,  # POP_MARK
 }
 _ON_STACK: dict[int, Callable[[list[Any]], object]] = {

@@ -1,0 +1,95 @@
+"""Lists the tensors and metadata of a file that holds one saved object."""
+
+from ..._encodings.pickle.budget import Budget
+from ..._encodings.pickle.objects import items_of
+from ..._model.listing import Listing
+from ..._support.errors import UnknownFormat
+from ..._support.names import unique_name
+from ..target import Target
+from .archive import ArchiveStore
+from .script import module_classes
+from .signatures import is_stream, is_tar
+from .store import Store
+from .stream import PlainStore, StreamStore
+from .tree import Tree
+from .view import View
+
+_ZERO_3_NOTE = (
+    "This is a DeepSpeed ZeRO-3 model file, whose parameters are empty placeholders. Their values "
+    "are in the *_optim_states.pt files, flattened and split between the ranks."
+)
+_NO_STATE_NOTE = "Its state_dict() is empty, so every other tensor in the file is shown."
+_UNREACHED_NOTE = "No key leads to its tensors, so their storages are shown, flat."
+_FULL_NOTE = "It has more plain values than can be kept as metadata. The later ones are left out."
+
+
+def read_listing(target: Target) -> Listing:
+    store = _store_of(target)
+    tree = _read_tree(store)
+    if isinstance(store, PlainStore) and not tree.rows:
+        raise UnknownFormat(
+            f"{target.url}: the file is a pickle, but has no tensor or array in it."
+        )
+    if _is_zero_3(tree):
+        store.notes.append(_ZERO_3_NOTE)
+    if tree.leaves.is_full:
+        store.notes.append(_FULL_NOTE)
+    # These keys are ours, so the file cannot use them to hide what its pickle names.
+    metadata = {"pytorch_layout": store.layout, "pickle_globals": sorted(store.globals)}
+    for name, value in tree.leaves.values.items():
+        metadata[unique_name(name, metadata)] = value
+    # Verifying a row tests the checksum of its storage, so that needs no check of its own.
+    storages = (row.place.storage for row in tree.rows.values() if type(row.place) is View)
+    return Listing.of(
+        tree.rows.values(),
+        files={target.url: target.blob.size},
+        metadata=metadata,
+        problems=store.problems,
+        notes=store.notes,
+        checks=store.checks(covered={each.key for each in storages if not each.window}),
+    )
+
+
+def _store_of(target: Target) -> Store:
+    blob, budget = target.blob, Budget(target.url, target.blob.size)
+    if archive := target._zip():
+        return ArchiveStore(archive, budget)
+    if is_tar(target.head):
+        from .tar import TarStore
+
+        return TarStore(blob, budget)
+    return StreamStore(blob, budget) if is_stream(target.head) else PlainStore(blob, budget)
+
+
+def _read_tree(store: Store) -> Tree:
+    """Walk the saved object, and look further afield for as long as that finds no tensor."""
+    root = store.load()
+    storages, store.storages = store.storages, []  # A cycle would keep a closed file in memory.
+    script = store if isinstance(store, ArchiveStore) and store.is_script else None
+    classes = module_classes(script) if script else {}
+    tree = Tree(store, classes)
+    tree.visit(None, root)
+    if tree.rows:
+        return tree
+
+    # A frozen TorchScript module has only constants, and any module may have only attributes.
+    wider = Tree(store, classes, every_attribute=True)
+    wider.visit(None, root)
+    for number, constant in enumerate(items_of(script.load("constants")) if script else ()):
+        wider.visit(f"CONSTANTS.c{number}", constant)
+    if wider.rows:
+        store.notes.append(_NO_STATE_NOTE)
+        return wider
+    for storage in storages:
+        if (name := f"storages.{storage.key.rpartition('/')[2]}") not in tree.rows:
+            tree.visit(name, storage)
+    if tree.rows:
+        store.notes.append(_UNREACHED_NOTE)
+    return tree
+
+
+def _is_zero_3(tree: Tree) -> bool:
+    leaves = tree.leaves.values
+    if "ds_version" not in leaves and not any(name.startswith("param_shapes.") for name in leaves):
+        return False
+    return any(x.spec.shape == (0,) and x.name.startswith("module.") for x in tree.rows.values())
