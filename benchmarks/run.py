@@ -31,6 +31,7 @@ FILES = {
     "gguf": "model.gguf",
     "safetensors": "model.safetensors",
     "bfloat16": "model.safetensors",
+    "tiny": "model.safetensors",
     "hdf5": "model.h5",
     "shards": "model.safetensors.index.json",
 }
@@ -54,8 +55,9 @@ def remote_listing(name, peer=None):
     return over_http(our_listing, peer or getattr(peers, f"list_remote_{name}"), name)
 
 
-def read_all(name):
-    return race_calls(our_values, getattr(peers, f"read_{name}"), path(name), loads_values=True)
+def read_all(name, peer=None):
+    peer = peer or getattr(peers, f"read_{name}")
+    return race_calls(our_values, peer, path(name), loads_values=True)
 
 
 def floor(sketch):
@@ -98,6 +100,12 @@ JOBS = [
     ("read_all, TensorFlow", "its CheckpointReader", 2.5, partial(read_all, "tensorflow")),
     ("read_all, PyTorch", "torch.load", 2, partial(read_all, "pytorch")),
     ("read_all, safetensors", "load_file", 1.5, partial(read_all, "safetensors")),
+    (
+        "read_all, 200,000 tiny tensors",
+        "load_file",
+        1.2,
+        partial(read_all, "tiny", peers.read_safetensors),
+    ),
     ("read_all, HDF5", "h5py", 1.3, partial(read_all, "hdf5")),
     (
         "read_all, remote",
@@ -107,6 +115,7 @@ JOBS = [
     ),
     ("stats, float32", "safetensors and NumPy", 2, partial(stats, "safetensors")),
     ("stats, bfloat16", "safetensors and NumPy", 2, partial(stats, "bfloat16")),
+    ("stats, 200,000 tiny tensors", "safetensors and NumPy", 4, partial(stats, "tiny")),
     ("GET /variables", "FastAPI, a ready dict", 1.5, lambda: race_service(workload("safetensors"))),
 ]
 FLOORS = [

@@ -120,6 +120,13 @@ def many(folder):
         _streamed(folder / f"{thousands}k.safetensors", _experts(thousands, (4, 4)))
 
 
+def tiny(folder):
+    from safetensors.numpy import save_file
+
+    values = np.random.default_rng(0).standard_normal((200_000, 16), np.float32)
+    save_file(dict(zip(_experts(200, None), values, strict=True)), folder / "model.safetensors")
+
+
 def large_and_many(folder):
     """7 GB in a million variables."""
     _streamed(folder / "model.safetensors", _experts(1000, (42, 42)))

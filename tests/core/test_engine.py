@@ -1,128 +1,22 @@
-"""Every kind of source gives what NumPy gives for the same index."""
+"""The planner, indexing, the limits on sources, and the blobs that check or inflate bytes."""
 
 import zlib
 
-import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as npst
 
-from ckptlens.checkpoint import CorruptCheckpoint, DType, InvalidSlice, LimitExceeded, Variable
+from ckptlens.checkpoint import CorruptCheckpoint, InvalidSlice, LimitExceeded
 from ckptlens.checkpoint._encodings.checksum import ChecksummedBlob, crc
 from ckptlens.checkpoint._encodings.deflate import InflatedBlob
-from ckptlens.checkpoint._engine import packed, strided
 from ckptlens.checkpoint._engine.indexing import parse_slice
-from ckptlens.checkpoint._engine.packed import Packed, low_bits_first
 from ckptlens.checkpoint._engine.planner import Plan
-from ckptlens.checkpoint.plugin import Decoded, Gridded, Strided, Tile, Tiled
-from ckptlens.fs._internal import LOCAL_IO, BytesBlob
+from ckptlens.checkpoint.plugin import Strided, Tile, Tiled
+from ckptlens.fs._internal import BytesBlob
+from support.source_contract import INT32, Storage, counting, variable_of
 
-INT32 = DType.named("int32")
-shapes = npst.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=7)
-
-
-@pytest.fixture(autouse=True)
-def tiny_requests(monkeypatch):
-    """Makes small arrays take the paths that large ones do."""
-    monkeypatch.setattr(strided, "_MAX_REQUEST", 40)
-    monkeypatch.setattr("ckptlens.fs._backends.blob.LOCAL_IO", LOCAL_IO._replace(max_gap=8))
-    monkeypatch.setattr(strided, "_MIN_THREADED_LOCAL_REQUEST", 32)
-    monkeypatch.setattr(packed, "_ELEMENTS_PER_DECODE", 16)
-
-
-def counting(shape, dtype="int32"):
-    return np.arange(np.prod(shape, dtype=int)).astype(dtype).reshape(shape)
-
-
-def stored(values):
-    return Strided(BytesBlob(values.tobytes(), "blob"), 0, values.shape, INT32)
-
-
-def variable_of(source):
-    return Variable("v", source.shape, source.dtype, source)
-
-
-def assert_indexes_like(source, reference, data):
-    variable = variable_of(source)
-    index = data.draw(npst.basic_indices(reference.shape, allow_newaxis=True))
-    got, want = variable[index], reference[index]
-    assert (type(got), got.shape, got.tobytes()) == (type(want), want.shape, want.tobytes())
-
-    max_bytes = data.draw(st.integers(1, 200))
-    assert b"".join(x.tobytes() for x in variable._stream(index, max_bytes)) == want.tobytes()
-    in_order = [variable[chunk].tobytes() for chunk in variable.iter_chunks(max_bytes)]
-    assert b"".join(in_order) == reference.tobytes()
-    visits = np.zeros(reference.shape, int)
-    for chunk in variable.iter_chunks(max_bytes, ordered=False):
-        visits[chunk] += 1
-    assert (visits == 1).all()
-
-
-@given(shapes, st.sampled_from(["int32", "bfloat16", "complex128", "uint8"]), st.data())
-def test_strided_values_follow_any_strides_and_byte_order(shape, name, data):
-    dtype = DType.named(name)
-    storage = counting((1000,), dtype.numpy)
-    steps = [data.draw(st.integers(0, 40)) for _ in shape]
-    reference = np.asarray(storage[3 + np.tensordot(steps, np.indices(shape), 1).astype(int)])
-    big_endian = data.draw(st.booleans())
-    words = storage.view(f"u{min(storage.itemsize, 8)}")
-    source = Strided(
-        BytesBlob((words.byteswap() if big_endian else words).tobytes(), "blob"),
-        3 * storage.itemsize,
-        shape,
-        dtype,
-        strides=[step * storage.itemsize for step in steps],
-        big_endian=big_endian,
-    )
-    assert_indexes_like(source, reference, data)
-
-
-@given(shapes, st.data())
-def test_row_major_values_are_sliced_like_numpy(shape, data):
-    assert_indexes_like(stored(counting(shape)), counting(shape), data)
-
-
-@given(shapes, st.data())
-def test_packed_values_are_sliced_whether_or_not_rows_end_on_a_byte(shape, data):
-    nibbles = np.random.default_rng(0).integers(0, 16, shape, np.uint8)
-    flat = np.append(nibbles, np.zeros(nibbles.size % 2, np.uint8))
-    dtype = DType.named("int4").packed(2, 1)
-    blob = BytesBlob((flat[::2] | flat[1::2] << 4).tobytes(), "blob")
-    source = Packed(blob, 0, shape, dtype, low_bits_first(dtype))
-    assert_indexes_like(source, nibbles.view(ml_dtypes.int4), data)
-
-
-@given(shapes, st.data())
-def test_tiles_of_any_shape_are_joined(shape, data):
-    reference = counting(shape)
-    boxes = [tuple(slice(0, size) for size in shape)]
-    for _ in range(4 if shape else 0):
-        box = boxes.pop(data.draw(st.integers(0, len(boxes) - 1)))
-        axis = data.draw(st.integers(0, len(shape) - 1))
-        cut = data.draw(st.integers(box[axis].start, box[axis].stop))
-        for half in slice(box[axis].start, cut), slice(cut, box[axis].stop):
-            boxes.append((*box[:axis], half, *box[axis + 1 :]))
-    tiles = [
-        Tile(tuple(s.start for s in box), reference[box].shape, stored(reference[box]))
-        for box in boxes
-    ]
-    assert_indexes_like(Tiled(shape, INT32, tiles, "v", is_local=False), reference, data)
-
-
-@given(shapes, st.data())
-def test_absent_chunks_hold_the_fill_value_and_edge_chunks_are_cut(shape, data):
-    sides = [data.draw(st.integers(1, 4)) for _ in shape]
-    padded = counting([size + 4 for size in shape])
-    padded[(*(slice(side) for side in sides), ...)] = -7
-
-    def chunk(position):
-        box = tuple(slice(at * n, (at + 1) * n) for at, n in zip(position, sides, strict=True))
-        return Decoded(sides, INT32, lambda: padded[box], "chunk") if any(position) else None
-
-    source = Gridded(shape, INT32, sides, chunk, "v", fill=-7, is_local=True)
-    assert_indexes_like(source, padded[(*map(slice, shape), ...)], data)
+stored = Storage().row_major
 
 
 @pytest.mark.parametrize(
