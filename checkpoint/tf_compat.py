@@ -1,6 +1,6 @@
 """TensorFlow's checkpoint reader, without TensorFlow, for every format and every scheme.
 
-    from . import tf_compat as train    # In place of tf.train.
+    from ckptlens.checkpoint import tf_compat as train    # In place of tf.train.
 
 The results, error classes and messages are TensorFlow's. Every error is a `CkptlensError` too.
 """
@@ -9,6 +9,7 @@ import os
 import re
 import warnings
 import weakref
+from functools import cache
 from typing import Any
 
 from ..fs import (
@@ -22,9 +23,11 @@ from ..fs import (
 )
 from ..fs._internal import printable
 from ._formats.target import Target
-from ._formats.tensorflow import messages, paths, state
+from ._formats.tensorflow import FORMAT, messages, paths, state
+from ._model.rows import TensorSpec
 from ._model.variable import Variable
 from ._opening.checkpoint import open_checkpoint
+from ._support.errors import UnknownFormat, UnsupportedFeature
 from ._tf_compat.dtype import DType
 from ._tf_compat.errors import (
     DataLossError,
@@ -57,7 +60,7 @@ _Path = str | bytes | os.PathLike[str] | Location
 
 
 class CheckpointReader:
-    """Takes whatever `open_checkpoint` does. A bundle's data shards are needed only for values."""
+    """A reader of any path that `open_checkpoint` takes. It needs data shards only for values."""
 
     def __init__(self, filepattern: _Path) -> None:
         location = _locate(filepattern)
@@ -76,7 +79,7 @@ class CheckpointReader:
         return _text(tensor_str) in self._checkpoint
 
     def get_tensor(self, tensor_str: str | bytes) -> Any:
-        """The values: an array, or for rank 0 a NumPy scalar or `bytes`."""
+        """Read a tensor as an array, or for rank 0 as a NumPy scalar or `bytes`."""
         name = _text(tensor_str)
         if name not in self._checkpoint:
             raise NotFoundError(
@@ -91,34 +94,36 @@ class CheckpointReader:
         return _values(self._checkpoint[name])
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
-        return {variable.name: list(variable.shape) for variable in self._sorted()}
+        return {name: list(spec.shape) for name, spec in self._specs().items()}
 
     def get_variable_to_dtype_map(self) -> dict[str, DType]:
-        variables = self._sorted()
-        dtypes = {stored: DType(stored) for stored in {each.dtype for each in variables}}
-        return {variable.name: dtypes[variable.dtype] for variable in variables}
+        dtype_for = cache(DType)
+        return {name: dtype_for(spec.dtype) for name, spec in self._specs().items()}
 
     def debug_string(self) -> bytes:
         return "".join(f"{line}\n" for line in self._debug_lines()).encode(errors="replace")
 
     def _debug_lines(self) -> list[str]:
+        dtype_for = cache(DType)
         return [
-            f"{name} ({dtype._enum_name}) [{','.join(map(str, self._checkpoint[name].shape))}]"
+            f"{name} ({dtype_for(spec.dtype)._enum_name}) [{','.join(map(str, spec.shape))}]"
             + (f", {self._slices[name]} slices" if name in self._slices else "")
-            for name, dtype in self.get_variable_to_dtype_map().items()
+            for name, spec in self._specs().items()
         ]
 
-    def _sorted(self) -> list[Variable]:
-        return [self._checkpoint[name] for name in sorted(self._checkpoint)]
+    def _specs(self) -> dict[str, TensorSpec]:
+        """Return each tensor's shape and dtype, in TensorFlow's order of names."""
+        listing = self._checkpoint._listing
+        return dict(sorted(zip(listing.names, listing.specs, strict=True)))
 
 
 def NewCheckpointReader(filepattern: _Path) -> CheckpointReader:
-    """As `tf.compat.v1.train.NewCheckpointReader`."""
+    """Open a checkpoint, as `tf.compat.v1.train.NewCheckpointReader` does."""
     return CheckpointReader(filepattern)
 
 
 def load_checkpoint(ckpt_dir_or_file: _Path) -> CheckpointReader:
-    """As `tf.train.load_checkpoint`. A folder of another format opens as that format has it."""
+    """Open a checkpoint or a folder's latest, as `tf.train.load_checkpoint` does, in any format."""
     target = Target(_locate(ckpt_dir_or_file))
     if not _is_folder(target):
         return CheckpointReader(target.location)
@@ -130,7 +135,7 @@ def load_checkpoint(ckpt_dir_or_file: _Path) -> CheckpointReader:
     try:
         reader = CheckpointReader(target.location)
     except OpError as error:
-        if getattr(error.__cause__, "code", None) in ("unknown_format", "unsupported_feature"):
+        if isinstance(error.__cause__, UnknownFormat | UnsupportedFeature):
             raise refusal from error.__cause__
         raise
     if reader._checkpoint.format.startswith("tensorflow"):
@@ -140,19 +145,19 @@ def load_checkpoint(ckpt_dir_or_file: _Path) -> CheckpointReader:
 
 
 def list_variables(ckpt_dir_or_file: _Path) -> list[tuple[str, list[int]]]:
-    """As `tf.train.list_variables`: names and shapes, sorted."""
+    """Return the sorted names and shapes, as `tf.train.list_variables` does."""
     return list(load_checkpoint(ckpt_dir_or_file).get_variable_to_shape_map().items())
 
 
 def load_variable(ckpt_dir_or_file: _Path, name: str) -> Any:
-    """As `tf.train.load_variable`, which drops a final `:0` that Keras's HDF5 names really have."""
+    """Read one tensor. A final `:0` is dropped, unless the name really has it, as in Keras HDF5."""
     reader = load_checkpoint(ckpt_dir_or_file)
     keeps_it = reader.has_tensor(name) and not reader._checkpoint.format.startswith("tensorflow")
     return reader.get_tensor(name if keeps_it else name.removesuffix(":0"))
 
 
 def latest_checkpoint(checkpoint_dir: _Path, latest_filename: str | None = None) -> str | None:
-    """As `tf.train.latest_checkpoint`: the prefix that the state file names, if it is there.
+    """Return the prefix that the state file names if it exists, as TensorFlow's function does.
 
     A state file on a mount or at a URL can only name something below its own folder.
     """
@@ -167,19 +172,19 @@ def print_tensors_in_checkpoint_file(
     all_tensor_names: bool = False,
     count_exclude_pattern: str = "",
 ) -> None:
-    """As in `inspect_checkpoint`, but errors are raised, and control characters are escaped."""
+    """Print what `inspect_checkpoint` does, but raise errors and escape control characters."""
     try:
         excluding = re.compile(count_exclude_pattern)
     except re.error as error:
         raise InvalidArgument(f"{count_exclude_pattern!r} is not a pattern: {error}.") from None
     reader = CheckpointReader(file_name)
-    checkpoint = reader._checkpoint
+    checkpoint, specs = reader._checkpoint, reader._specs()
     if all_tensors or all_tensor_names:
-        for variable in reader._sorted():
-            _print_heading(variable)
+        for name, spec in specs.items():
+            _print_heading(name, spec)
             if all_tensors:
-                opaque = _is_opaque(variable)
-                print("<not convertible to a numpy dtype>" if opaque else _values(variable))
+                opaque = _is_opaque(spec)
+                print("<not convertible to a numpy dtype>" if opaque else _values(checkpoint[name]))
     elif not tensor_name:
         print(*map(printable, reader._debug_lines()), "", sep="\n")
     else:
@@ -188,10 +193,10 @@ def print_tensors_in_checkpoint_file(
         except KeyError as error:
             print(printable(f"Tensor {tensor_name} not found in checkpoint"))
             raise NotFoundError(str(error)) from error
-        _print_heading(variable)
+        _print_heading(tensor_name, specs[tensor_name])
         print(_values(variable))
 
-    sizes = {name: variable.size for name, variable in checkpoint.items()}
+    sizes = {name: spec.size for name, spec in specs.items()}
     if count_exclude_pattern:
         excluded = [sizes.pop(name) for name in list(sizes) if excluding.search(name)]
         print(
@@ -203,14 +208,13 @@ def print_tensors_in_checkpoint_file(
         warnings.warn(str(checkpoint.problems[0]), stacklevel=2)
 
 
-def _print_heading(variable: Variable) -> None:
-    dtype = DType(variable.dtype)
-    print(printable(f"tensor: {variable.name} ({dtype.name}) {list(variable.shape)}"))
+def _print_heading(name: str, spec: TensorSpec) -> None:
+    print(printable(f"tensor: {name} ({DType(spec.dtype).name}) {list(spec.shape)}"))
 
 
-def _is_opaque(variable: Variable) -> bool:
-    """Variants and their like. Records and dates are of no TensorFlow type either, but are read."""
-    return variable.dtype.kind == "other" and variable.dtype.numpy.kind == "O"
+def _is_opaque(tensor: TensorSpec | Variable) -> bool:
+    """Tell whether a tensor has no array form, as a variant has not, but records and dates have."""
+    return tensor.dtype.kind == "other" and tensor.dtype.numpy.kind == "O"
 
 
 def _values(variable: Variable) -> Any:
@@ -246,7 +250,7 @@ def _is_folder(target: Target) -> bool:
 
 
 def _latest(directory: _Path, state_name: str) -> tuple[str, Location] | None:
-    """The latest prefix as the caller would spell it, and where that is."""
+    """Return the latest prefix as the caller would spell it, and its location."""
     folder = Target(_locate(directory))
     given = directory.url if isinstance(directory, Location) else os.fsdecode(directory)
     try:
@@ -263,7 +267,7 @@ def _latest(directory: _Path, state_name: str) -> tuple[str, Location] | None:
             else:
                 spelled = os.path.join(given, recorded)
                 prefix = Target(_locate(spelled))
-            if prefix.is_file or paths.meant_by(prefix):
+            if prefix.is_file or FORMAT.redirect(prefix):
                 return spelled, prefix.location
     except AccessDenied:
         return None

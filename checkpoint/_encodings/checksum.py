@@ -1,4 +1,4 @@
-"""CRCs, and a blob that checks one without reading anything twice."""
+"""Computes CRCs, and checks a blob against one without reading anything twice."""
 
 import threading
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from functools import cache, lru_cache
 from typing import Literal, TypeVar
 
 from ...fs import Blob
-from ...fs._internal import WrappingBlob, add_progress, parallel_each
+from ...fs._internal import WrappingBlob, add_progress, parallel_map
 from .._support.errors import check_checksum
 
 Algorithm = Literal["CRC-32", "CRC-32C"]
@@ -19,7 +19,7 @@ _VERIFY_WIDTH = 4
 
 
 def crc(algorithm: Algorithm, data: bytes | bytearray | memoryview, initial: int = 0) -> int:
-    """The CRC of `data`, continuing from `initial`, the CRC of what came before."""
+    """Return the CRC of `data`, continuing from `initial`, the CRC of what came before."""
     return _crc_function(algorithm)(data, initial)
 
 
@@ -41,7 +41,7 @@ def _multiply(left: int, right: int, polynomial: int) -> int:
 
 @lru_cache(maxsize=1024)
 def _byte_shift(length: int, polynomial: int) -> int:
-    """x ** (8 * length), modulo the polynomial."""
+    """Return x ** (8 * length), modulo the polynomial."""
     if length <= 1:
         return 1 << 31 - 8 * length
     half = _byte_shift(length // 2, polynomial)
@@ -49,8 +49,8 @@ def _byte_shift(length: int, polynomial: int) -> int:
     return _multiply(square, _byte_shift(1, polynomial), polynomial) if length % 2 else square
 
 
-def _joined(algorithm: Algorithm, first: int, second: int, second_length: int) -> int:
-    """The CRC of two runs of bytes end to end, from the CRC of each."""
+def _combined(algorithm: Algorithm, first: int, second: int, second_length: int) -> int:
+    """Return the CRC of two runs of bytes end to end, from the CRC of each."""
     if not first:
         return second
     polynomial = _POLYNOMIALS[algorithm]
@@ -78,22 +78,18 @@ class ChecksummedBlob(WrappingBlob):
 
     def _verify(self) -> bool:
         if self._computed is None:
-            parts: dict[int, tuple[int, int]] = {}
-
-            def sum_part(offset: int) -> None:
-                view = memoryview(bytearray(min(_VERIFY_STEP, self.size - offset)))
-                self._blob.read_into(offset, view)
-                parts[offset] = crc(self._algorithm, view), len(view)
-                add_progress(len(view))
-
-            offsets = range(0, self.size, _VERIFY_STEP)
-            parallel_each(sum_part, offsets, min(self._width, _VERIFY_WIDTH))
-            total = 0
-            for offset in offsets:
-                total = _joined(self._algorithm, total, *parts[offset])
+            offsets, total = range(0, self.size, _VERIFY_STEP), 0
+            for part in parallel_map(self._sum_step, offsets, min(self._width, _VERIFY_WIDTH)):
+                total = _combined(self._algorithm, total, *part)
             self._computed = total
         self._refuse_mismatch()
         return True
+
+    def _sum_step(self, offset: int) -> tuple[int, int]:
+        view = memoryview(bytearray(min(_VERIFY_STEP, self.size - offset)))
+        self._blob.read_into(offset, view)
+        add_progress(len(view))
+        return crc(self._algorithm, view), len(view)
 
     def _read(self, offset: int, length: int) -> bytes:
         data = self._blob.read(offset, length)
@@ -110,12 +106,13 @@ class ChecksummedBlob(WrappingBlob):
         return self._blob._in_file(offset)
 
     def _account(self, start: int, end: int, part: int) -> None:
+        """Record the CRC of a run that was read, and check the whole once runs cover it."""
         with self._lock:
             _remember(self._waiting, start, (end, part))
             total = self._prefixes.get(start) if start else 0
             while total is not None and start in self._waiting:
                 end, part = self._waiting.pop(start)
-                total = _joined(self._algorithm, total, part, end - start)
+                total = _combined(self._algorithm, total, part, end - start)
                 if end < self.size:
                     _remember(self._prefixes, end, total)
                 elif self._computed in (None, self._expected):

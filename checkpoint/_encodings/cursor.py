@@ -4,23 +4,25 @@ import struct
 from typing import Any
 
 from ...fs import Blob
+from .._support.errors import CorruptCheckpoint
 
 _FIRST_READ = 16 << 10
 _MAX_READ_AHEAD = 8 << 20
 
 
 class Cursor:
-    """Reads ahead further the longer it goes without a jump, so requests grow logarithmically.
+    """A position in a blob, and a buffer of the bytes that follow.
 
+    It reads ahead further the longer it goes without a jump, so requests grow logarithmically.
     A parser's hot loop may work on `buffer` from `at` directly, and call `fill` when it runs out.
     """
 
-    def __init__(self, blob: Blob, position: int = 0) -> None:
+    def __init__(self, blob: Blob, position: int = 0, read_ahead: int = _FIRST_READ) -> None:
         self.blob = blob
         self.buffer = b""
         self.at = 0
         self._start = position  # Where in the blob the buffer begins.
-        self._ahead = _FIRST_READ
+        self._ahead = self._first_read = read_ahead
 
     @property
     def position(self) -> int:
@@ -31,7 +33,7 @@ class Cursor:
         return self.blob.size - self.position
 
     def fill(self, length: int) -> None:
-        """Have at least `length` bytes in `buffer` from `at`, or raise `OutOfRange`."""
+        """Make sure of at least `length` bytes in `buffer` from `at`, or raise `OutOfRange`."""
         if self.at + length > len(self.buffer):
             kept = self.buffer[self.at :]
             wanted = max(length, min(self._ahead, self.remaining))
@@ -40,7 +42,7 @@ class Cursor:
 
     def read(self, length: int) -> bytes:
         if length < 0:
-            raise ValueError(f"a length of {length:,} at byte {self.position:,}")
+            raise CorruptCheckpoint(f"{self.blob.url}: a value has a length of {length:,}.")
         if self.at + length > len(self.buffer):
             self.fill(length)
         self.at += length
@@ -60,7 +62,7 @@ class Cursor:
             return
         self.blob._check_range(self.position, length)
         if self.at + length - len(self.buffer) > _FIRST_READ:
-            self._ahead = _FIRST_READ
+            self._ahead = self._first_read
         self._start, self.at, self.buffer = self.position + length, 0, b""
 
     def _fetch(self, offset: int, length: int) -> bytes:

@@ -1,20 +1,20 @@
-"""Several blobs, end to end, as one."""
+"""Joins several blobs, end to end, into one."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
 from ...fs import Blob
+from ...fs._internal import WrappingBlob
 
 
-class JoinedBlob(Blob):
-    """It takes its name and its version from the first part."""
+class JoinedBlob(WrappingBlob):
+    """The bytes of `parts` end to end, under the name and the version of the first."""
 
     def __init__(self, parts: Sequence[Blob]) -> None:
         self._parts = parts
         self._starts = [0, *accumulate(part.size for part in parts)]
-        first = parts[0]
-        super().__init__(first.url, self._starts[-1], first.signature, is_local=first.is_local)
+        super().__init__(parts[0], self._starts[-1])
         self._in_turn = any(part._in_turn for part in parts)
 
     def _read_into(self, offset: int, view: memoryview) -> None:

@@ -21,7 +21,7 @@ from ...fs import Blob, limits
 from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from .checksum import ChecksummedBlob
 from .cursor import Cursor
-from .protobuf import read_varint
+from .protobuf import read_varints
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 
@@ -32,7 +32,7 @@ _SNAPPY_BEST_RATIO = 22  # Three bytes can copy 64.
 
 
 def unmasked(stored: int) -> int:
-    """The CRC that a stored one stands for. They are rotated and offset so that they can nest."""
+    """Return the CRC that a stored one stands for. They are masked so that they can nest."""
     rotated = (stored - 0xA282EAD8) & 0xFFFF_FFFF
     return (rotated >> 17 | rotated << 15) & 0xFFFF_FFFF
 
@@ -59,33 +59,17 @@ class Block:
         """The block's bytes and its compression byte."""
 
     def read(self) -> bytes:
-        """All of it, checked and decompressed."""
+        """Read the whole block, check its CRC and decompress it."""
         limits.check("decoded_bytes", self.size, f"{self._what}: its size")
         data = self.stored.read()[:-1]
         if self.compression > 1:
             raise UnsupportedFeature(f"{self._what} has unknown compression {self.compression}.")
         return self._decompressed(data) if self.compression else data
 
-    def locate_values(self) -> Iterator[tuple[bytes, int, int]]:
-        """As `entries`, for an uncompressed block that is too large to hold. Nothing is checked."""
-        cursor = Cursor(self.stored)
-        end = _end_of_entries(self.stored.read(self.size - 4, 4), self.size)
-        key, key_bytes = b"", 0
-        while cursor.position < end:
-            cursor.fill(min(_LONGEST_ENTRY_HEADER, cursor.remaining))
-            shared, own, length, cursor.at = _entry_header(cursor.buffer, cursor.at)
-            if shared > len(key) or cursor.position + own + length > end:
-                raise ValueError("a table entry does not fit its block")
-            key_bytes += shared + own
-            limits.check_expansion(key_bytes, cursor.position, f"{self._what}: its keys")
-            key = key[:shared] + cursor.read(own)
-            yield key, cursor.position, cursor.position + length
-            cursor.skip(length)
-
     def _decompressed(self, data: bytes) -> bytes:
         import cramjam
 
-        claimed, _ = read_varint(data, 0)
+        [claimed], _ = read_varints(data, 0, 1, self._what)
         if claimed > _SNAPPY_BEST_RATIO * len(data):
             raise CorruptCheckpoint(
                 f"{self._what} claims {claimed:,} bytes, which snappy cannot fit in {len(data):,}."
@@ -97,8 +81,27 @@ class Block:
             raise CorruptCheckpoint(f"{self._what} is not valid snappy ({error}).") from None
 
 
+class UnreadBlock:
+    """An uncompressed block that is too large to hold, which fetches the slices taken of it."""
+
+    def __init__(self, block: Block) -> None:
+        self._size = block.size
+        self._cursor = Cursor(block.stored)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __getitem__(self, span: slice) -> bytes:
+        cursor, (start, stop, _) = self._cursor, span.indices(self._size)
+        if span.stop is None:  # The block's end is read first, and must not move the cursor.
+            return cursor.blob.read(start, stop - start)
+        cursor.skip(start - cursor.position)
+        cursor.fill(stop - start)
+        return cursor.buffer[cursor.at : cursor.at + stop - start]
+
+
 class SortedTable:
-    """Making one reads the footer and the index block."""
+    """A table's list of blocks. Making one reads the footer and the index block."""
 
     def __init__(self, blob: Blob) -> None:
         self.blob = blob
@@ -109,8 +112,8 @@ class SortedTable:
                 f"{blob.url}: the file's {blob.size:,} bytes do not end with the footer of a "
                 f"TensorFlow table. {CUT_SHORT}"
             )
-        self.meta_block, at = _handle(footer, 0)
-        index_block, _ = _handle(footer, at)
+        numbers, _ = read_varints(footer, 0, 4, f"{blob.url}: the table's footer")
+        self.meta_block, index_block = Handle(*numbers[:2]), Handle(*numbers[2:])
         self._check_order([self.meta_block, index_block], end)
         limits.check("header_bytes", index_block.size, f"{blob.url}: the size of the block index")
         index = Block(blob, index_block).read()
@@ -118,17 +121,18 @@ class SortedTable:
         self.blocks: list[Handle] = []
         for key, start, _ in entries(index, blob.url):
             self._last_keys.append(key)
-            self.blocks.append(_handle(index, start)[0])
+            numbers, _ = read_varints(index, start, 2, f"{blob.url}: the table's index")
+            self.blocks.append(Handle(*numbers))
         if not self.blocks:
             raise CorruptCheckpoint(f"{blob.url}: the table has no entries, not even a header.")
         self._check_order(self.blocks, self.meta_block.offset)
 
     def block_for(self, key: bytes) -> Handle:
-        """The only block that can hold `key`."""
+        """Return the only block that can hold `key`."""
         return self.blocks[min(bisect_left(self._last_keys, key), len(self.blocks) - 1)]
 
     def _check_order(self, handles: list[Handle], end: int) -> None:
-        """Blocks that overlapped would let a small file cost any amount of work."""
+        """Refuse blocks that overlap, by which a small file could cost any amount of work."""
         for handle in reversed(handles):
             if handle.offset + handle.size + _TRAILER_BYTES > end:
                 raise CorruptCheckpoint(
@@ -138,9 +142,11 @@ class SortedTable:
             end = handle.offset
 
 
-def entries(block: bytes, url: str) -> Iterator[tuple[bytes, int, int]]:
-    """Each key of a block, and where in the block its value starts and stops."""
-    end = _end_of_entries(block[-4:], len(block))
+def entries(block: bytes | UnreadBlock, url: str) -> Iterator[tuple[bytes, int, int]]:
+    """Yield each key of a block, and where in the block its value starts and stops."""
+    end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
+    if end < 0:
+        raise CorruptCheckpoint(f"{url}: a table block is smaller than its restart points.")
     key, stop, is_first = b"", 0, True
     # Keys borrow from the one before, so n short entries could spell out n * n bytes. The budget
     # is in proportion to the block; TensorFlow starts afresh every 16 keys, and stays far inside.
@@ -149,43 +155,26 @@ def entries(block: bytes, url: str) -> Iterator[tuple[bytes, int, int]]:
         shared, own, length = block[stop : stop + 3]
         at = stop + 3
         if shared | own | length > 0x7F:
-            shared, own, length, at = _entry_header(block, stop)
+            header = block[stop : stop + _LONGEST_ENTRY_HEADER]
+            (shared, own, length), used = read_varints(header, 0, 3, f"{url}: a table entry")
+            at = stop + used
             budget -= shared
             if budget < 0:
                 raise limits.exceeded("expansion_ratio", f"{url}: its keys repeat too much")
         start = at + own
         stop = start + length
         if stop > end or shared > len(key):
-            raise ValueError("a table entry does not fit its block")
+            raise CorruptCheckpoint(f"{url}: a table entry does not fit its block.")
         previous, key = key, key[:shared] + block[at:start]
         if key <= previous and not is_first:
-            raise ValueError("the keys of a table are out of order")
+            raise CorruptCheckpoint(f"{url}: the keys of a table are out of order.")
         is_first = False
         yield key, start, stop
 
 
 def first_value(blob: Blob) -> bytes:
-    """The value that an uncompressed table starts with, from those bytes alone, so unchecked."""
-    _, own, length, at = _entry_header(blob.read(0, min(_LONGEST_ENTRY_HEADER, blob.size)), 0)
+    """Read the value that an uncompressed table starts with, without checking its block's CRC."""
+    header = blob.read(0, min(_LONGEST_ENTRY_HEADER, blob.size))
+    (_, own, length), at = read_varints(header, 0, 3, f"{blob.url}: its first entry")
     limits.check("header_bytes", length, f"{blob.url}: the size of its first entry")
     return blob.read(at + own, length)
-
-
-def _entry_header(data: bytes, at: int) -> tuple[int, int, int, int]:
-    shared, at = read_varint(data, at)
-    own, at = read_varint(data, at)
-    length, at = read_varint(data, at)
-    return shared, own, length, at
-
-
-def _end_of_entries(restart_count: bytes, block_size: int) -> int:
-    end = block_size - 4 * (int.from_bytes(restart_count, "little") + 1)
-    if end < 0:
-        raise ValueError("a table block is smaller than its restart points")
-    return end
-
-
-def _handle(data: bytes, at: int) -> tuple[Handle, int]:
-    offset, at = read_varint(data, at)
-    size, at = read_varint(data, at)
-    return Handle(offset, size), at

@@ -1,29 +1,28 @@
-"""Protobuf's packed integers, made to look like an ordinary array so that they can be sliced."""
+"""Presents protobuf's packed integers as an ordinary array, so that they can be sliced."""
 
 from bisect import bisect_right
 
 from ...fs import Blob
+from ...fs._internal import WrappingBlob
 from .._engine.source import Array
-from .._support.errors import CorruptCheckpoint
+from .protobuf import MAX_VARINT_BYTES, endless_varint
 
 _SPAN = 64 << 10
-_LONGEST = 10
 
 
-class VarintBlob(Blob):
-    """Packed varints as the little-endian integers that they stand for, `width` bytes each.
+class VarintBlob(WrappingBlob):
+    """A blob of the little-endian integers, `width` bytes each, that packed varints stand for.
 
     Making one passes over them all to note where spans start. A read decodes only its spans.
+    `what` names the file and the tensor in errors.
     """
 
     def __init__(self, packed: Blob, width: int, what: str) -> None:
-        """`what` names the file and the thing."""
         import numpy as np
 
         self._packed = packed
         self._integer = f"<u{width}"
         self._stored_at, self._decoded_at = [0], [0]
-        endless = CorruptCheckpoint(f"{what} has a number that does not end.")
         buffer = np.empty(min(64 * _SPAN, packed.size), np.uint8)
         for offset in range(0, packed.size, max(len(buffer), 1)):
             run = buffer[: packed.size - offset]
@@ -31,15 +30,14 @@ class VarintBlob(Blob):
             for start in range(0, len(run), _SPAN):
                 ends = np.flatnonzero(run[start : start + _SPAN] < 0x80)
                 ends += offset + start
-                if not ends.size or np.diff(ends, prepend=self._stored_at[-1] - 1).max() > _LONGEST:
-                    raise endless
+                lengths = np.diff(ends, prepend=self._stored_at[-1] - 1)
+                if not ends.size or lengths.max() > MAX_VARINT_BYTES:
+                    raise endless_varint(what)
                 self._stored_at.append(int(ends[-1]) + 1)
                 self._decoded_at.append(self._decoded_at[-1] + width * len(ends))
         if self._stored_at[-1] != packed.size:
-            raise endless
-        super().__init__(
-            packed.url, self._decoded_at[-1], packed.signature, is_local=packed.is_local
-        )
+            raise endless_varint(what)
+        super().__init__(packed, self._decoded_at[-1])
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         first = bisect_right(self._decoded_at, offset) - 1

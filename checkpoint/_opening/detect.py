@@ -9,7 +9,7 @@ from .._formats.catalog import all_formats, built_in_formats, format_named
 from .._formats.discovery import checkpoints_in
 from .._formats.sniffing import diagnosis, sniff, unrecognised
 from .._formats.target import Target
-from .._support.errors import CUT_SHORT, NoSingleCheckpoint
+from .._support.errors import CUT_SHORT, NoSingleCheckpoint, NothingAtPath
 from .._support.names import near_names, some_names, suggestion
 
 _Formats = Callable[[], Iterable[Format]]
@@ -103,8 +103,8 @@ def _only(folder: Target, formats: _Formats, format_name: str | None) -> tuple[F
 
 
 def _with_near_names(target: Target, error: Exception) -> Exception:
-    if isinstance(error, NotFound) and target.location.is_local:
-        names = target.parent.entries or {}
-        if target.name not in names:
-            return NotFound(f"{error}{suggestion(near_names(target.name, names))}")
-    return error
+    if type(error) is not NotFound:  # A subclass knows a more exact cause.
+        return error
+    names = (target.location.is_local and target.parent.entries) or {}
+    near = [] if target.name in names else near_names(target.name, names)
+    return NothingAtPath(f"{error}{suggestion(near)}")

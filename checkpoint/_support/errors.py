@@ -34,6 +34,10 @@ class ChecksumMismatch(CorruptCheckpoint):
         self.url, self.stored, self.computed = url, stored, computed
 
 
+class NothingAtPath(NotFound):
+    """The path that was given names nothing, as opposed to a part being missing. It is private."""
+
+
 class MissingShard(NotFound):
     """The checkpoint lacks the file at `url`. It is private."""
 

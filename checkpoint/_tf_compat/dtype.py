@@ -10,7 +10,7 @@ _ENUM_NAMES = {"float16": "half", "float32": "float", "float64": "double"}
 
 
 class DType:
-    """Equals its name, its NumPy type, its enum value, and TensorFlow's own dtype."""
+    """A dtype that equals its name, its NumPy type, its enum value, and TensorFlow's own dtype."""
 
     def __init__(self, stored: StoredType) -> None:
         if stored.name not in _NUMBERS and stored.kind != "other":

@@ -13,6 +13,7 @@ from .._support.errors import (
     ChecksumMismatch,
     CorruptCheckpoint,
     MissingShard,
+    NothingAtPath,
     UnknownFormat,
     UnsupportedFeature,
 )
@@ -22,7 +23,7 @@ _DATA_SHARD = r"(?s)(.*)\.data-(\d+)-of-\d+"
 
 
 class OpError(CkptlensError):
-    """As `tf.errors.OpError`: the base of the errors that TensorFlow's reader raises."""
+    """The base of the errors that TensorFlow's reader raises, like `tf.errors.OpError`."""
 
     error_code: ClassVar[int] = 2
     node_def = op = None
@@ -66,9 +67,8 @@ def locating_error(error: UnknownScheme, uri: str) -> UnknownScheme:
 
 def opening_error(error: CkptlensError, url: str) -> OpError:
     if isinstance(error, NotFound):
-        if str(error).startswith(f"{url}: no such"):
-            return NotFoundError(f"{_NO_READER} find any matching files for {url}")
-        return NotFoundError(f"{_NO_READER} find any matching files for {url} ({error})")
+        cause = "" if isinstance(error, NothingAtPath) else f" ({error})"
+        return NotFoundError(f"{_NO_READER} find any matching files for {url}{cause}")
     if isinstance(error, UnknownFormat | CorruptCheckpoint):
         kind = "not an sstable (bad magic number): " if isinstance(error, UnknownFormat) else ""
         return DataLossError(f"Unable to open table file {url}: DATA_LOSS: {kind}{error}")

@@ -14,10 +14,11 @@ A split model is several whole files, of which the first has the metadata.
 import re
 from collections.abc import Iterable
 
-from ..base import Contents, Format, Group
+from ..._model.listing import Listing
+from ..base import Format, Group
 from ..target import Target
 
-SPLIT_NAME = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})\.gguf", re.DOTALL)
+_SPLIT_NAME = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})\.gguf", re.DOTALL)
 
 
 class Gguf(Format):
@@ -29,7 +30,7 @@ class Gguf(Format):
 
     def groups(self, folder: Target) -> Iterable[Group]:
         models: dict[tuple[str, str], list[str]] = {}
-        for match in filter(None, map(SPLIT_NAME.fullmatch, folder.entries or ())):
+        for match in filter(None, map(_SPLIT_NAME.fullmatch, folder.entries or ())):
             models.setdefault((match[1], match[3]), []).append(match[0])
         # If the first split is the one that is missing, opening it says so.
         return [
@@ -37,10 +38,10 @@ class Gguf(Format):
             for (stem, count), names in models.items()
         ]
 
-    def open(self, target: Target) -> Contents:
-        from .contents import read_contents
+    def open(self, target: Target) -> Listing:
+        from .splits import open_model
 
-        return read_contents(target)
+        return open_model(target, _SPLIT_NAME.fullmatch(target.name))
 
 
 FORMAT = Gguf()

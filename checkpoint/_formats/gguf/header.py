@@ -1,4 +1,4 @@
-"""Everything in one GGUF file that comes before the values."""
+"""Reads a GGUF file's header: the metadata and the table of tensors."""
 
 import struct
 from functools import cache, partial
@@ -6,9 +6,12 @@ from typing import Any, NamedTuple
 
 from ....fs import Blob, limits
 from ..._encodings.cursor import Cursor
+from ..._engine.dtypes import DType
 from ..._model.metadata import LazyList
+from ..._model.rows import TensorSpec
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
 from ..._support.names import unique_name
+from .dtypes import DTYPES
 
 _STRING, _ARRAY = 8, 9
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
@@ -22,10 +25,10 @@ _MIN_KEY_BYTES, _MIN_TENSOR_BYTES = 13, 24
 
 class Entry(NamedTuple):
     name: str
-    shape: tuple[int, ...]
+    spec: TensorSpec
     code: int
     offset: int
-    """From the start of the values."""
+    """The distance from the start of the file's values."""
 
 
 class Header(NamedTuple):
@@ -62,6 +65,8 @@ def read_header(blob: Blob) -> Header:
 
 
 class _Reader:
+    """A cursor that reads GGUF's types in the file's byte order."""
+
     def __init__(self, blob: Blob, position: int, order: str) -> None:
         self.cursor = Cursor(blob, position)
         self._url = blob.url
@@ -91,17 +96,22 @@ class _Reader:
 
     def entries(self, count: int) -> list[Entry]:
         entries = []
-        max_rank = limits.rank
+        cursor, max_rank = self.cursor, limits.rank
         rank_layout = struct.Struct(f"{self._order}I")
-        layout_for = cache(lambda rank: struct.Struct(f"{self._order}{rank}QIQ"))
+        spec_and_code = cache(self._spec_and_code)  # Tensors that are alike share a spec.
         for _ in range(count):
             name = self.string()
-            [rank] = self.cursor.unpack(rank_layout)
+            [rank] = cursor.unpack(rank_layout)
             if rank > max_rank:
                 limits.check("rank", rank, f"{self._url}: the rank of {name!r}")
-            fields = self.cursor.unpack(layout_for(rank))  # Dimensions, type and offset.
-            entries.append(Entry(name, fields[-3::-1], fields[-2], fields[-1]))
+            spec, code = spec_and_code(cursor.read(8 * rank + 4))
+            entries.append(Entry(name, spec, code, *cursor.unpack(self._length)))
         return entries
+
+    def _spec_and_code(self, encoded: bytes) -> tuple[TensorSpec, int]:
+        *dimensions, code = struct.unpack(f"{self._order}{len(encoded) // 8}QI", encoded)
+        dtype = DTYPES.get(code) or DType.opaque(f"ggml_type_{code}")  # Forks of ggml add types.
+        return TensorSpec(dimensions[::-1], dtype), code
 
     def value(self, kind: int, depth: int) -> Any:
         if kind == _STRING:
@@ -135,7 +145,7 @@ class _Reader:
         return _NUMBERS[kind]
 
     def _skip_strings(self, count: int) -> None:
-        """Most of the time of a listing goes here, so the inner loop checks nothing."""
+        """Step over `count` strings. This is most of a listing, so the loop checks nothing."""
         cursor, length_at = self.cursor, self._length.unpack_from
         while count:
             self.check_count(count, 8, "more strings")

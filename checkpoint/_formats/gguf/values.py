@@ -1,4 +1,4 @@
-"""A tensor's values. The gguf package turns quantised blocks into float32.
+"""Reads the tensors that are not plain. The gguf package turns quantised blocks into float32.
 
 In a big-endian file the 16-bit scales inside a block are big-endian too. But the gguf package's
 writer leaves blocks, and bfloat16, as they were given to it, so there are big-endian files with
@@ -33,7 +33,8 @@ _SCALE_OFFSETS: dict[str, tuple[int, ...]] = {
 _SAMPLE_BLOCKS = 512
 
 
-def tensor_source(blob: Blob, header: Header, entry: Entry, dtype: DType) -> Source:
+def tensor_source(blob: Blob, header: Header, entry: Entry) -> Source:
+    shape, dtype = entry.spec.shape, entry.spec.dtype
     what = f"{blob.url}: {entry.name!r}"
     if dtype.kind == "other":
         raise UnsupportedFeature(f"{what} has ggml type {entry.code:,}, which is not known.")
@@ -41,15 +42,15 @@ def tensor_source(blob: Blob, header: Header, entry: Entry, dtype: DType) -> Sou
         raise CorruptCheckpoint(
             f"{what} is at offset {entry.offset:,}, which is not aligned to {header.alignment:,}."
         )
-    if prod(entry.shape[-1:]) % dtype.block_elements:
+    if prod(shape[-1:]) % dtype.block_elements:
         raise CorruptCheckpoint(
-            f"{what} has shape {list(entry.shape)}, but the rows of {dtype} are made of blocks "
+            f"{what} has shape {list(shape)}, but the rows of {dtype} are made of blocks "
             f"of {dtype.block_elements}."
         )
     offset = header.values_start + entry.offset
-    blocks = prod(entry.shape) // dtype.block_elements
+    blocks = prod(shape) // dtype.block_elements
     if dtype.block_elements == 1:
-        plain = Strided(blob, offset, entry.shape, dtype, big_endian=header.big_endian)
+        plain = Strided(blob, offset, shape, dtype, big_endian=header.big_endian)
         suspect = header.big_endian and dtype == "bfloat16"
         if suspect and _apparent_order(blob, offset, blocks, dtype, 0) == "little":
             raise _doubtful_order(what, dtype)
@@ -69,7 +70,7 @@ def tensor_source(blob: Blob, header: Header, entry: Entry, dtype: DType) -> Sou
         raise UnsupportedFeature(
             f"{what} is {dtype}, which the installed gguf package cannot dequantise."
         ) from None
-    return Packed(blob, offset, entry.shape, dtype, decode)
+    return Packed(blob, offset, shape, dtype, decode)
 
 
 def _dequantise(code: int, swapped_scales: tuple[int, ...], blocks: Array) -> Array:
@@ -86,7 +87,7 @@ def _dequantise(code: int, swapped_scales: tuple[int, ...], blocks: Array) -> Ar
 def _apparent_order(
     blob: Blob, offset: int, blocks: int, dtype: DType, at: int
 ) -> Literal["big", "little"] | None:
-    """The byte order of the 16-bit float at `at` in each block, or None if it does not show."""
+    """Guess the byte order of the 16-bit float at `at` in each block, or return None."""
     sample = blob.read(offset, min(blocks, _SAMPLE_BLOCKS) * dtype.block_bytes) if blocks else b""
     pairs = np.frombuffer(sample, np.uint8).reshape(-1, dtype.block_bytes)[:, at : at + 2]
     if (pairs[:, 0] == pairs[:, 1]).all() and blocks <= _SAMPLE_BLOCKS:

@@ -14,7 +14,8 @@ import re
 from collections.abc import Iterable
 
 from ..._encodings.protobuf import DELIMITED, VARINT, read_varint
-from ..base import Contents, Format, Group
+from ..._model.listing import Listing
+from ..base import Format, Group
 from ..target import Target
 
 _DATA_FILE = re.compile(r"(.+\.onnx)[._]data(_\d+)?")
@@ -78,10 +79,10 @@ class Onnx(Format):
                 data_files.setdefault(match[1], []).append(match[0])
         return [Group(folder.child(model), names) for model, names in data_files.items()]
 
-    def open(self, target: Target) -> Contents:
-        from .contents import read_contents
+    def open(self, target: Target) -> Listing:
+        from .weights import open_model
 
-        return read_contents(target)
+        return open_model(target)
 
 
 FORMAT = Onnx()

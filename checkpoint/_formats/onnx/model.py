@@ -3,24 +3,35 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from ....fs import Blob, OutOfRange, limits
+from ....fs import Blob, limits
 from ..._encodings.cursor import Cursor
-from ..._encodings.protobuf import DELIMITED, FIXED32, FIXED64, VARINT, read_varint, signed
-from ..._support.errors import CorruptCheckpoint
+from ..._encodings.protobuf import DELIMITED, VARINT, read_varints, signed, walk
 
 FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA = 4, 5, 6, 7
 RAW_DATA, DOUBLE_DATA, UINT64_DATA = 9, 10, 11
 _VALUE_FIELDS = frozenset(
     (FLOAT_DATA, INT32_DATA, STRING_DATA, INT64_DATA, RAW_DATA, DOUBLE_DATA, UINT64_DATA)
 )
+FLOAT_FIELDS = {
+    "float32": FLOAT_DATA,
+    "complex64": FLOAT_DATA,
+    "float64": DOUBLE_DATA,
+    "complex128": DOUBLE_DATA,
+}
+"""The typed fields that hold their values as `raw_data` would, by dtype."""
 _TEXT_FIELDS = {2: "producer_name", 3: "producer_version", 4: "domain", 6: "doc_string"}
 _NUMBER_FIELDS = {1: "ir_version", 5: "model_version"}
-_MAX_FIELD_HEADER = 20
 _EXTERNAL = 1
 
 
+class Span(NamedTuple):
+    file: Blob
+    offset: int
+    length: int
+
+
 class Stored(NamedTuple):
-    """All the occurrences of one field of a tensor."""
+    """A summary of the occurrences of one field of a tensor."""
 
     offset: int
     """Where the value of the last occurrence starts."""
@@ -30,6 +41,8 @@ class Stored(NamedTuple):
 
 
 class Tensor:
+    """A TensorProto that lies from `start` to `end`, with the places of its values."""
+
     __slots__ = ("code", "dims", "end", "external", "name", "segmented", "start", "stored")
 
     def __init__(self, start: int, end: int) -> None:
@@ -44,6 +57,8 @@ class Tensor:
 
 
 class Weight(NamedTuple):
+    """An initializer or a constant, dense or sparse."""
+
     name: str
     dims: list[int]
     values: Tensor
@@ -53,50 +68,8 @@ class Weight(NamedTuple):
     """How many graphs enclose its graph."""
 
 
-def walk(cursor: Cursor, length: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each field of the message at the cursor: its number, wire type, offset and value.
-
-    The value is a varint's number, and for other types the length, with the cursor at the offset.
-    Whatever the caller leaves unread is skipped without being fetched.
-    """
-    position = cursor.position
-    end, size = position + length, cursor.blob.size
-    while position < end:
-        if len(cursor.buffer) - cursor.at < _MAX_FIELD_HEADER:
-            cursor.fill(min(_MAX_FIELD_HEADER, size - position))
-        buffer, start = cursor.buffer, cursor.at
-        try:
-            tag, value_at = buffer[start], start + 1
-            if tag > 0x7F:  # Most numbers take one byte, and are not worth a call.
-                tag, value_at = read_varint(buffer, start)
-            wire_type = tag & 7
-            if wire_type in (VARINT, DELIMITED):
-                value, at = buffer[value_at], value_at + 1
-                if value > 0x7F:
-                    value, at = read_varint(buffer, value_at)
-            elif wire_type in (FIXED32, FIXED64):
-                value, at = 4 if wire_type == FIXED32 else 8, value_at
-            else:
-                tag = 0
-        except IndexError:
-            raise OutOfRange(f"{cursor.blob.url}: ends within a field, at byte {size:,}.") from None
-        if tag < 8:
-            raise CorruptCheckpoint(f"{cursor.blob.url}: no field starts at byte {position:,}.")
-        cursor.at = at
-        offset = position + (value_at if wire_type == VARINT else at) - start
-        position += at - start + (0 if wire_type == VARINT else value)
-        if position > end:
-            raise CorruptCheckpoint(
-                f"{cursor.blob.url}: field {tag >> 3} ends at byte {position:,}, "
-                f"but the message that holds it ends at {end:,}."
-            )
-        yield tag >> 3, wire_type, offset, value
-        if unread := position - cursor.position:
-            cursor.skip(unread)
-
-
 class Model:
-    """What `read` has met so far, which is worth having even if the file then ends too soon."""
+    """A model's tensors and metadata. What `read` has found is kept if the file ends too soon."""
 
     def __init__(self, blob: Blob) -> None:
         self.initializers: list[Weight] = []
@@ -138,7 +111,7 @@ class Model:
                 return
 
     def _parts(self, length: int, *numbers: int) -> Iterator[tuple[int, int]]:
-        """The number and length of each text or message field that is among `numbers`."""
+        """Yield the number and length of each text or message field that is among `numbers`."""
         for number, wire_type, _, value in walk(self._cursor, length):
             if wire_type == DELIMITED and number in numbers:
                 yield number, value
@@ -240,7 +213,7 @@ class Model:
         else:
             packed, at = self._bytes(value), 0
             while at < len(packed) and len(dims) <= self._max_rank:
-                size, at = read_varint(packed, at)
+                [size], at = read_varints(packed, at, 1, f"{self._url}: the shape of a tensor")
                 dims.append(signed(size))
         if len(dims) > self._max_rank:
             limits.check("rank", len(dims), f"{self._url}: the rank of a tensor")

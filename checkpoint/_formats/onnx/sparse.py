@@ -1,4 +1,4 @@
-"""Sparse initializers, read as dense.
+"""Reads sparse initializers as dense arrays.
 
 Indices are either a row of coordinates for each value, or its position in the flattened array.
 """

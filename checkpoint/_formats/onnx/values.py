@@ -1,4 +1,4 @@
-"""A tensor's values. Each way of storing them is first made to look like `raw_data`."""
+"""Reads the tensors that are not plain, by first making their values look like `raw_data`."""
 
 from functools import partial
 from math import prod
@@ -9,7 +9,7 @@ from ....fs import Blob, limits
 from ....fs._internal import BytesBlob
 from ..._encodings.cursor import Cursor
 from ..._encodings.joined import JoinedBlob
-from ..._encodings.protobuf import VARINT
+from ..._encodings.protobuf import VARINT, walk
 from ..._encodings.varints import VarintBlob
 from ..._engine.dtypes import DType
 from ..._engine.packed import Packed, low_bits_first
@@ -17,25 +17,14 @@ from ..._engine.source import Array, Decoded, Source
 from ..._engine.strided import Strided
 from ..._engine.wrappers import Converted
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
-from . import model
-from .model import Tensor
+from .model import FLOAT_FIELDS, INT32_DATA, INT64_DATA, STRING_DATA, UINT64_DATA, Span, Tensor
 
 # Every other type goes in int32_data, as its bits.
-_TYPED_FIELDS = {
-    "float32": model.FLOAT_DATA,
-    "complex64": model.FLOAT_DATA,
-    "float64": model.DOUBLE_DATA,
-    "complex128": model.DOUBLE_DATA,
-    "int64": model.INT64_DATA,
-    "uint32": model.UINT64_DATA,
-    "uint64": model.UINT64_DATA,
-}
+_TYPED_FIELDS = FLOAT_FIELDS | {"int64": INT64_DATA, "uint32": UINT64_DATA, "uint64": UINT64_DATA}
 _BYTE = DType.named("uint8")
 
 
-def tensor_source(
-    blob: Blob, tensor: Tensor, dtype: DType, external: Blob | None, what: str
-) -> Source:
+def tensor_source(blob: Blob, tensor: Tensor, dtype: DType, raw: Span | None, what: str) -> Source:
     shape = tuple(tensor.dims)
     if dtype.kind == "other":
         raise UnsupportedFeature(f"{what} has data type {tensor.code}, which is not known.")
@@ -44,10 +33,8 @@ def tensor_source(
     if dtype.kind == "string":
         return Decoded(shape, dtype, partial(_strings, blob, tensor), what)
     six_bit = dtype.block_bytes == 3
-    if external is not None:
-        data = external
-    elif raw := tensor.stored.get(model.RAW_DATA):
-        data = blob.window(raw.offset, raw.length)
+    if raw is not None:
+        data = raw.file.window(raw.offset, raw.length)
     elif six_bit:  # Unlike the other narrow types, these take a whole number each.
         data = _typed_field(blob, tensor, _BYTE, what)
         _check_size(data, shape, _BYTE, what)
@@ -79,10 +66,11 @@ def _six_bit_values(dtype: DType, groups: Array) -> Array:
 
 
 def _occurrences(blob: Blob, tensor: Tensor, field: int) -> list[bytes]:
+    """Read the stored bytes of each occurrence of one of a tensor's fields."""
     limits.check("decoded_bytes", tensor.end - tensor.start, f"{blob.url}: the size of a tensor")
     cursor = Cursor(blob, tensor.start)
     found = []
-    for number, wire_type, offset, value in model.walk(cursor, tensor.end - tensor.start):
+    for number, wire_type, offset, value in walk(cursor, tensor.end - tensor.start):
         if number == field and wire_type == VARINT:
             found.append(cursor.buffer[cursor.at - (cursor.position - offset) : cursor.at])
         elif number == field:
@@ -91,16 +79,14 @@ def _occurrences(blob: Blob, tensor: Tensor, field: int) -> list[bytes]:
 
 
 def _strings(blob: Blob, tensor: Tensor) -> Array:
-    return np.array(_occurrences(blob, tensor, model.STRING_DATA), object)
+    return np.array(_occurrences(blob, tensor, STRING_DATA), object)
 
 
 def _typed_field(blob: Blob, tensor: Tensor, dtype: DType, what: str) -> Blob:
-    field = _TYPED_FIELDS.get(dtype.name, model.INT32_DATA)
+    field = _TYPED_FIELDS.get(dtype.name, INT32_DATA)
     stored = tensor.stored.get(field)
     if stored and stored.occurrences == 1:
         data = blob.window(stored.offset, stored.length)
     else:  # Protobuf lets a writer give the numbers one by one, or in several runs.
         data = BytesBlob(b"".join(_occurrences(blob, tensor, field)), blob.url)
-    if field in (model.FLOAT_DATA, model.DOUBLE_DATA):
-        return data
-    return VarintBlob(data, dtype.block_bytes, what)
+    return data if dtype.name in FLOAT_FIELDS else VarintBlob(data, dtype.block_bytes, what)

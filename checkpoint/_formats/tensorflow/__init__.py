@@ -9,18 +9,13 @@
 Both versions are sorted tables whose first key is empty, and its value tells them apart.
 """
 
-import re
 from collections.abc import Iterable
 
-from ..base import Contents, Format, Group
+from ..._model.listing import Listing
+from ..base import Format, Group
 from ..target import Target
-
-_VARINT = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
-# In a snappy block the same bytes follow the block's length and the tag of a literal.
-_FIRST_KEY = rb"(?s)(?:[\x80-\xff]{0,4}[\x01-\x7f].{1,3}?)??\0\0"
-_V2_START = _FIRST_KEY + rb"[\x04-\x20](?:\x08%b)?(?:\x10\x01)?\x1a.\x08" % _VARINT
-_V1_START = _FIRST_KEY + rb"%b\x0a%b(?:\x0a%b\x0a|\x12.\x08)" % ((_VARINT,) * 3)
-_ENOUGH_TO_TELL = 24
+from . import paths
+from .signatures import is_table, is_v1
 
 
 class TensorFlow(Format):
@@ -28,34 +23,19 @@ class TensorFlow(Format):
     # No suffixes: `.index` is FAISS's too, and `.ckpt` is more often PyTorch's.
 
     def sniff(self, file: Target) -> bool:
-        if _starts_as(_V2_START, file) or is_v1(file):
-            return True
-        if not file.name.endswith(".index"):
-            return False
-        from ..._encodings.sorted_table import MAGIC
-
-        size = file.blob.size
-        return size < _ENOUGH_TO_TELL or file.blob.read(size - len(MAGIC)) == MAGIC
+        return is_table(file)
 
     def find(self, folder: Target) -> Target | None:
-        from . import paths
-
-        return paths.in_folder(folder)
+        return paths.latest_in(folder)
 
     def redirect(self, target: Target) -> Target | None:
-        from . import paths
-
-        return paths.meant_by(target)
+        return paths.table_meant_by(target, self)
 
     def groups(self, folder: Target) -> Iterable[Group]:
-        from . import paths
-
         return paths.groups(folder)
 
-    def open(self, target: Target) -> Contents:
-        from . import paths
-
-        table = paths.table_of(target)
+    def open(self, target: Target) -> Listing:
+        table = paths.table_to_open(target)
         if is_v1(table):
             from .v1 import open_v1
 
@@ -63,14 +43,6 @@ class TensorFlow(Format):
         from .bundle import open_bundle
 
         return open_bundle(table)
-
-
-def is_v1(file: Target) -> bool:
-    return _starts_as(_V1_START, file)
-
-
-def _starts_as(pattern: bytes, file: Target) -> bool:
-    return b"\0\0" in file.head[:10] and re.match(pattern, file.head) is not None
 
 
 FORMAT = TensorFlow()

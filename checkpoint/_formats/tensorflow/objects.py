@@ -1,4 +1,4 @@
-"""The tensors of a V2 bundle whose elements differ in size.
+"""Reads the tensors of a V2 bundle whose elements differ in size.
 
     strings    each length (varint) | masked CRC-32C of the lengths | each string's bytes
     variants   for each: length (varint) | a serialised object | masked CRC-32C of all so far
@@ -7,35 +7,42 @@ The checksums are not of the bytes as stored: they take each length as the write
 memory, in 4 bytes for a string (8 if that is too few) and 8 for a variant.
 """
 
-from collections.abc import Sequence
-from math import prod
-from typing import Literal
+from itertools import accumulate, pairwise
+from typing import Literal, NamedTuple, NoReturn
+
+import numpy as np
 
 from ....fs import Blob, limits
 from ..._encodings.checksum import crc
 from ..._encodings.cursor import Cursor
-from ..._encodings.protobuf import read_varint
+from ..._encodings.protobuf import MAX_VARINT_BYTES, read_varints
 from ..._encodings.sorted_table import unmasked
 from ..._engine.chunking import CHUNK_BYTES
-from ..._engine.dtypes import DType
-from ..._engine.source import Array, Decoded, Region, Source
+from ..._engine.source import Array, Decoded, Source
+from ..._engine.wrappers import Checksummed
+from ..._model.rows import TensorSpec
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature, check_checksum
 
-ByteOrder = Literal["little", "big"]
 
+class ObjectTensor(NamedTuple):
+    """A tensor of strings, or of variants, which can be verified but only TensorFlow can decode."""
 
-def strings(
-    blob: Blob, shape: Sequence[int], dtype: DType, expected: int, order: ByteOrder, what: str
-) -> Source:
-    def load() -> Array:
-        import numpy as np
+    blob: Blob
+    spec: TensorSpec
+    expected_crc: int
+    order: Literal["little", "big"]
+    what: str
 
-        limits.check("decoded_bytes", blob.size, f"{what}: its size")
-        data = blob.read()
-        lengths, at = [], 0
-        for _ in range(prod(shape)):
-            length, at = read_varint(data, at)
-            lengths.append(length)
+    def source(self) -> Source:
+        shape, dtype = self.spec.shape, self.spec.dtype
+        if dtype.kind == "string":
+            return Decoded(shape, dtype, self._strings, self.what, checksummed=True)
+        return Checksummed(Decoded(shape, dtype, self._refuse, self.what), self._verify_variants)
+
+    def _strings(self) -> Array:
+        limits.check("decoded_bytes", self.blob.size, f"{self.what}: its size")
+        data, order, what = self.blob.read(), self.order, self.what
+        lengths, at = read_varints(data, 0, self.spec.size, what)
         if at + 4 + sum(lengths) != len(data):
             raise CorruptCheckpoint(
                 f"{what}: its strings and their lengths come to {at + 4 + sum(lengths):,} bytes, "
@@ -44,53 +51,28 @@ def strings(
         in_memory = b"".join([each.to_bytes(8 if each >> 32 else 4, order) for each in lengths])
         of_lengths = crc("CRC-32C", in_memory)
         stored = unmasked(int.from_bytes(data[at : at + 4], order))
-        check_checksum(stored, of_lengths, "CRC-32C", what, blob.url)
+        check_checksum(stored, of_lengths, "CRC-32C", what, self.blob.url)
         of_all = crc("CRC-32C", memoryview(data)[at:], of_lengths)
-        check_checksum(expected, of_all, "CRC-32C", what, blob.url)
-        values = np.empty(len(lengths), object)
-        at += 4
-        for position, length in enumerate(lengths):
-            values[position] = data[at : at + length]
-            at += length
-        return values
+        check_checksum(self.expected_crc, of_all, "CRC-32C", what, self.blob.url)
+        bounds = pairwise(accumulate(lengths, initial=at + 4))
+        return np.fromiter((data[start:stop] for start, stop in bounds), object, len(lengths))
 
-    return Decoded(shape, dtype, load, what, checksummed=True)
-
-
-class Variants(Source):
-    """State that only TensorFlow can decode, such as an iterator's. It can still be verified."""
-
-    def __init__(
-        self,
-        blob: Blob,
-        shape: Sequence[int],
-        dtype: DType,
-        expected: int,
-        order: ByteOrder,
-        what: str,
-    ) -> None:
-        super().__init__(shape, dtype)
-        self._blob = blob
-        self._expected = expected
-        self._order: ByteOrder = order
-        self._what = what
-
-    def read_into(self, region: Region, out: Array) -> None:
+    def _refuse(self) -> NoReturn:
         raise UnsupportedFeature(
-            f"{self._what} is a variant, such as an iterator's state, which has no array form."
+            f"{self.what} is a variant, such as an iterator's state, which has no array form."
         )
 
-    def verify(self) -> bool:
-        cursor, total = Cursor(self._blob), 0
-        for _ in range(prod(self.shape)):
-            cursor.fill(min(10, cursor.remaining))
-            length, cursor.at = read_varint(cursor.buffer, cursor.at)
-            total = crc("CRC-32C", length.to_bytes(8, self._order), total)
+    def _verify_variants(self) -> bool:
+        cursor, total = Cursor(self.blob), 0
+        for _ in range(self.spec.size):
+            cursor.fill(min(MAX_VARINT_BYTES, cursor.remaining))
+            [length], cursor.at = read_varints(cursor.buffer, cursor.at, 1, self.what)
+            total = crc("CRC-32C", length.to_bytes(8, self.order), total)
             for done in range(0, length, CHUNK_BYTES):
                 total = crc("CRC-32C", cursor.read(min(CHUNK_BYTES, length - done)), total)
             stored = cursor.read(4)
-            so_far = unmasked(int.from_bytes(stored, self._order))
-            check_checksum(so_far, total, "CRC-32C", self._what)
+            so_far = unmasked(int.from_bytes(stored, self.order))
+            check_checksum(so_far, total, "CRC-32C", self.what)
             total = crc("CRC-32C", stored, total)
-        check_checksum(self._expected, total, "CRC-32C", self._what)
+        check_checksum(self.expected_crc, total, "CRC-32C", self.what)
         return True

@@ -1,4 +1,4 @@
-"""From the many ways to name a TensorFlow checkpoint to the table that lists its variables."""
+"""Finds the table that lists a TensorFlow checkpoint's variables, from any way of naming it."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from ....fs import AccessDenied, InvalidArgument, NotFound
 from ..._support.errors import CUT_SHORT, NoSingleCheckpoint, UnsupportedFeature
 from ..._support.names import some_names
-from ..base import Group
+from ..base import Format, Group
+from ..discovery import checkpoints_in
 from ..target import Target
-from . import FORMAT, is_v1
+from .signatures import is_table, is_v1
 from .state import latest_paths, paths_within
 
 V1_SHARD = r"(?s)(.*)-([0-9]{5})-of-([0-9]{5})"
@@ -20,48 +21,48 @@ _SAVED_MODEL_FOLDERS = ("variables", "assets", "assets.extra", "debug")
 _BYSTANDERS = (".pb", ".pbtxt", ".json", ".md", ".txt", ".yaml", ".yml", "LICENSE")
 
 
-def in_folder(folder: Target) -> Target | None:
-    """The checkpoint that the folder's state file names, or else its SavedModel's variables."""
+def latest_in(folder: Target) -> Target | None:
+    """Return the table that the folder's state file names, or else its SavedModel's variables."""
     if folder.has_file("checkpoint") and (table := _latest(folder.child("checkpoint"))):
         return table
     if folder.entries is None:
         known = "variables.index" if folder.name == "variables" else "variables/variables.index"
         return folder.child(known) if folder.has_file(known) else None
     if "variables" in folder.entries and any(name in folder.entries for name in _GRAPHS):
-        return with_prefix(folder.child("variables/variables"))
+        return _with_prefix(folder.child("variables/variables"))
     return None
 
 
-def meant_by(target: Target) -> Target | None:
-    """The table that `target` stands for, unless it is one itself or no business of ours."""
+def table_meant_by(target: Target, tensorflow: Format) -> Target | None:
+    """Return the table that `target` stands for, or None if it is one itself or is unrelated."""
     try:
         is_file = target.is_file
     except AccessDenied:  # A bucket that hides its listing says so of a prefix too.
-        return _quietly(target.parent, target.name)
+        return _try_prefix(target.parent, target.name)
     if not is_file:
-        return with_prefix(target) or _matching(target)
+        return _with_prefix(target) or _matching_glob(target)
     if not target.blob.size:  # Some savers leave an empty file at the prefix.
-        return with_prefix(target) or _owner(target)
+        return _with_prefix(target) or _owning_table(target)
     if latest_paths(target):
-        return _latest(target) or _only_beside(target)
-    return _owner(target)
+        return _latest(target) or _only_beside(target, tensorflow)
+    return _owning_table(target)
 
 
-def table_of(target: Target) -> Target:
-    """What to parse for an entry that this module gave, or why there is nothing."""
+def table_to_open(target: Target) -> Target:
+    """Return the table for a path that this module found, or raise to say why there is none."""
     if not target.is_file:
         return _variables_of(target)
-    return _owner(target) or target
+    return _owning_table(target) or target
 
 
-def with_prefix(prefix: Target) -> Target | None:
-    """The V2 index, V1 file or first V1 shard that TensorFlow would save under `prefix`."""
+def _with_prefix(prefix: Target) -> Target | None:
+    """Return the V2 index, V1 file or first V1 shard that TensorFlow saves under `prefix`."""
     folder = prefix.parent
     if folder is prefix or "\\" in prefix.name:
         return None
     index = folder.child(f"{prefix.name}.index")
     # An index that is something else, such as a Git LFS pointer, still explains a missing prefix.
-    if index.is_file and (FORMAT.sniff(index) or not (prefix.is_file or prefix.entries)):
+    if index.is_file and (is_table(index) or not (prefix.is_file or prefix.entries)):
         return index
     if sharded := re.fullmatch(r"(?s)(.*)-\?{5}-of-([0-9]{5})", prefix.name):
         first = folder.child(f"{sharded[1]}-00000-of-{sharded[2]}")
@@ -74,7 +75,7 @@ def with_prefix(prefix: Target) -> Target | None:
 
 
 def can_be_stored(prefix: str) -> bool:
-    """Whether it is text, with no part too long for a file's name once `.index` is added."""
+    """Tell whether `prefix` is valid text, and short enough for a file's name with `.index`."""
     encoded = prefix.encode(errors="replace")
     longest = max(map(len, encoded.split(b"/")))
     return encoded.decode() == prefix and "\0" not in prefix and longest <= 255 - len(".index")
@@ -107,13 +108,13 @@ def groups(folder: Target) -> Iterator[Group]:
             yield Group(first, [*names, f"{prefix}.meta"])
 
 
-def _owner(file: Target) -> Target | None:
-    """The table of the checkpoint that has `file` as its data or its graph."""
+def _owning_table(file: Target) -> Target | None:
+    """Return the table of the checkpoint that has `file` as its data or its graph."""
     name = file.name
     if name in _SAVED_MODEL_FILES:
         return _variables_of(file.parent)
     if name.endswith(".meta"):
-        return _quietly(file.parent, name.removesuffix(".meta"))
+        return _try_prefix(file.parent, name.removesuffix(".meta"))
     if ".data-" in name and (data := re.fullmatch(_DATA_SHARD, name)):
         index = file.sibling(f"{data[1]}.index")
         if not index.is_file:
@@ -126,7 +127,7 @@ def _owner(file: Target) -> Target | None:
 
 
 def _variables_of(saved_model: Target) -> Target:
-    if table := with_prefix(saved_model.child("variables/variables")):
+    if table := _with_prefix(saved_model.child("variables/variables")):
         return table
     if saved_model.child("variables").entries:
         raise NotFound(f"{saved_model.url}: 'variables/variables.index' is missing. {CUT_SHORT}")
@@ -140,18 +141,17 @@ def _latest(state: Target) -> Target | None:
     folder = state.parent
     for recorded in latest_paths(state):
         for path in paths_within(folder.name, recorded):
-            table = _quietly(folder, path)
+            table = _try_prefix(folder, path)
             # Hand-edited state files also name the index or a data file.
             prefix = re.sub(r"\.(index|meta|data-[0-9]+-of-[0-9]+)$", "", path)
-            if table or (prefix != path and (table := _quietly(folder, prefix))):
+            if table or (prefix != path and (table := _try_prefix(folder, prefix))):
                 return table
     return None
 
 
-def _only_beside(state: Target) -> Target:
-    from ..discovery import checkpoints_in
-
-    found = [each.entry for each in checkpoints_in(state.parent, [FORMAT], by_content=True)]
+def _only_beside(state: Target, tensorflow: Format) -> Target:
+    """Return the only checkpoint in the folder of a state file that names one that is gone."""
+    found = [each.entry for each in checkpoints_in(state.parent, [tensorflow], by_content=True)]
     if len(found) == 1:
         return found[0]
     raise NotFound(
@@ -160,12 +160,12 @@ def _only_beside(state: Target) -> Target:
     )
 
 
-def _quietly(folder: Target, prefix: str) -> Target | None:
-    """`with_prefix`, for a name that may be one that storage cannot or will not look up."""
+def _try_prefix(folder: Target, prefix: str) -> Target | None:
+    """Call `_with_prefix`, but return None if storage cannot or will not look up the name."""
     if not can_be_stored(prefix):
         return None
     try:
-        return with_prefix(folder.child(prefix))
+        return _with_prefix(folder.child(prefix))
     except (AccessDenied, InvalidArgument):
         return None
 
@@ -179,8 +179,8 @@ def _first_shard(folder: Target, prefix: str, count: str) -> Target | None:
     return None
 
 
-def _matching(pattern: Target) -> Target | None:
-    """The V1 checkpoint whose files match a glob, which TensorFlow takes in place of a prefix."""
+def _matching_glob(pattern: Target) -> Target | None:
+    """Return the V1 checkpoint that matches a glob, which TensorFlow takes in place of a prefix."""
     if not {"*", "?"} & set(pattern.name) or pattern.entries:
         return None
     from fnmatch import fnmatchcase

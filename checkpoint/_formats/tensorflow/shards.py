@@ -1,29 +1,30 @@
-"""The data shards of a V2 bundle: whether they are all there, and the way to their bytes."""
+"""Checks that the data shards of a V2 bundle are all there, and opens each when it is read."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 
-from ....fs import Blob, CkptlensError, FileChanged, IsAFolder, NotFound, limits
+from ....fs import Blob, FileChanged, IsAFolder, NotFound, limits
 from ..._encodings.checksum import crc
-from ..._model.listing import Check
+from ..._model.listing import Check, Listing
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, MissingShard
+from ..parts import open_parts
 from ..target import Target
 
 _MAX_OPENED_LOCALLY = 1024
-"""Past this many, a listing is the quicker way to learn of local shards too."""
+"""Past this many local shards, listing the folder is quicker than opening each."""
 
 
 class Shards:
+    """The data files of the index that holds `content`. `ends` has the bytes needed of each."""
+
     def __init__(self, index: Target, content: bytes, count: int, ends: Mapping[int, int]) -> None:
-        """`content` is the index's. `ends` has the bytes needed of each shard that is in use."""
         limits.check("shards", count, f"{index.url}: the number of data shards")
         if ends and max(ends) >= count:
             raise CorruptCheckpoint(
                 f"{index.url}: an entry is in data shard {max(ends):,}, "
                 f"but the header says that there are {count:,}."
             )
-        self.is_local = index.location.is_local
         self._index = index
         self._prefix = index.name.removesuffix(".index")
         self._count = count
@@ -31,38 +32,34 @@ class Shards:
         self._fingerprint = len(content), crc("CRC-32", content)
         self._opened: dict[int, Blob] = {}
         self._opening: dict[int, threading.Lock] = {}  # So that a shard's readers open it once.
-        self._unseen: list[int] = []
 
-    def survey(self) -> tuple[dict[str, int], list[CkptlensError]]:
-        """Each shard's size by URL, and which are missing or short, from one request at most.
+    def survey(self) -> list[Listing]:
+        """Return each shard's size, and whether it is missing or short, from one request at most.
 
-        Without a listing only the last shard is looked at, as the one that an interrupted copy
-        would lack. The others are taken to have the size that the index implies.
+        If the folder cannot be listed, only the last shard is looked at, as the one that an
+        interrupted copy would lack. The others are left to `verify`, and to their first read.
         """
         numbers = list(self._ends)
-        few = len(numbers) <= (_MAX_OPENED_LOCALLY if self.is_local else 1)
-        listing = None if few else self._index.parent.entries
-        if not few and listing is None:
-            self._unseen = numbers[:-1]
-        sizes = {self._file(number).url: self._ends[number] for number in self._unseen}
-        problems = []
-        for number in numbers[len(self._unseen) :]:
-            size = None
-            if listing is not None:
-                if (entry := listing.get(self._name(number))) and not entry.is_folder:
-                    size = entry.size
-            elif self._file(number).is_file:
-                self._opened[number] = self._file(number).blob
-                size = self._opened[number].size
-            if size is not None:
-                sizes[self._file(number).url] = size
-            if problem := self._problem(number, size):
-                problems.append(problem)
-        return sizes, problems
+        few = len(numbers) <= (_MAX_OPENED_LOCALLY if self._index.location.is_local else 1)
+        entries = None if few else self._index.parent.entries
+        if entries is None:
+            for number in numbers if few else numbers[-1:]:
+                if (file := self._file(number)).is_file:
+                    self._opened[number] = file.blob
 
-    def remaining_checks(self) -> Iterator[Check]:
-        for number in self._unseen:
-            yield Check(self._file(number).url, partial(self._check, number))
+        def survey_one(number: int, file: Target) -> Listing:
+            if number in self._opened:
+                size = self._opened[number].size
+            elif entries and (entry := entries.get(file.name)) and not entry.is_folder:
+                size = entry.size
+            elif entries is None and not few and number != numbers[-1]:
+                check = Check(file.url, partial(self._verify, number))
+                return Listing(files={file.url: self._ends[number]}, checks=[check])
+            else:
+                raise self._missing(number)
+            return Listing(files={file.url: size}, problems=self._problems(number, size))
+
+        return open_parts(self._index, numbers, self._file, survey_one)
 
     def window(self, number: int, offset: int, size: int, label: str) -> Blob:
         blob = self._open(number)
@@ -85,7 +82,7 @@ class Shards:
         return self._opened[number]
 
     def _refuse_if_replaced(self) -> None:
-        """A save under the same prefix since the listing would put new bytes at old offsets."""
+        """Raise if the prefix has been saved to again, which puts new bytes at the old offsets."""
         again = Target(self._index.location)
         # Some servers give no version, and then only the bytes can tell.
         if not again.is_file or (
@@ -96,20 +93,19 @@ class Shards:
                 f"{self._index.url}: the checkpoint was replaced while it was open. Open it again."
             )
 
-    def _check(self, number: int) -> bool:
-        if problem := self._problem(number, self._open(number).size):
-            raise problem
+    def _verify(self, number: int) -> bool:
+        if problems := self._problems(number, self._open(number).size):
+            raise problems[0]
         return False
 
-    def _problem(self, number: int, size: int | None) -> CkptlensError | None:
-        if size is None:
-            return self._missing(number)
-        if size < self._ends[number]:
-            return CorruptCheckpoint(
-                f"{self._file(number).url}: the index has tensors up to byte "
-                f"{self._ends[number]:,}, but the file has only {size:,} bytes. {CUT_SHORT}"
-            )
-        return None
+    def _problems(self, number: int, size: int) -> list[CorruptCheckpoint]:
+        if size >= self._ends[number]:
+            return []
+        message = (
+            f"{self._file(number).url}: the index has tensors up to byte "
+            f"{self._ends[number]:,}, but the file has only {size:,} bytes. {CUT_SHORT}"
+        )
+        return [CorruptCheckpoint(message)]
 
     def _missing(self, number: int) -> MissingShard:
         error = MissingShard(

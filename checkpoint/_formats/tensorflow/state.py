@@ -7,7 +7,6 @@ Paths are C string literals of UTF-8, often absolute and from another machine. P
 by hand to mend that, so it comes with byte order marks, CRLF, comments and single backslashes.
 """
 
-import codecs
 import re
 
 from ..target import Target
@@ -20,26 +19,28 @@ _LETTERS = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 
 
 def latest_paths(file: Target) -> list[str]:
-    """What `model_checkpoint_path` says, then what a person who left `\\` unescaped meant by it.
+    """Return `model_checkpoint_path` with its escapes decoded, and then as it is written.
 
-    Empty if this is no state file. TensorFlow writes the field first, so the head will do.
+    The list is empty if this is no state file. The field comes first, so the head is enough.
     """
     head = file.head
     if b"model_checkpoint_path" not in head.replace(b"\0", b""):
-        return []
-    wide = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = head.decode("utf-16", "replace") if wide else head.decode("utf-8-sig", "surrogateescape")
+        return []  # Every file that is opened comes here, so most are ruled out undecoded.
+    from json import detect_encoding  # It goes by the byte order mark.
+
+    # A byte that is not valid becomes an escape, which is decoded with the others.
+    text = head.decode(detect_encoding(head), "backslashreplace")
     found = None if "\0" in text else re.search(_LATEST, text)
     if found is None:
         return []
     written = "".join(literal[1:-1] for literal in re.findall(_LITERAL, found[1]))
-    unescaped = re.sub(_ESCAPE, _unescape, written.encode(errors="surrogateescape"))
+    unescaped = re.sub(_ESCAPE, _unescape, written.encode())
     readings = (unescaped.decode(errors="surrogateescape"), written)
     return [path for path in dict.fromkeys(readings) if path]
 
 
 def names_nothing(file: Target) -> bool:
-    """Whether this is a well-formed state file, perhaps an empty one, without a latest path."""
+    """Tell whether the file is a well-formed state file, perhaps empty, without a latest path."""
     return all(re.fullmatch(_SAYS_NOTHING, line.strip()) for line in file.head.splitlines())
 
 
@@ -54,7 +55,7 @@ def _unescape(escape: re.Match[bytes]) -> bytes:
 
 
 def paths_within(folder_name: str, recorded: str) -> list[str]:
-    """Where below the state file's folder a recorded path may be now, the likeliest first."""
+    """Return where below the state file's folder a recorded path may be, the likeliest first."""
     parts = [part for part in re.split(r"[/\\]", recorded) if part not in ("", ".")]
     starts = [] if re.match(r"[/\\]|[\w+.-]+:[/\\]", recorded) else [0]
     starts += [at + 1 for at, part in enumerate(parts) if part == folder_name][-1:]

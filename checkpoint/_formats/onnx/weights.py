@@ -1,4 +1,4 @@
-"""From a model's tensors to variables, with the files that hold its external data."""
+"""Lists a model's weights, and finds the files that hold its external data."""
 
 from functools import partial
 from math import prod
@@ -6,14 +6,13 @@ from math import prod
 from ....fs import AccessDenied, Blob, CkptlensError, IsAFolder, NotFound, OutOfRange, limits
 from ....fs._internal import parallel_map
 from ..._engine.dtypes import DType
-from ..._engine.source import LazySource, Source, unreadable
-from ..._model.listing import Check
-from ..._model.variable import Variable
+from ..._engine.source import Source, unreadable
+from ..._model.listing import Check, Listing
+from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint
 from ..._support.names import unique_name
-from ..base import Contents
 from ..target import Target
-from .model import STRING_DATA, Model, Tensor, Weight
+from .model import FLOAT_FIELDS, RAW_DATA, STRING_DATA, Model, Span, Tensor, Weight
 
 _NAMES = (
     "float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 "
@@ -35,7 +34,7 @@ _HASH_STEP = 8 << 20
 _DataFiles = dict[str, Blob | CkptlensError]
 
 
-def read_contents(target: Target) -> Contents:
+def open_model(target: Target) -> Listing:
     blob = target.blob
     model = Model(blob)
     problems: list[CkptlensError] = []
@@ -62,34 +61,34 @@ def read_contents(target: Target) -> Contents:
     ]
     data_files = _open_data_files(target, [entry.get("location", "") for entry in external])
     problems += [file for file in data_files.values() if isinstance(file, CkptlensError)]
-    variables: dict[str, Variable] = {}
+    rows: dict[str, Row] = {}
+    specs: dict[str, TensorSpec] = {}  # By text, since crafted shapes could share a hash.
     # Subgraphs may reuse a name. The outermost use keeps it.
     for weight in sorted(weights, key=lambda weight: weight.depth):
-        name = unique_name(weight.name, variables)
-        dtype = _dtype(weight.values)
-        source: LazySource
-        try:
-            source = _source(blob, data_files, weight, f"{blob.url}: {name!r}")
-        except CkptlensError as error:
-            source = unreadable(error)
-            problems.append(error)
-        strings = weight.values.stored.get(STRING_DATA) if dtype.kind == "string" else None
+        name, tensor = unique_name(weight.name, rows), weight.values
+        strings = tensor.stored.get(STRING_DATA) if _dtype(tensor).kind == "string" else None
         nbytes = strings.total_length if strings else None
-        variables[name] = Variable(name, weight.dims, dtype, source, nbytes)
+        if (kind := f"{tensor.code} {weight.dims} {nbytes}") not in specs:
+            specs[kind] = TensorSpec(weight.dims, _dtype(tensor), nbytes)
+        try:
+            rows[name] = _row(name, specs[kind], weight, blob, data_files)
+        except CkptlensError as error:
+            rows[name] = Row(name, specs[kind], unreadable(error))
+            problems.append(error)
 
     files = [blob, *(file for file in data_files.values() if isinstance(file, Blob))]
-    return Contents(
-        list(variables.values()),
-        {file.url: file.size for file in files},
-        model.metadata,
-        list(dict.fromkeys(problems)),
-        notes,
-        _checks(external, data_files),
+    return Listing.of(
+        rows.values(),
+        files={file.url: file.size for file in files},
+        metadata=model.metadata,
+        problems=list(dict.fromkeys(problems)),
+        notes=notes,
+        checks=_checks(external, data_files),
     )
 
 
 def _checks(external: list[dict[str, str]], data_files: _DataFiles) -> list[Check]:
-    """One for each file, however many tensors give its checksum."""
+    """Return one SHA-1 check for each file, however many tensors give its checksum."""
     digests: dict[str, tuple[Blob, set[str]]] = {}
     for entry in external:
         file = data_files[entry.get("location", "")]
@@ -99,7 +98,7 @@ def _checks(external: list[dict[str, str]], data_files: _DataFiles) -> list[Chec
 
 
 def _weights(model: Model, *, is_whole: bool) -> tuple[list[Weight], list[str]]:
-    """Constants are part of the program, unless an exporter has put all the weights in them."""
+    """Choose the weights to list, and notes. Constants count only if there are no initializers."""
     if not is_whole:  # A subgraph's tensor could take the name of one that is lost.
         return [weight for weight in model.initializers if not weight.depth], []
     if model.constants and not model.initializers:
@@ -115,6 +114,8 @@ def _dtype(tensor: Tensor) -> DType:
 
 
 def _open_data_files(model: Target, locations: list[str]) -> _DataFiles:
+    """Return each location's file, or the error to give the tensors that need it."""
+
     def open_file(location: str) -> Blob | CkptlensError:
         if not location:
             return CorruptCheckpoint(f"{model.url}: a tensor's external data names no file.")
@@ -134,15 +135,19 @@ def _open_data_files(model: Target, locations: list[str]) -> _DataFiles:
     return dict(zip(distinct, parallel_map(open_file, distinct, width), strict=True))
 
 
-def _source(blob: Blob, data_files: _DataFiles, weight: Weight, what: str) -> LazySource:
-    """Raises if the external data that the weight needs is not all there."""
-    values = _external_bytes(data_files, weight.values, what)
-    indices = _external_bytes(data_files, weight.indices, what) if weight.indices else None
-    return partial(_resolve, blob, weight, values, indices, what)
+def _row(name: str, spec: TensorSpec, weight: Weight, blob: Blob, data_files: _DataFiles) -> Row:
+    """Return the row of a weight, or raise if its external data is not all there."""
+    what, dtype = f"{blob.url}: {name!r}", spec.dtype
+    values = _raw_span(blob, data_files, weight.values, what)
+    is_plain = dtype._is_numeric and dtype.block_elements == 1 and not weight.values.segmented
+    if is_plain and values and values.length == spec.nbytes and weight.indices is None:
+        return Row(name, spec, values.file, values.offset)
+    indices = _raw_span(blob, data_files, weight.indices, what) if weight.indices else None
+    return Row(name, spec, partial(_source, blob, weight, values, indices, what))
 
 
-def _resolve(
-    blob: Blob, weight: Weight, values: Blob | None, indices: Blob | None, what: str
+def _source(
+    blob: Blob, weight: Weight, values: Span | None, indices: Span | None, what: str
 ) -> Source:
     from .sparse import Sparse
     from .values import tensor_source
@@ -154,9 +159,14 @@ def _resolve(
     return Sparse(weight.dims, source, places, what)
 
 
-def _external_bytes(data_files: _DataFiles, tensor: Tensor, what: str) -> Blob | None:
+def _raw_span(blob: Blob, data_files: _DataFiles, tensor: Tensor, what: str) -> Span | None:
+    """Return where a tensor's values lie, if they are one run of bytes as in `raw_data`."""
     if tensor.external is None:
-        return None
+        stored = tensor.stored.get(RAW_DATA)
+        if stored is None and (field := FLOAT_FIELDS.get(_dtype(tensor).name)):
+            floats = tensor.stored.get(field)
+            stored = floats if floats and floats.occurrences == 1 else None
+        return Span(blob, stored.offset, stored.length) if stored else None
     file = data_files[tensor.external.get("location", "")]
     if isinstance(file, CkptlensError):
         raise file.with_traceback(None)
@@ -169,7 +179,7 @@ def _external_bytes(data_files: _DataFiles, tensor: Tensor, what: str) -> Blob |
         raise CorruptCheckpoint(
             f"{what} ends at byte {end:,} of {file.url}, which has only {file.size:,}. {CUT_SHORT}"
         )
-    return file.window(offset, end - offset)
+    return Span(file, offset, end - offset)
 
 
 def _check_sha1(file: Blob, expected: set[str]) -> bool:
