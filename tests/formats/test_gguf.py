@@ -18,11 +18,13 @@ from ckptlens.checkpoint import (
 )
 from ckptlens.checkpoint._formats.gguf import header
 from ckptlens.checkpoint._formats.gguf.dtypes import DTYPES
-from ckptlens.fs import Registry
+from ckptlens.fs import Blob, Registry
 from support.formats import FIXTURES, case_path
 from support.gguf_files import quantised, random_blocks, read_gguf, write_gguf
 from support.http_server import serve_folder
 from support.random_trees import assert_holds, random_shape
+
+pytestmark = pytest.mark.usefixtures("no_safety_net")
 
 BLOCK_TYPES = [kind for kind in Type if gguf.GGML_QUANT_SIZES[kind][0] > 1]
 WEIGHT = {"w": np.arange(8, dtype="float32")}
@@ -92,12 +94,13 @@ class TestBigEndian:
     def test_blocks_that_the_writer_left_unswapped_are_refused(self, kind, rng, path):
         tensors = {f"w{n}": quantised(rng, kind, (1 + n % 8, 32)) for n in range(200)}
         write_gguf(path, tensors, endianess=gguf.GGUFEndian.BIG)
-        for variable in open_checkpoint(path).values():
+        checkpoint, refused = open_checkpoint(path), 0
+        for name, stored in tensors.items():
             try:
-                values = variable.read()
+                assert np.array_equal(checkpoint[name].read(), gguf.dequantize(*stored))
             except UnsupportedFeature:
-                continue
-            assert np.array_equal(values, gguf.dequantize(*tensors[variable.name]))
+                refused += 1
+        assert refused > 190  # The others are a few blocks that read the same in either order.
 
 
 class TestMetadata:
@@ -162,6 +165,11 @@ class TestMetadata:
             CorruptCheckpoint,
             "alignment",
         ),
+        (
+            {"keys": [text(b"split.count") + struct.pack("<I", 8) + text(b"2")]},
+            CorruptCheckpoint,
+            "not integers",
+        ),
         ({"tensors": [(b"w", [1 << 40], 0, 0)]}, CorruptCheckpoint, "'w' ends at byte"),
         ({"tensors": [(b"w", [1] * 40, 0, 0)]}, LimitExceeded, "rank"),
     ],
@@ -184,6 +192,13 @@ def test_one_unreadable_tensor_hides_no_other(bad, error, words, path):
     assert checkpoint["good"].read().tolist() == [0] * 8
     with pytest.raises(error, match=words):
         checkpoint["bad"].read()
+
+
+def test_only_aligned_whole_byte_tensors_are_plain_rows(path):
+    tensors = [(b"a", [8], 0, 0), (b"b", [8], 0, 36), (b"c", [32], 8, 96)]
+    listing = open_checkpoint(by_hand(path, tensors=tensors))._listing
+    assert [isinstance(place, Blob) for place in listing.places] == [True, False, False]
+    assert listing.specs[0] is listing.specs[1]
 
 
 def test_verify_finds_tensors_that_overlap(path):

@@ -16,10 +16,12 @@ from ckptlens.checkpoint import (
 )
 from ckptlens.checkpoint._formats.onnx import FORMAT
 from ckptlens.checkpoint._formats.target import Target
-from ckptlens.fs import Registry
+from ckptlens.fs import Blob, Registry
 from support.formats import FIXTURES, assert_reads_as, case_path
 from support.http_server import serve_folder
 from support.random_trees import assert_holds, random_array, random_shape
+
+pytestmark = pytest.mark.usefixtures("no_safety_net")
 
 FLOAT, INT64 = 1, 7
 
@@ -120,6 +122,23 @@ def test_numbers_may_come_one_by_one_or_in_several_runs(tmp_path):
     checkpoint = open_checkpoint(write(tmp_path, tensor("f", FLOAT, [2], floats), packed_dims))
     assert checkpoint["f"].read().tolist() == [1.5, -2]
     assert checkpoint["i"].read().tolist() == [[-1, 300, 5]]
+
+
+def test_values_in_one_run_of_bytes_are_plain_rows(tmp_path):
+    data = np.float32([1, 2]).tobytes()
+    (tmp_path / "data").write_bytes(bytes(4) + data)
+    stored = [field(9, data), field(4, data), external(location="data", offset=4)]
+    stored.append(field(4, data[:4]) + field(4, data[4:]))
+    tensors = (tensor(f"w{n}", FLOAT, [2], each) for n, each in enumerate(stored))
+    checkpoint = open_checkpoint(write(tmp_path, *tensors))
+    assert [isinstance(x, Blob) for x in checkpoint._listing.places] == [True, True, True, False]
+    assert [values.tolist() for values in checkpoint.read_all().values()] == [[1, 2]] * 4
+
+
+@pytest.mark.parametrize("bad", [b"\x10" + b"\xff" * 11, field(1, b"\x80")])
+def test_a_number_that_does_not_end_is_refused(bad, tmp_path):
+    with pytest.raises(CorruptCheckpoint, match="does not end"):
+        open_checkpoint(write(tmp_path, tensor("w", FLOAT, [], bad)))
 
 
 def test_a_long_run_of_varints_is_sliced_across_its_pages(tmp_path):

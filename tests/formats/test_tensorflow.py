@@ -25,6 +25,8 @@ from support.formats import FIXTURES, assert_reads_as
 from support.http_server import serve_folder, without_headers
 from support.tensorflow import cut, entry, flip, write_bundle, write_v1
 
+pytestmark = pytest.mark.usefixtures("no_safety_net")
+
 CASES = FIXTURES / "tensorflow"
 ROWS = np.arange(60, dtype="f4").reshape(6, 10)
 WORDS = np.array([b"one", b"", b"three"], object)
@@ -161,6 +163,28 @@ def test_a_type_from_the_future_is_listed_and_hides_nothing(tmp_path):
         checkpoint["new"].read()
 
 
+def test_an_entry_may_reorder_repeat_and_add_fields(tmp_path):
+    field = build.field
+    crc = b"\x35" + struct.pack("<I", build.masked_crc(ROWS[1].tobytes()))
+    unknown = field(300, b"later") + build.varint(9 << 3 | 1) + bytes(8)
+    value = crc + field(4, 999) + field(5, 40) + unknown + field(2, build.shape_message([10]))
+    extra = {b"x": value + field(1, 1) + field(4, 40)}
+    checkpoint = open_checkpoint(write_bundle(tmp_path / "model", {"w": ROWS}, extra=extra))
+    assert_reads_as(checkpoint["x"], ROWS[1])
+
+
+def test_strings_that_share_bytes_are_refused(tmp_path):
+    extra = {b"x": entry("string", [3], offset=1, size=9)}
+    with pytest.raises(CorruptCheckpoint, match="two entries claim byte 1"):
+        open_checkpoint(write_bundle(tmp_path / "model", {"w": WORDS}, extra=extra))
+
+
+def test_a_slice_of_another_rank_is_refused(tmp_path):
+    extra = {b"w": entry("float32", [6, 10], slices=[((0, 6),)])}
+    with pytest.raises(CorruptCheckpoint, match="'w' has rank 2, but a slice of 1"):
+        open_checkpoint(write_bundle(tmp_path / "model", {}, extra=extra))["w"].read()
+
+
 def test_names_that_are_not_text_or_look_like_slice_keys_are_reachable(tmp_path):
     prefix = write_bundle(tmp_path / "model", {b"\xff": ROWS, b"\0odd": ROWS + 1, "w": ROWS})
     checkpoint = open_checkpoint(prefix)
@@ -204,6 +228,10 @@ def test_slices_that_do_not_make_up_the_variable_are_refused(starts, listed, mes
         ({b"": build.header(2**30)}, LimitExceeded, "shards"),
         ({b"": build.header(min_consumer=2)}, UnsupportedFeature, "bundle version 2"),
         ({b"": b"\x08\x01"}, CorruptCheckpoint, "bundle header"),
+        ({b"x": b"\x08\x01\x20\x80"}, CorruptCheckpoint, "number that does not end"),
+        ({b"x": b"\x08\x01\x12\x09"}, CorruptCheckpoint, "field 2 runs past the end"),
+        ({b"x": b"\x08\x01\x22\x00"}, CorruptCheckpoint, "field 4 has the wrong wire type"),
+        ({b"x": b"\x0f\x01"}, CorruptCheckpoint, "no known wire type"),
     ],
 )
 def test_an_index_that_makes_no_sense_is_refused(extra, error, message, tmp_path):
@@ -225,6 +253,9 @@ def hostile_tables():
         ("unknown compression", start, 2),
         ("out of order", build.block([(b"a", empty)] * 2), 0),
         ("keys repeat too much", long_keys, 0),
+        ("smaller than its restart points", struct.pack("<I", 9), 0),
+        ("does not fit its block", b"\0\x01\x7fa" + struct.pack("<II", 0, 1), 0),
+        ("number that does not end", b"\xff" * 11 + struct.pack("<II", 0, 1), 0),
     ]:
         table = build.table_of_blocks([(b"", start, 0), (b"z", block, compression)])
         yield pytest.param(table, message, id=message)
@@ -380,7 +411,7 @@ def test_random_checkpoints_from_tensorflow_read_back_bit_for_bit(version, seed,
     for name, array in arrays.items():
         assert_reads_as(checkpoint[name], array)
         assert checkpoint[name]._verify()
-    assert all(run_checks(checkpoint))
+    assert set(run_checks(checkpoint)) == {True}
 
 
 @pytest.mark.full

@@ -21,6 +21,8 @@ from support.formats import FIXTURES
 from support.http_server import serve_folder
 from support.tensorflow import cut, write_bundle, write_v1
 
+pytestmark = pytest.mark.usefixtures("no_safety_net")
+
 CASES = FIXTURES / "tensorflow"
 
 
@@ -91,6 +93,8 @@ def test_a_glob_that_matches_several_checkpoints_names_them(tmp_path):
         b'model_checkpoint_path: "caf\\u00e9-9"',
         'model_checkpoint_path: "café-9"\r\n'.encode("utf-8-sig"),
         'model_checkpoint_path: "café-9"\r\n'.encode("utf-16"),
+        '\ufeffmodel_checkpoint_path: "café-9"\r\n'.encode("utf-16-be"),
+        b'model_checkpoint_path: "/home/jos\xe9/caf\xc3\xa9-9"',  # A folder named in Latin-1.
         "#model_checkpoint_path: 'café-10'\n  model_checkpoint_path :'café' '-9'".encode(),
         'all_model_checkpoint_paths: "café-10"\nmodel_checkpoint_path: "café-9"'.encode(),
     ],

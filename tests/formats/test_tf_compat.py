@@ -15,8 +15,11 @@ from support.builders import write_safetensors
 from support.cli import call
 from support.formats import FIXTURES, case_path, cases, digest, expected
 from support.http_server import serve_folder, status
+from support.hub_server import serve_hub
 from support.tensorflow import flip, write_bundle
 from support.tensorflow_compat import RECORD, command_answers, reader_answers, tensorflow_inspect
+
+pytestmark = pytest.mark.usefixtures("no_safety_net")
 
 CASES = FIXTURES / "tensorflow"
 ONES = np.ones((2, 3), "f4")
@@ -52,9 +55,9 @@ def test_inspect_prints_what_tensorflow_does(tmp_path):
 def test_tensorflow_takes_our_dtypes_for_its_own():
     import tensorflow as tf
 
-    for name, ours in (
-        tf_compat.load_checkpoint(CASES / "dtypes/model").get_variable_to_dtype_map().items()
-    ):
+    dtypes = tf_compat.load_checkpoint(CASES / "dtypes/model").get_variable_to_dtype_map()
+    assert dtypes.keys() == expected("tensorflow/dtypes")["variables"].keys()
+    for name, ours in dtypes.items():
         assert tf.as_dtype(ours) is tf.as_dtype(name)
         assert ours == tf.as_dtype(name)
         assert ours != tf.string
@@ -108,6 +111,22 @@ def test_a_missing_shard_that_takes_names_with_it_is_an_error(tmp_path):
     (folder / "model-00002-of-00003.safetensors").unlink()
     with pytest.raises(tf_compat.NotFoundError, match="model-00002-of-00003"):
         tf_compat.list_variables(folder)
+
+
+def test_a_path_with_nothing_at_it_is_reported_in_tensorflows_words_alone(tmp_path):
+    with serve_folder(tmp_path) as server:
+        for path in f"{tmp_path}/gone", f"{server.url}/gone":
+            with pytest.raises(tf_compat.NotFoundError) as caught:
+                tf_compat.NewCheckpointReader(path)
+            assert caught.value.message.endswith(f"find any matching files for {path}")
+
+
+def test_a_missing_revision_is_not_reported_as_a_missing_file(tmp_path, monkeypatch):
+    with serve_hub(tmp_path) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        hub.commit("org/model", {"a": b"a"})
+        with pytest.raises(tf_compat.NotFoundError, match="no such branch"):
+            tf_compat.NewCheckpointReader(fs.Registry().locate("hf://org/model@absent/a"))
 
 
 def test_a_name_that_really_ends_in_colon_zero_can_be_loaded(tmp_path):

@@ -20,7 +20,7 @@ from typing import NamedTuple
 from ....fs import Blob, NotFound, limits
 from ....fs._internal import parallel_map
 from ..._encodings.checksum import crc
-from ..._encodings.protobuf import read_varint
+from ..._encodings.protobuf import read_varints
 from ..._encodings.zstd import decompress
 from ..._model.listing import Check
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, check_checksum
@@ -79,14 +79,7 @@ class _Body:
         return count
 
     def column(self, count: int) -> list[int]:
-        data, at, numbers = self._data, self._at, []
-        for _ in range(count):
-            try:
-                number, at = read_varint(data, at)
-            except (IndexError, ValueError):
-                raise CorruptCheckpoint(f"{self.what} has a number that does not end.") from None
-            numbers.append(number)
-        self._at = at
+        numbers, self._at = read_varints(self._data, self._at, count, self.what)
         return numbers
 
     def lengths(self, count: int) -> list[tuple[int, int]]:

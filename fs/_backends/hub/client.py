@@ -22,6 +22,10 @@ _RATE_LIMIT_RESET = re.compile(r"\bt=([0-9]{1,9})")
 _TOKEN_ADVICE = "set HF_TOKEN or the option token"
 
 
+class UnknownRevision(NotFound):
+    """The repository lacks the branch, tag or commit, so the file's name is not at fault."""
+
+
 def find_token() -> str | None:
     """Return the token that `huggingface_hub` would use."""
     if os.getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in ("1", "ON", "YES", "TRUE"):
@@ -49,7 +53,7 @@ class HubClient(HttpClient):
                 f"{url}: the repository is gated. Ask for access on its page, then {_TOKEN_ADVICE}."
             )
         if code == "RevisionNotFound":
-            return NotFound(f"{url}: the repository has no such branch, tag or commit.")
+            return UnknownRevision(f"{url}: the repository has no such branch, tag or commit.")
         if code == "RepoNotFound":
             return NotFound(f"{url}: no such repository. If it is private, {_TOKEN_ADVICE}.")
         if reply.status == 401:
