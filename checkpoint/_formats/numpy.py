@@ -26,7 +26,7 @@ from .._model.rows import Row, TensorSpec
 from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
 from .._support.names import some_names
 from .base import Format
-from .hdf5 import KERAS_WEIGHTS
+from .hdf5.markers import KERAS_WEIGHTS
 from .target import Target
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ import json
 import tarfile
 import zipfile
 import zlib
+from unittest.mock import patch
 
 import h5py
 import ml_dtypes
@@ -20,11 +21,19 @@ from ckptlens.checkpoint import (
     open_checkpoint,
 )
 from ckptlens.checkpoint._formats.hdf5.pool import pool
+from ckptlens.checkpoint._support import errors
+from ckptlens.fs import Blob
 from support.formats import assert_reads_as, case_path, expected
 from support.hdf5 import read_with_h5py
 
 VALUES = np.random.default_rng(0).integers(0, 100, (13, 11))
 LIBVERS = pytest.mark.parametrize("libver", ["earliest", "latest"])
+
+
+@pytest.fixture(autouse=True)
+def _no_safety_net():
+    with patch.object(errors, "_LIKELY_BUGS", ()):
+        yield
 
 
 @pytest.fixture
@@ -269,7 +278,10 @@ def test_a_virtual_dataset_without_its_source_is_not_passed_off_as_fill_values(p
     with h5py.File(path, "w") as file:
         virtual(file, "orphan", ".", "gone")
         virtual(file, "circle", ".", "circle")
-    for variable in open_checkpoint(path).values():
+        virtual(file, "over a group", ".", file.create_group("group").name)
+    checkpoint = open_checkpoint(path)
+    assert len(checkpoint) == 3
+    for variable in checkpoint.values():
         with pytest.raises(CorruptCheckpoint, match=variable.name):
             variable.read()
 
@@ -324,6 +336,16 @@ def test_a_damaged_chunk_fails_its_checksum_and_spares_the_others(path, option):
     np.testing.assert_array_equal(variable[:7], VALUES[:7])
     with pytest.raises(CorruptCheckpoint, match=r"'w': the chunk at \[7, 0\]"):
         variable.read()
+
+
+def test_a_shuffle_of_no_width_is_damage(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", data=VALUES, shuffle=True)
+    data = bytearray(path.read_bytes())
+    data[data.index(b"shuffle\0") + 8] = 0
+    path.write_bytes(data)
+    with pytest.raises(CorruptCheckpoint, match=r"'w'.*no width"):
+        open_checkpoint(path)["w"].read()
 
 
 def test_a_chunk_cannot_inflate_past_its_shape(path):
@@ -411,6 +433,7 @@ def test_a_keras_archive_gives_its_version_and_its_configuration_as_text():
 
 def test_a_keras_archive_reads_after_being_deflated_or_unpacked(tmp_path):
     original = open_checkpoint(case_path("hdf5/keras3-archive")).read_all()
+    assert original
     zipfile.ZipFile(repacked(tmp_path / "a.keras", zipfile.ZIP_DEFLATED)).extractall(tmp_path / "b")
     for name in "a.keras", "b":
         with open_checkpoint(tmp_path / name) as checkpoint:
@@ -421,7 +444,7 @@ def test_a_keras_archive_reads_after_being_deflated_or_unpacked(tmp_path):
 
 def test_the_checks_of_a_keras_archive_cover_its_weights(tmp_path):
     path = repacked(tmp_path / "model.keras")
-    assert all(variable._verify() for variable in open_checkpoint(path).values())
+    assert {variable._verify() for variable in open_checkpoint(path).values()} == {True}
     data = bytearray(path.read_bytes())
     data[data.index(open_checkpoint(path)["layers/dense/vars/0"].read().tobytes())] ^= 1
     path.write_bytes(data)
@@ -445,3 +468,20 @@ def test_contiguous_values_need_no_child(path):
     pool.stop_idle()
     assert_reads_as(variable, VALUES)
     assert not pool._idle
+
+
+@pytest.mark.parametrize("user_block", [0, 512])
+def test_only_contiguous_little_endian_values_are_plain_rows(path, user_block):
+    with h5py.File(path, "w", userblock_size=user_block) as file:
+        for number, dtype in enumerate(["<f4", "<f4", "?", "<c8", "i1"]):
+            file[f"plain/{number}"] = (VALUES - number).astype(dtype)
+        file["big-endian"], file["text"] = VALUES.astype(">f4"), VALUES.astype("S3")
+        file.create_dataset("chunked", data=VALUES, chunks=(4, 5))
+    checkpoint = open_checkpoint(path)
+    plain = [row for row in checkpoint._listing if isinstance(row.place, Blob)]
+    assert [row.name for row in plain] == [f"plain/{number}" for number in range(5)]
+    assert plain[0].spec is plain[1].spec
+    arrays = checkpoint.read_all()
+    for name, values in read_with_h5py(path).items():
+        np.testing.assert_array_equal(arrays.pop(name), values)
+    assert not arrays

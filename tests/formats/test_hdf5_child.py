@@ -1,13 +1,16 @@
 """The process that runs h5py: what it survives, what it may do, and when it ends."""
 
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
+from unittest.mock import patch
 
 import h5py
 import numpy as np
@@ -22,13 +25,23 @@ from ckptlens.checkpoint import (
 )
 from ckptlens.checkpoint._formats.hdf5 import file as file_module
 from ckptlens.checkpoint._formats.hdf5 import pool as pool_module
-from ckptlens.checkpoint._formats.hdf5.contents import open_file
+from ckptlens.checkpoint._formats.hdf5 import process as process_module
+from ckptlens.checkpoint._formats.hdf5.file import ChildBug
+from ckptlens.checkpoint._formats.hdf5.listing import open_file
 from ckptlens.checkpoint._formats.hdf5.pool import MAX_PER_BACKEND, pool
+from ckptlens.checkpoint._support import errors
 from ckptlens.fs._backends.blob import BytesBlob
+from ckptlens.fs._internal import LOCAL_IO, Cancelled, Job
 from support.hdf5 import write_damaged, write_transformer
 
 VALUES = np.arange(6000, dtype="f4").reshape(60, 100)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at /proc")
+
+
+@pytest.fixture(autouse=True)
+def _no_safety_net():
+    with patch.object(errors, "_LIKELY_BUGS", ()):
+        yield
 
 
 @pytest.fixture
@@ -73,6 +86,10 @@ class HookedBlob(BytesBlob):
         self.hook()
         return super()._read(offset, length)
 
+    def _read_into(self, offset, view):
+        self.hook()
+        super()._read_into(offset, view)
+
 
 def test_a_crash_is_an_error_and_the_library_carries_on(tmp_path, path):
     checkpoint = open_checkpoint(write_damaged(tmp_path / "crash.h5", "crash"))
@@ -99,7 +116,7 @@ def test_waiting_for_storage_does_not_count_as_time(path, monkeypatch):
     monkeypatch.setenv("CKPTLENS_LIMIT_HDF5_SECONDS", "1")  # So small a file gets a quarter.
     delays = [0.5, 0]  # The first read is the parent's own.
     blob = HookedBlob(path, lambda: time.sleep(delays.pop() if delays else 0))
-    assert [variable.name for variable in open_file(blob, 0).variables] == ["w"]
+    assert open_file(blob, 0).names == ["w"]
     assert not delays
 
 
@@ -117,8 +134,11 @@ def test_memory_is_limited(tmp_path, path, monkeypatch):
     assert_works(path)
 
 
-def test_a_storage_error_at_any_read_passes_through_and_leaves_no_mark(path):
-    error = StorageError("the disk is on fire")
+@pytest.mark.parametrize("error", [StorageError("the disk is on fire"), Cancelled()], ids=repr)
+@pytest.mark.parametrize("compression", ["lzf", "gzip"])
+def test_a_failure_at_any_read_passes_through_and_leaves_no_mark(path, compression, error):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", data=VALUES, chunks=(10, 100), compression=compression)
     for allowed in range(100):
         reads = iter([None] * allowed + [error])
 
@@ -128,11 +148,12 @@ def test_a_storage_error_at_any_read_passes_through_and_leaves_no_mark(path):
 
         blob, variable = HookedBlob(path, fail_once), None
         try:
-            [variable] = open_file(blob, 0).variables
+            [variable] = open_file(blob, 0).variables()
             np.testing.assert_array_equal(variable, VALUES)
             break
-        except StorageError as raised:
+        except type(error) as raised:
             assert raised is error  # noqa: PT017
+        assert not pool._lent
         if variable:
             np.testing.assert_array_equal(variable, VALUES)
     assert 4 < allowed < 99
@@ -154,14 +175,14 @@ def test_names_too_many_for_the_cache_of_hdf5_are_not_read_again_for_each_member
             super()._read_into(offset, view)
 
     blob = CountedBlob((tmp_path / "long.h5").read_bytes(), "long.h5")
-    assert len(open_file(blob, 0).variables) == 90
+    assert len(open_file(blob, 0)) == 90
     assert 32 << 20 < sum(lengths) < 2 * blob.size
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
 def test_the_child_is_sent_a_models_tree_and_hardly_has_to_ask(tmp_path, monkeypatch, libver):
-    asked, fetch = [], file_module._fetch
-    monkeypatch.setattr(file_module, "_fetch", lambda *read: asked.append(read) or fetch(*read))
+    asked, fetch = [], process_module._fetch
+    monkeypatch.setattr(process_module, "_fetch", lambda *read: asked.append(read) or fetch(*read))
     assert len(open_checkpoint(write_transformer(tmp_path / "model.h5", libver=libver))) == 291
     assert 1 <= len(asked) <= 2
 
@@ -187,8 +208,10 @@ def test_one_child_serves_file_after_file_and_is_replaced_if_it_dies(path):
 def test_an_idle_child_ends_by_itself(path, monkeypatch):
     pool.stop_idle()
     monkeypatch.setattr(pool_module, "IDLE_SECONDS", 0.3)
+    pool.warm()
+    [pid] = idle_pids()
     assert_works(path)
-    wait_until(lambda: all(state(pid) == "Z" for pid in idle_pids()))
+    wait_until(lambda: state(pid) == "Z")
 
 
 @linux_only
@@ -213,7 +236,7 @@ def test_a_stalled_backend_takes_only_its_share_of_children(path):
     for _ in range(MAX_PER_BACKEND + 2):
         blob = HookedBlob(path)
         blob.is_local = False
-        variables += open_file(blob, 0).variables
+        variables += open_file(blob, 0).variables()
         blob.hook = stall
     with ThreadPoolExecutor(len(variables)) as threads:
         reads = [threads.submit(variable.read) for variable in variables]
@@ -225,6 +248,58 @@ def test_a_stalled_backend_takes_only_its_share_of_children(path):
             release.set()
     for read in reads:
         np.testing.assert_array_equal(read.result(), VALUES)
+
+
+def test_waiting_for_a_child_can_be_cancelled(path, monkeypatch):
+    variable = open_checkpoint(path)["w"]
+
+    def give_up(done, total):
+        raise TimeoutError
+
+    with monkeypatch.context() as changed:
+        changed.setattr(pool_module, "MAX_CHILDREN", 0)
+        with pytest.raises(TimeoutError), Job(LOCAL_IO, progress=give_up):
+            variable.read()
+    np.testing.assert_array_equal(variable, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("broken", "sign"),
+    [
+        ("tree._storage", "TypeError at tree.py"),  # Within a walk, which skips damage.
+        ("stream.Stream._fetch_pages", "TypeError at stream.py"),  # Called by h5py.
+        ("values.buffer_for", "TypeError at values.py"),
+        ("values.buffer_for = program.explain", "exit status 1"),
+    ],
+)
+def test_a_bug_in_the_child_is_not_passed_off_as_damage(path, monkeypatch, broken, sign):
+    sabotage = f"from ckptlens_hdf5 import main as program, stream, tree, values\n{broken} = None\n"
+    start = process_module._BOOTSTRAP.replace("main(float", f"{sabotage}main(float")
+    monkeypatch.setattr(process_module, "_BOOTSTRAP", start)
+    pool.stop_idle()
+    try:
+        with pytest.raises(ChildBug, match=sign):
+            open_checkpoint(path, partial=True)["w"].read()
+        monkeypatch.setattr(errors, "_LIKELY_BUGS", (ValueError,))
+        with pytest.raises(CorruptCheckpoint, match=rf"lzf\.h5.*malformed.*{sign}"):
+            open_checkpoint(path)["w"].read()
+    finally:
+        pool.stop_idle()
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_pickled_checkpoint_or_variable_reads_in_another_process(path, method):
+    checkpoint = open_checkpoint(path)
+    np.testing.assert_array_equal(checkpoint["w"], VALUES)
+    pids = idle_pids()
+    with ProcessPoolExecutor(1, multiprocessing.get_context(method)) as other:
+        arrays = other.submit(type(checkpoint).read_all, checkpoint).result()
+        row = other.submit(itemgetter(7), checkpoint["w"]).result()
+    np.testing.assert_array_equal(arrays["w"], VALUES)
+    np.testing.assert_array_equal(row, VALUES[7])
+    np.testing.assert_array_equal(checkpoint["w"], VALUES)
+    assert idle_pids() == pids
 
 
 def run_script(tmp_path, text, *arguments, **options):

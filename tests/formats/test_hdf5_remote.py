@@ -26,7 +26,7 @@ def round_trips(monkeypatch):
         fetch(pages, numbers)
 
     def counted_read(pages, offset, length):
-        trips.extend(["miss"] * any(True for _ in pages.lacking(offset, length)))
+        trips.extend(["miss"] * bool(pages.held.lacking(offset, length)))
         return read(pages, offset, length)
 
     monkeypatch.setattr(Pages, "fetch", counted_fetch)
@@ -44,7 +44,7 @@ def test_a_large_model_lists_in_a_few_round_trips(tmp_path, round_trips, libver,
         checkpoint = open_checkpoint(f"{server.url}/model.h5", registry=registry)
         assert len(checkpoint) == 291
         assert server.bytes_sent < 8e6
-        assert len(round_trips) <= 20
+        assert 0 < len(round_trips) <= 20
         assert round_trips.count("miss") <= 1
 
         server.reset()
@@ -65,7 +65,19 @@ def test_a_group_of_thousands_is_fetched_ahead_too(tmp_path, round_trips, option
         file["w"] = 1
     with serve_folder(tmp_path) as server:
         assert list(open_checkpoint(f"{server.url}/wide.h5", registry=Registry())) == ["w"]
-    assert len(round_trips) <= 20
+    assert 0 < len(round_trips) <= 20
+
+
+def test_small_values_that_came_with_the_metadata_are_not_fetched_again(tmp_path):
+    with h5py.File(tmp_path / "small.h5", "w") as file:
+        for number in range(1500):
+            file[str(number)] = np.full(16, number, "f4")
+    with serve_folder(tmp_path) as server:
+        checkpoint = open_checkpoint(f"{server.url}/small.h5", registry=Registry())
+        assert server.bytes_sent > 500_000
+        server.reset()
+        assert checkpoint.read_all()["1499"].tolist() == [1499] * 16
+        assert server.bytes_sent < 32_000
 
 
 def test_a_slice_fetches_only_its_chunks_and_a_whole_read_fetches_the_index_ahead(
@@ -101,5 +113,5 @@ def test_damage_never_stops_the_prefetcher_with_an_error(tmp_path, libver):
             continue
         pages = prefetch(blob, superblock, superblock.root, chunks=True)
         assert pages.read(100, 5000) == data[100:5100]
-        followed += len(pages) > 1
+        followed += len(pages.held) > 1
     assert followed > 100

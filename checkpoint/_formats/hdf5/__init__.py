@@ -1,4 +1,4 @@
-"""HDF5 files, and the `.keras` archives that hold one.
+"""Reads HDF5 files, and the `.keras` archives that hold one.
 
     | user block (0, 512, 1024, ... bytes) | superblock | groups, headers and values, mixed |
 
@@ -7,11 +7,10 @@ h5py runs in a child process (`child/`), reads through the parent's blob, and an
 data: names, types and addresses. The engine then reads the values wherever it is able to.
 """
 
-from ..base import Contents, Format
+from ..._model.listing import Listing
+from ..base import Format
 from ..target import Target
-
-SIGNATURE = b"\x89HDF\r\n\x1a\n"
-KERAS_WEIGHTS = "model.weights.h5"
+from .markers import KERAS_WEIGHTS, SIGNATURE
 
 _USUAL_NAMES = (KERAS_WEIGHTS, "model.weights.json", "tf_model.h5", "tf_model.h5.index.json")
 
@@ -29,7 +28,7 @@ class Hdf5(Format):
     def find(self, folder: Target) -> Target | None:
         return folder._first_file(_USUAL_NAMES)
 
-    def open(self, target: Target) -> Contents:
+    def open(self, target: Target) -> Listing:
         from .pool import pool
 
         pool.warm()  # Importing h5py takes longer than all the rest, so it goes first.
@@ -37,7 +36,7 @@ class Hdf5(Format):
             from .keras import open_archive
 
             return open_archive(archive)
-        from .contents import open_file
+        from .listing import open_file
 
         return open_file(target.blob, self._find_superblock(target) or 0)
 

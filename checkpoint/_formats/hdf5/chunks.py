@@ -1,4 +1,4 @@
-"""Chunked datasets that the engine reads, given the child's table of where the chunks are."""
+"""The source for chunked datasets that the engine reads, once the child has found the chunks."""
 
 import sys
 import threading
@@ -10,43 +10,48 @@ from typing import NamedTuple
 import numpy as np
 
 from ....fs import limits
-from ..._engine.dtypes import DType
 from ..._engine.source import Array, Decoded, Region, Source
 from ..._engine.strided import Strided, c_strides
 from ..._engine.tiled import Gridded, chunks_touched
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint
 from . import filters
-from .dataset import Dataset, Layout, ThroughChild
+from .dataset import Dataset, Filter, Layout
+from .through_child import ThroughChild
 
 _ENTRIES_PER_LOOKUP = 256
-"""HDF5 finds and reads one chunk for about the cost of that much of the table."""
+"""The number of table entries that cost as much as having HDF5 find and read one chunk."""
 
 
 class _Table(NamedTuple):
     numbers: Array
-    """Of the stored chunks, counting across the grid in C order. Ascending."""
+    """The numbers of the stored chunks, ascending, counted across the grid in C order."""
     places: Array
-    """For each of them: address, size, and a mask of the filters that it skipped."""
+    """The address and size of each, and a mask of the filters that it skipped."""
     fill: "Array | None"
     """The value in absent chunks, if there are any."""
 
 
 class Chunked(Gridded):
-    def __init__(self, dataset: Dataset, dtype: DType, layout: Layout) -> None:
-        blob, shape, sides = dataset.file.blob, dataset.shape, layout.chunk_shape
+    def __init__(self, dataset: Dataset, layout: Layout) -> None:
+        file, _, shape, dtype, _, _ = dataset
+        blob, sides = file.blob, layout.chunk_shape
         super().__init__(
             shape, dtype, sides, self._chunk_at, dataset.what, fill=0, is_local=blob.is_local
         )
         self._dataset = dataset
         self._layout = layout
         self._blob = blob
-        self._child = ThroughChild(dataset, dtype, layout)
+        self._child = ThroughChild(dataset, layout)
         self._chunk_bytes = prod(sides) * dtype.block_bytes
         self._grid = [-(-size // side) for size, side in zip(shape, sides, strict=True)]
         self._pitches = c_strides(self._grid, 1)
         self._lookups = 0
         self._loading = threading.Lock()  # So that threads share one load of the table.
         self._loaded: _Table | None = None
+
+    @property
+    def in_turn(self) -> bool:
+        return self._blob._in_turn
 
     def read_into(self, region: Region, out: Array) -> None:
         # A few small slices are not worth the table of a dataset with thousands of chunks.
@@ -91,7 +96,7 @@ class Chunked(Gridded):
         return _Table(numbers, rows[order, :3], fill)
 
     def _positions(self, region: Region) -> tuple[int, Iterator[tuple[int, ...]]]:
-        """Goes by the stored chunks where they are fewer, so that absent ones cost no time."""
+        """Return only the stored chunks where they are fewer, so that absent ones cost no time."""
         if chunks_touched(region, self._chunk_shape) <= len(self._table.numbers):
             return super()._positions(region)
         stored = np.stack(np.unravel_index(self._table.numbers, self._grid), axis=1)
@@ -134,7 +139,7 @@ class Chunked(Gridded):
         load = partial(self._decode, address, size, pipeline, what)
         return Decoded(self._chunk_shape, self.dtype, load, what, checksummed=checksummed)
 
-    def _decode(self, address: int, size: int, pipeline: list[filters.Filter], what: str) -> Array:
+    def _decode(self, address: int, size: int, pipeline: list[Filter], what: str) -> Array:
         limits.check("decoded_bytes", size, f"{what}: its stored size")
         stored = np.empty(size, np.uint8)
         self._blob.read_into(address, stored.data)

@@ -1,31 +1,52 @@
-"""A dataset, and the source that has HDF5 itself decode its values."""
+"""What the child reports about a dataset: its element type, and how its values are stored."""
 
-from itertools import accumulate, pairwise
-from math import prod
-from typing import NamedTuple
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ....fs import limits
-from ..._engine.chunking import CHUNK_BYTES, split
-from ..._engine.dtypes import DType
-from ..._engine.source import Array, Region, Source, as_slices
-from ..._engine.tiled import chunks_touched
-from .element import Element
+from ..._engine.dtypes import DType, Kind
+from ..._support.errors import UnsupportedFeature
 from .file import File
-from .filters import FLETCHER32, Filter
 
-_MAX_STRINGS = 1 << 16
-_MAX_CHUNKS = 1 << 12
-_BYTES_PER_CHUNK_TOUCHED = 4 << 10
-"""What HDF5 spends on keeping track of each chunk in a selection, even an absent one."""
+Filter = tuple[int, Sequence[int]]
+"""A filter's number and its parameters."""
+
+
+class Element(NamedTuple):
+    """An HDF5 datatype, in NumPy's terms."""
+
+    name: str
+    kind: Kind
+    stored_bytes: int
+    axes: list[int]
+    """The axes that an HDF5 array type adds to the shape."""
+    spec: Any
+    """The NumPy dtype that h5py reads it as, or None if there is none that holds plain values."""
+    verbatim: bool
+    """Whether the stored bytes are that dtype's, but for their order."""
+    big_endian: bool
+    label: str | None
+    """The name that an attribute gives to an opaque type."""
+
+    def dtype(self) -> DType:
+        if self.spec is None:
+            return DType.opaque(self.name, self.stored_bytes)
+        if self.kind == "string":
+            return DType.named("string")
+        with suppress(UnsupportedFeature):
+            if self.label and DType.named(self.label).block_bytes == self.stored_bytes:
+                return DType.named(self.label)
+        return DType(self.name, self.kind, self.stored_bytes, read_as=_numpy_spec(self.spec))
 
 
 class Dataset(NamedTuple):
     file: File
     name: str
     shape: tuple[int, ...]
+    dtype: DType
     element: Element
+    storage: int | str
+    """The address of contiguous values, or else "chunked", "external", "null" or "other"."""
 
     @property
     def what(self) -> str:
@@ -33,81 +54,20 @@ class Dataset(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """How a dataset is chunked."""
+    """The shape and the filters of a dataset's chunks."""
 
     chunk_shape: list[int]
     filters: list[Filter]
     header: int
     """The address of the dataset's header."""
-    can_be_tabled: bool
+    can_list_chunks: bool
     """Whether HDF5 can say where all the chunks are."""
 
 
-class ThroughChild(Source):
-    """Values that the child reads, a bounded box at a time."""
-
-    def __init__(self, dataset: Dataset, dtype: DType, layout: Layout | None = None) -> None:
-        super().__init__(dataset.shape, dtype)
-        self._dataset = dataset
-        self._layout = layout
-        axes = dataset.element.axes
-        self._grain = (
-            *(layout.chunk_shape if layout else [1] * (len(self.shape) - len(axes))),
-            *axes,
-        )
-        self._grain_bytes = prod(self._grain) * dataset.element.stored_bytes
-        limits.check("decoded_bytes", self._grain_bytes, f"{dataset.what}: the size of a chunk")
-        limits.check_expansion(self._grain_bytes, dataset.file.stored_bytes, dataset.what)
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        return self._grain
-
-    def verify(self) -> bool:
-        if 0 not in self.shape:
-            self._check_work(tuple(map(range, self.shape)))
-        super().verify()
-        return (
-            any(code == FLETCHER32 for code, _ in self._layout.filters) if self._layout else False
-        )
-
-    def _check_work(self, region: Region) -> None:
-        """Unwritten values take no room in the file, but take HDF5 time like any others."""
-        file, name, _, element = dataset = self._dataset
-        size = prod(map(len, region)) * element.stored_bytes
-        limits.check_expansion(size, file.stored_bytes, dataset.what)
-        if self._layout:
-            file.charge(name, chunks_touched(region, self._grain) * _BYTES_PER_CHUNK_TOUCHED)
-
-    def read_into(self, region: Region, out: Array) -> None:
-        file, name, _, element = dataset = self._dataset
-        grain = [-(-side // axis.step) for side, axis in zip(self._grain, region, strict=True)]
-        most = CHUNK_BYTES // max(element.stored_bytes, out.itemsize)
-        if self.dtype.kind == "string":
-            most = min(most, _MAX_STRINGS)
-        if self._layout:
-            most = min(most, _MAX_CHUNKS * prod(map(min, grain, out.shape)))
-        self._check_work(region)
-        received = 0
-        for box in split(out.shape, most, grain, range(out.ndim)):
-            part = [axis[at.start : at.stop] for axis, at in zip(region, box, strict=True)]
-            lengths, payload = file.ask(
-                "read",
-                dataset.what,
-                extra_memory=4 * self._grain_bytes,
-                name=name,
-                region=[(at.start, len(at), at.step if len(at) > 1 else 1) for at in part],
-            )
-            received += len(payload)  # Any number of strings can share one long value.
-            limits.check_expansion(received, file.stored_bytes, dataset.what)
-            place = out[as_slices(box)]
-            if self.dtype.kind == "string":
-                place[...] = _strings(bytes(payload), lengths).reshape(place.shape)
-            else:
-                whole = f"V{out.itemsize}"  # Field by field, a record's padding would be garbage.
-                place.view(whole)[...] = np.frombuffer(payload, whole).reshape(place.shape)
-
-
-def _strings(joined: bytes, lengths: list[int]) -> Array:
-    spans = pairwise(accumulate(lengths, initial=0))
-    return np.array([joined[start:end] for start, end in spans], object)
+def _numpy_spec(spec: Any) -> Any:
+    """Restore the tuples that NumPy wants in a dtype, where JSON has lists."""
+    if isinstance(spec, list):
+        return _numpy_spec(spec[0]), tuple(spec[1])
+    if isinstance(spec, dict):
+        return spec | {"formats": [_numpy_spec(field) for field in spec["formats"]]}
+    return spec

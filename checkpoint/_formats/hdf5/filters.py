@@ -1,4 +1,4 @@
-"""The HDF5 filters that the engine undoes by itself: deflate, shuffle and Fletcher-32."""
+"""Undoes the HDF5 filters that need no child: deflate, shuffle and Fletcher-32."""
 
 import zlib
 from collections.abc import Sequence
@@ -7,11 +7,9 @@ import numpy as np
 
 from ..._engine.source import Array
 from ..._support.errors import CorruptCheckpoint, check_checksum
+from .dataset import Filter
 
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
-
-Filter = tuple[int, Sequence[int]]
-"""Its number and its parameters."""
 
 _MODULUS = 0xFFFF
 _WORDS_PER_SUM = 1 << 16
@@ -23,11 +21,13 @@ def can_undo(pipeline: Sequence[Filter]) -> bool:
 
 
 def undo(pipeline: Sequence[Filter], data: Array, size: int, what: str) -> Array:
-    """The `size` bytes that `pipeline` turned into `data`."""
+    """Return the `size` bytes that `pipeline` turned into `data`."""
     for code, parameters in reversed(pipeline):
         if code == DEFLATE:
             data = _inflate(data, size + 4, what)  # A checksum may lie inside.
         elif code == SHUFFLE:
+            if not parameters or not parameters[0]:
+                raise CorruptCheckpoint(f"{what} is shuffled, but its filter gives no width.")
             data = _unshuffle(data, parameters[0])
         else:
             data = _strip_checksum(data, what)

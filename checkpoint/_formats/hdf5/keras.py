@@ -1,4 +1,4 @@
-"""`.keras` archives: a zip of metadata.json, config.json, model.weights.h5 and any assets.
+"""Reads `.keras` archives: zips of metadata.json, config.json, model.weights.h5 and any assets.
 
 The configuration can carry code, so it is kept as text to show, as Keras's own `.h5` keeps it.
 """
@@ -10,15 +10,14 @@ from typing import Any
 from ..._encodings.checksum import ChecksummedBlob
 from ..._encodings.json_text import parse_json
 from ..._encodings.zip import ZipArchive
-from ..._model.listing import Check
+from ..._model.listing import Check, Listing
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
-from ..base import Contents
-from . import KERAS_WEIGHTS, SIGNATURE
-from .contents import open_file
+from .listing import open_file
+from .markers import KERAS_WEIGHTS, SIGNATURE
 
 
 class _Weights(ChecksummedBlob):
-    """No read of values covers the whole member, so only `verify` spends time on its CRC."""
+    """The weights member, whose CRC only `verify` computes, since no other read covers it all."""
 
     def __init__(self, archive: ZipArchive) -> None:
         self._member = archive.open(KERAS_WEIGHTS, checked=False)
@@ -37,7 +36,7 @@ class _Weights(ChecksummedBlob):
         self._member.read_into(offset, view)
 
 
-def open_archive(archive: ZipArchive) -> Contents:
+def open_archive(archive: ZipArchive) -> Listing:
     url = archive.blob.url
     if KERAS_WEIGHTS not in archive.members:
         raise UnsupportedFeature(
@@ -47,7 +46,7 @@ def open_archive(archive: ZipArchive) -> Contents:
     weights = _Weights(archive)
     if weights.read(0, min(len(SIGNATURE), weights.size)) != SIGNATURE:
         raise CorruptCheckpoint(f"{url}: the member {KERAS_WEIGHTS!r} is not an HDF5 file.")
-    contents = open_file(weights, 0, archive.blob.size)
+    listing = open_file(weights, 0, archive.blob.size)
 
     def metadata() -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -56,13 +55,12 @@ def open_archive(archive: ZipArchive) -> Contents:
             found |= stored if isinstance(stored, dict) else {}
         if "config.json" in archive.members:
             found["config"] = archive.read("config.json").decode(errors="replace")
-        assert callable(contents.metadata)
-        return found | dict(contents.metadata())
+        return found | listing.load_metadata()
 
     def check_member(name: str) -> bool:
-        return (weights if name == KERAS_WEIGHTS else archive.open(name))._verify()
+        return weights._verify() if name == KERAS_WEIGHTS else archive.verify(name)
 
     crcs = [Check(f"{url} ({name})", partial(check_member, name)) for name in archive.members]
-    return contents._replace(
-        files={url: archive.blob.size}, metadata=metadata, checks=[*crcs, *contents.checks]
+    return listing.replace(
+        files={url: archive.blob.size}, metadata=metadata, checks=[*crcs, *listing.checks]
     )

@@ -1,4 +1,4 @@
-"""The child processes there are. One is lent for a single request, so no checkpoint holds any."""
+"""Lends out child processes for one request at a time, so that no checkpoint holds any."""
 
 import atexit
 import os
@@ -6,14 +6,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ....fs._internal import check_cancelled
 from .process import Child
 
 MAX_CHILDREN = 16
 MAX_PER_BACKEND = 4
-"""A child waits while storage does, so one stalled backend must not be able to take them all."""
+"""The most children for one backend. They wait when it stalls, so it must not take them all."""
 IDLE_SECONDS = 30.0
-"""After this an idle child exits by itself, which spares the parent a timer thread."""
+"""The time after which an idle child exits by itself, which spares the parent a timer thread."""
 _MAX_IDLE = 4
+_SECONDS_BETWEEN_CHECKS = 0.05
 
 
 class Pool:
@@ -24,7 +26,7 @@ class Pool:
         self._lent: dict[Child, str] = {}  # To which backend.
 
     def warm(self) -> None:
-        """Have a child ready, or getting ready, for a request that is about to come."""
+        """Start a child, if there is none, for a request that is about to come."""
         with self._changed:
             self._reap()
             if not self._idle and not self._lent:
@@ -32,23 +34,11 @@ class Pool:
 
     @contextmanager
     def lend(self, backend: str, token: int, *, fresh: bool) -> Iterator[Child]:
-        """A child, by preference the one that has the file `token` open. An exception ends it."""
-        with self._changed:
-            self._changed.wait_for(lambda: self._has_room(backend))
-            self._reap()
-            if fresh and self._idle:
-                self._idle.pop(0).stop()
-            if fresh or not self._idle:
-                child = Child(IDLE_SECONDS)
-            else:
-                child = next((each for each in self._idle if each.token == token), self._idle[-1])
-                self._idle.remove(child)
-            self._lent[child] = backend
+        """Lend a new child if `fresh`, and otherwise by preference the one with `token` open."""
+        while (child := self._take(backend, token, fresh)) is None:
+            check_cancelled()
         try:
             yield child
-        except BaseException:
-            child.stop()
-            raise
         finally:
             with self._changed:
                 del self._lent[child]
@@ -60,6 +50,21 @@ class Pool:
         with self._changed:
             while self._idle:
                 self._idle.pop().stop()
+
+    def _take(self, backend: str, token: int, fresh: bool) -> Child | None:
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._has_room(backend), _SECONDS_BETWEEN_CHECKS):
+                return None
+            self._reap()
+            if fresh and self._idle:
+                self._idle.pop(0).stop()
+            if fresh or not self._idle:
+                child = Child(IDLE_SECONDS)
+            else:
+                child = next((each for each in self._idle if each.token == token), self._idle[-1])
+                self._idle.remove(child)
+            self._lent[child] = backend
+            return child
 
     def _has_room(self, backend: str) -> bool:
         lent = list(self._lent.values())

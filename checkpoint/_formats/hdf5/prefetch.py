@@ -9,46 +9,31 @@ what is fetched early: where it misreads the file, h5py asks for what it lacks.
 from collections.abc import Iterable
 
 from ....fs import Blob, limits
-from ....fs._internal import parallel_each
-from .child.wire import MAX_PAGES, PAGE
+from ....fs._internal import WrappingBlob, parallel_each
+from .child.pages import MAX_PAGES, PAGE, PageCache
 from .structures import Structures, Visit
 from .superblock import Superblock
 
 _MAX_RUN_PAGES = 256
 _MAX_STRUCTURE = 64 << 20
 _MAX_OVERLAP = 12
-"""Headers are read with some to spare, but parsing a byte more often than this means a trap."""
+"""How often a byte may be parsed. Reads of headers overlap, but only crafted ones this much."""
 _MAX_LOCAL_VISITS_PER_PAGE = 16
-"""Where structures lie thicker, following them takes longer than the child takes to ask."""
+"""The density above which following structures takes longer than the child takes to ask."""
 
 
-class Pages:
-    """Parts of a blob, held here since the block cache may be too small for them, or off."""
+class Pages(WrappingBlob):
+    """A blob that holds some pages of another, since the block cache may be too small, or off."""
 
     def __init__(self, blob: Blob) -> None:
+        super().__init__(blob, blob.size)
         self._blob = blob
-        self._pages: dict[int, bytes] = {}
-
-    def __len__(self) -> int:
-        return len(self._pages)
-
-    def lacking(self, offset: int, length: int) -> list[int]:
-        return [number for number in _numbers(offset, length) if number not in self._pages]
-
-    def held(self, offset: int, length: int) -> bytes | None:
-        number, start = divmod(offset, PAGE)
-        try:
-            if start + length <= PAGE:
-                return self._pages[number][start : start + length]
-            joined = b"".join([self._pages[number] for number in _numbers(offset, length)])
-        except KeyError:
-            return None
-        return joined[start : start + length]
+        self.held = PageCache()
 
     def for_child(self) -> tuple[list[int], bytes]:
-        """Not the first page: a child that asks for it shows that it has started on the file."""
-        numbers = sorted(number for number in self._pages if number)[:MAX_PAGES]
-        return numbers, b"".join(map(self._pages.__getitem__, numbers))
+        """Return the pages to send, bar the first: asking for it shows that a child started up."""
+        numbers = sorted(number for number in self.held if number)[:MAX_PAGES]
+        return numbers, b"".join(map(self.held.__getitem__, numbers))
 
     def fetch(self, numbers: Iterable[int]) -> None:
         runs: list[list[int]] = []
@@ -57,24 +42,21 @@ class Pages:
                 runs[-1].append(number)
             else:
                 runs.append([number])
-        parallel_each(self._fetch_run, runs, 1 if self._blob.is_local else self._blob._width)
+        parallel_each(self._fetch_run, runs, min(self._width, self._io.small_width))
 
-    def read(self, offset: int, length: int) -> bytes:
-        return self.held(offset, length) or self._blob.read(offset, length)
+    def _read(self, offset: int, length: int) -> bytes:
+        return self.held.read(offset, length) or self._blob.read(offset, length)
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        self._blob.read_into(offset, view)
 
     def _fetch_run(self, run: list[int]) -> None:
         start = run[0] * PAGE
-        data = self._blob.read(start, min(len(run) * PAGE, self._blob.size - start))
-        for at, number in enumerate(run):
-            self._pages[number] = data[at * PAGE : (at + 1) * PAGE]
-
-
-def _numbers(offset: int, length: int) -> range:
-    return range(offset // PAGE, (offset + length - 1) // PAGE + 1)
+        self.held.add(run[0], self._blob.read(start, min(len(run) * PAGE, self.size - start)))
 
 
 def prefetch(blob: Blob, superblock: Superblock, header: int, *, chunks: bool = False) -> Pages:
-    """The pages of the object at `header` and all below it; if `chunks`, of chunk indexes too."""
+    """Fetch the metadata at `header` and below it, with the chunk indexes if `chunks`."""
     structures = Structures(superblock.address_bytes, superblock.length_bytes, chunks=chunks)
     pages = Pages(blob)
     # A deflated member is best read in order, so for that it is always worth going on.
@@ -92,10 +74,10 @@ def prefetch(blob: Blob, superblock: Superblock, header: int, *, chunks: bool = 
             length = min(length, blob.size - address)
             if not 0 < length <= _MAX_STRUCTURE or (address, length) in seen:
                 continue
-            if (data := pages.held(address, length)) is None:
-                wanted.update(lacking := pages.lacking(address, length))
+            if not (data := pages.held.read(address, length)):
+                wanted.update(lacking := pages.held.lacking(address, length))
                 waiting.append(visit)
-                held = len(pages) + len(wanted)
+                held = len(pages.held) + len(wanted)
                 parsed += 64 * len(lacking)
             else:
                 seen.add((address, length))
@@ -104,10 +86,10 @@ def prefetch(blob: Blob, superblock: Superblock, header: int, *, chunks: bool = 
                 return pages
             if is_quick and len(seen) > _MAX_LOCAL_VISITS_PER_PAGE * held:
                 return pages
-            if data is not None and parse is not None:
+            if data and parse:
                 try:
                     ready += parse(address, data)
-                except (ArithmeticError, LookupError, ValueError):
+                except (ArithmeticError, LookupError, ValueError):  # h5py judges the damage.
                     continue
         pages.fetch(wanted)
         ready, waiting, wanted = waiting, [], set()

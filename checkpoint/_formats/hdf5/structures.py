@@ -1,4 +1,4 @@
-"""Just enough of HDF5's structures to see which addresses each one leads to.
+"""Parses just enough of HDF5's structures to see which addresses each one leads to.
 
     object header  messages, continued in further blocks, among them:
       layout         -> B-tree (TREE) of chunks
@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 _GUESS = 512
-"""How much HDF5 reads of a structure whose length it does not know yet."""
+"""The number of bytes that HDF5 reads of a structure whose length it does not know yet."""
 _LINK_INFO, _LINK, _LAYOUT, _CONTINUATION, _SYMBOL_TABLE, _ATTRIBUTE_INFO = 2, 6, 8, 16, 17, 21
 _CHUNKED_IN_TREE = b"\x03\x02"  # The version and class of a layout. Later indexes are compact.
 # Nodes are stored at full capacity. These are the defaults, which files all but never change.
@@ -25,7 +25,7 @@ class Visit(NamedTuple):
     address: int
     length: int
     parse: "Callable[[int, bytes], Iterator[Visit]] | None" = None
-    """Takes the address and the bytes."""
+    """A function from the address and the bytes to the structures that they lead to."""
 
 
 class _Heap(NamedTuple):
@@ -68,7 +68,7 @@ class Structures:
             yield Visit(address + 16, _number(data, 8, 4), partial(self._messages, 8, 0))
 
     def _messages(self, prefix: int, at: int, address: int, data: bytes) -> Iterator[Visit]:
-        """`prefix` is the length of each message's own header: 8 in version 1."""
+        """Follow a block of messages, whose own headers are `prefix` bytes: 8 in version 1."""
         o, old = self._o, prefix == 8
         while at + prefix <= len(data) - (0 if old else 4):
             kind, size = data[at], _number(data, at + 1 + old, 2)
@@ -92,7 +92,7 @@ class Structures:
                 yield Visit(_number(data, body + o, o), _GUESS, self._name_index)
 
     def _link(self, data: bytes, at: int) -> tuple[list[Visit], int]:
-        """What the link at `at` leads to, and where it ends."""
+        """Return what the link at `at` leads to, and where it ends."""
         flags = data[at + 1]
         is_hard = not (flags & 8 and data[at + 2])
         at += 2 + bool(flags & 8) + (8 if flags & 4 else 0) + bool(flags & 16)
@@ -138,10 +138,8 @@ class Structures:
                 checksum_bytes=4 if data[9] & 2 else 0,
                 holds_links=holds_links,
             )
-            root, rows = (
-                _number(data, at + 6 + 2 * wide, o),
-                _number(data, at + 6 + 2 * wide + o, 2),
-            )
+            at += 6 + 2 * wide
+            root, rows = _number(data, at, o), _number(data, at + o, 2)
             yield self._heap_block(heap, root, heap.first_size, rows)
 
     def _heap_block(self, heap: _Heap, address: int, size: int, rows: int) -> Visit:

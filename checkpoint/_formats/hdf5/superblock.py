@@ -1,4 +1,4 @@
-"""The superblock: how wide addresses are, how long the file should be, and where its root is.
+"""Reads the superblock, which gives the width of addresses, the file's length and its root.
 
 versions 0, 1  | signature | version | 4 | O | L | 9 or 13 | base | - | end | - | - | root |
 versions 2, 3  | signature | version | O | L | flags | base | - | end | root | checksum |
@@ -17,7 +17,7 @@ class Superblock(NamedTuple):
     address_bytes: int
     length_bytes: int
     size: int
-    """Of the file, without its user block."""
+    """The size of the file, without its user block."""
     root: int
 
 

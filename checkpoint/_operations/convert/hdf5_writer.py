@@ -1,4 +1,4 @@
-"""HDF5 output. h5py lays the file out in memory, with holes, and the values stream into the holes.
+"""Writes HDF5. h5py lays the file out in memory, with holes, and the values stream into the holes.
 
 So h5py never meets a storage error, which it may not survive, and the file needs no seeking.
 bfloat16 is stored as Keras does it: opaque, with a `dtype` attribute.
@@ -54,7 +54,7 @@ class Hdf5Writer(Writer):
 
 
 def _declare(root: Any, entry: Entry) -> int:
-    """Where the entry's values belong, or 0 if none are left to write."""
+    """Create the entry's dataset. Return its values' offset, or 0 if none are left to write."""
     import h5py
 
     check_cancelled()

@@ -1,4 +1,4 @@
-"""What an HDF5 datatype is read as, and whether its stored bytes already are that."""
+"""Works out what an HDF5 datatype is read as, and whether its stored bytes already are that."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ _CLASS_NAMES = {h5t.COMPOUND: "compound", h5t.REFERENCE: "reference", h5t.VLEN: 
 
 
 def innermost(datatype: Any) -> tuple[Any, tuple[int, ...]]:
-    """The elements of an array type, and the axes that it adds to a dataset's shape."""
+    """Return the element type of an array type, and the axes that it adds to a dataset's shape."""
     axes: tuple[int, ...] = ()
     while datatype.get_class() == h5t.ARRAY:
         axes += datatype.get_array_dims()
@@ -20,7 +20,7 @@ def innermost(datatype: Any) -> tuple[Any, tuple[int, ...]]:
 
 
 def describe(datatype: Any) -> dict[str, Any]:
-    """The fields of the parent's `Element`."""
+    """Return the fields of the parent's `Element`."""
     datatype, axes = innermost(datatype)
     size = datatype.get_size()
     element = {
@@ -57,7 +57,7 @@ def describe(datatype: Any) -> dict[str, Any]:
 
 
 def _spec(dtype: np.dtype[Any]) -> Any:
-    """`dtype` as JSON."""
+    """Describe `dtype` as JSON."""
     if dtype.subdtype:
         return [_spec(dtype.base), dtype.shape]
     if dtype.names and dtype.fields:
@@ -72,7 +72,7 @@ def _spec(dtype: np.dtype[Any]) -> Any:
 
 
 def buffer_for(datatype: Any, shape: tuple[int, ...]) -> tuple[Any, Any]:
-    """Zeros to read into, and the type that tells HDF5 what they are."""
+    """Return zeros to read into, and the type that tells HDF5 what they are."""
     dtype = datatype.dtype
     opaque = innermost(datatype)[0].get_class() == h5t.OPAQUE  # Converts only to its own tag.
     return np.zeros(shape, dtype), datatype if opaque else h5t.py_create(dtype)

@@ -3,20 +3,23 @@
 import codecs
 import gc
 import os
+import sys
 from contextlib import suppress
-from io import FileIO
 from typing import Any
 
-from .confinement import Confinement, confine
+from .confinement import Confinement, NoConfinement
 from .refusal import explain
 from .stream import Stream
-from .wire import Hangup, Wire
+from .wire import BUFFER_BYTES, Hangup, Wire
 
 
 def main(idle_seconds: float) -> None:
-    wire = Wire(FileIO(0), FileIO(os.dup(1), "w"))
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # A stray print must not garble a reply.
-    confinement = confine()
+    wire = Wire(os.fdopen(0, "rb", BUFFER_BYTES), os.fdopen(os.dup(1), "wb", BUFFER_BYTES))
+    confinement: Any = NoConfinement() if sys.platform == "win32" else Confinement()
+    for descriptor in 1, 2:  # A stray print must not garble a reply, or fill a pipe.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    # An orderly exit would close the pipes first, and the parent would never see this status.
+    sys.excepthook = lambda *_: os._exit(1)
     with suppress(Hangup):
         try:
             _import_h5py()
@@ -42,9 +45,8 @@ def _import_h5py() -> None:
     gc.enable()
 
 
-def _next_request(wire: Wire) -> tuple[Any, bytearray]:
-    _, text_bytes, payload_bytes = wire.receive_header()
-    return wire.receive_json(text_bytes), wire.receive(payload_bytes)
+def _next_request(wire: Wire) -> tuple[Any, bytes]:
+    return wire.receive_message(*wire.receive_header()[1:])
 
 
 def _serve(wire: Wire, confinement: Confinement, idle_seconds: float) -> None:
@@ -87,7 +89,7 @@ def _serve(wire: Wire, confinement: Confinement, idle_seconds: float) -> None:
 
 
 def _open(stream: Stream) -> Any:
-    """The root group. The file closes when the last reference to it goes."""
+    """Open the file and return its root group. It closes when the last reference goes."""
     from h5py import h5f, h5fd, h5g, h5p
 
     access = h5p.create(h5p.FILE_ACCESS)

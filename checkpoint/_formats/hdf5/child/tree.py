@@ -7,64 +7,51 @@ import numpy as np
 from h5py import h5a, h5d, h5s, h5t
 
 from .elements import buffer_for, describe
-from .refusal import Refusal, explain
+from .refusal import Refusal
 from .walk import Walk, text
-
-_MAX_PROBLEMS = 100
 
 
 def list_datasets(root: Any, max_depth: int, max_count: int) -> tuple[object, bytes]:
-    listing = _Listing(max_depth, max_count)
-    listing.run(root)
-    return (listing.rows, listing.elements, listing.problems, listing.external_links), b""
+    """Return the datasets, their element types, the damaged objects and the external links.
+
+    A dataset is its name, its shape, the number of its element type and its storage.
+    """
+    datasets: list[object] = []
+    elements: list[dict[str, Any]] = []
+    numbers: dict[tuple[bytes, str | None], int] = {}
+
+    def visit(name: str, node: Any) -> None:
+        if not isinstance(node, h5d.DatasetID):
+            return
+        if len(datasets) >= max_count:
+            raise Refusal("variables", f"there are more than {max_count:,} datasets")
+        datatype = node.get_type()
+        key = datatype.encode(), _label(node, datatype)
+        if key not in numbers:
+            elements.append(describe(datatype) | {"label": key[1]})
+            numbers[key] = len(elements) - 1
+        number, shape = numbers[key], node.shape
+        datasets.append((name, shape or (), number, _storage(node, shape, elements[number])))
+
+    walk = Walk(visit, max_depth, skip_damage=True)
+    walk.run(root)
+    return (datasets, elements, walk.problems, walk.external_links), b""
 
 
 def read_attributes(root: Any, max_depth: int) -> tuple[object, bytes]:
-    """The root's attributes by name, then those of each other object under its full path."""
+    """Return the root's attributes by name, then those of each other object under its path."""
     found = _attributes(root)
 
-    class Collector(Walk):
-        def visit(self, name: str, node: Any) -> None:
-            if attributes := _attributes(node):
-                found.setdefault(f"/{name}", attributes)
+    def visit(name: str, node: Any) -> None:
+        if attributes := _attributes(node):
+            found.setdefault(f"/{name}", attributes)
 
-    Collector(max_depth).run(root)
+    Walk(visit, max_depth, skip_damage=False).run(root)
     return found, b""
 
 
-class _Listing(Walk):
-    def __init__(self, max_depth: int, max_count: int) -> None:
-        super().__init__(max_depth)
-        self.rows: list[object] = []
-        """For each dataset: its name, shape, number in `elements`, and where its values are."""
-        self.elements: list[dict[str, Any]] = []
-        self.problems: list[tuple[str, str]] = []
-        self._max_count = max_count
-        self._numbers: dict[tuple[bytes, str | None], int] = {}
-
-    def visit(self, name: str, node: Any) -> None:
-        if not isinstance(node, h5d.DatasetID):
-            return
-        if len(self.rows) >= self._max_count:
-            raise Refusal("variables", f"there are more than {self._max_count:,} datasets")
-        datatype = node.get_type()
-        key = datatype.encode(), _label(node, datatype)
-        if key not in self._numbers:
-            self.elements.append(describe(datatype) | {"label": key[1]})
-            self._numbers[key] = len(self.elements) - 1
-        number, shape = self._numbers[key], node.shape
-        self.rows.append((name, shape or (), number, _storage(node, shape, self.elements[number])))
-
-    def on_error(self, name: str, error: Exception) -> None:
-        kind, detail = explain(error)
-        if kind != "damaged":
-            raise error
-        if len(self.problems) < _MAX_PROBLEMS:
-            self.problems.append((name, detail))
-
-
 def _storage(dataset: Any, shape: tuple[int, ...] | None, element: dict[str, Any]) -> int | str:
-    """The address of values that lie in one run, or else a word for how they are kept."""
+    """Return the address of values that lie in one run, or else a word for how they are kept."""
     if shape is None:
         return "null"
     creation = dataset.get_create_plist()
@@ -85,7 +72,7 @@ def _storage(dataset: Any, shape: tuple[int, ...] | None, element: dict[str, Any
 
 
 def _label(dataset: Any, datatype: Any) -> str | None:
-    """Keras stores bfloat16 as opaque bytes, and names it in an attribute."""
+    """Return the `dtype` attribute of an opaque dataset, which is how Keras stores bfloat16."""
     if not isinstance(datatype, h5t.TypeOpaqueID) or not h5a.exists(dataset, b"dtype"):
         return None
     label = _value(h5a.open(dataset, b"dtype"))

@@ -14,16 +14,16 @@ _MAX_VIRTUAL_DEPTH = 16
 
 
 def describe_layout(root: Any, name: str) -> tuple[object, bytes]:
-    """The fields of the parent's `Layout`, for a chunked dataset."""
+    """Return the fields of the parent's `Layout`, for a chunked dataset."""
     dataset = _open(root, name)
     creation = dataset.get_create_plist()
     filters = [creation.get_filter(number) for number in range(creation.get_nfilters())]
     pipeline = [(code, parameters) for code, _, parameters, _ in filters]
-    return (creation.get_chunk(), pipeline, address_of(dataset), _iterates_truly(dataset)), b""
+    return (creation.get_chunk(), pipeline, address_of(dataset), _can_list_chunks(dataset)), b""
 
 
 def locate_chunks(root: Any, name: str, max_count: int) -> tuple[object, bytes]:
-    """A row of uint64 for each stored chunk: address, size, filter mask, origin."""
+    """Return a row of uint64 for each stored chunk: address, size, filter mask, origin."""
     dataset = _open(root, name)
     rows = array("Q")
     max_length = max_count * (3 + dataset.rank)
@@ -37,14 +37,14 @@ def locate_chunks(root: Any, name: str, max_count: int) -> tuple[object, bytes]:
     return None, rows.tobytes()
 
 
-def _iterates_truly(dataset: Any) -> bool:
-    """HDF5 reports wrong origins from the index that it uses for one growing axis but the first."""
+def _can_list_chunks(dataset: Any) -> bool:
+    # HDF5 reports wrong origins from the index that it uses for one growing axis but the first.
     growing = [size == h5s.UNLIMITED for size in dataset.get_space().get_simple_extent_dims(True)]
     return hasattr(dataset, "chunk_iter") and (growing[0] or sum(growing) != 1)
 
 
 def read_region(root: Any, name: str, region: list[list[int]]) -> tuple[object, bytes]:
-    """The values at (start, count, step) of each axis, in native byte order.
+    """Read the values at (start, count, step) of each axis, in native byte order.
 
     Strings come end to end, with their lengths as the result.
     """
@@ -74,7 +74,9 @@ def _open(root: Any, name: str) -> Any:
 
 
 def _check_readable(root: Any, dataset: Any, checked: set[str], depth: int) -> None:
-    """HDF5 gives a virtual dataset's fill value, with no error, for whatever it cannot reach."""
+    """Refuse values that are out of reach, for which HDF5 would silently give a fill value."""
+    if not isinstance(dataset, h5d.DatasetID):
+        raise Refusal("damaged", "it is a virtual dataset over something that is no dataset")
     creation = dataset.get_create_plist()
     if creation.get_external_count() or dataset.fileno != root.fileno:
         raise _elsewhere()

@@ -1,11 +1,13 @@
 """Visits each object of a file once, under the name that h5py's `visititems` gives it."""
 
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from h5py import h5g, h5l, h5o
 
-from .refusal import Refusal
+from .refusal import Refusal, explain
+
+_MAX_PROBLEMS = 100
 
 
 def text(raw: bytes) -> str:
@@ -13,26 +15,21 @@ def text(raw: bytes) -> str:
 
 
 def address_of(node: Any) -> int:
-    """Where an object's header is. `h5o.get_info` would walk its whole index to size it."""
+    """Return the address of an object's header. `h5o.get_info` would walk its whole index."""
     low, high = h5g.get_objinfo(node).objno
     return int(low | high << 32)
 
 
-class Walk(ABC):
-    """Unlike HDF5's own walk, this one can carry on past a damaged object."""
+class Walk:
+    """A walk that, unlike HDF5's own, can carry on past a damaged object."""
 
-    def __init__(self, max_depth: int) -> None:
+    def __init__(self, visit: Callable[[str, Any], None], max_depth: int, *, skip_damage: bool):
+        self.problems: list[tuple[str, str]] = []
+        """The name of each object that was skipped, and what is wrong with it."""
         self.external_links: list[str] = []
-        self._max_depth = max_depth
+        self._visit, self._max_depth, self._skip_damage = visit, max_depth, skip_damage
         self._seen: set[int] = set()
         self._failure: Exception | None = None
-
-    @abstractmethod
-    def visit(self, name: str, node: Any) -> None: ...
-
-    def on_error(self, name: str, error: Exception) -> None:
-        """Raise to end the walk."""
-        raise error
 
     def run(self, root: Any) -> None:
         self._seen.add(address_of(root))
@@ -64,15 +61,19 @@ class Walk(ABC):
         if b"/" in key or key == b".":  # It would be followed as a path.
             raise Refusal("damaged", "no link can have that name")
         node = h5o.open(group, key)
-        self.visit(name, node)
+        self._visit(name, node)
         if isinstance(node, h5g.GroupID):
             if depth >= self._max_depth:
                 raise Refusal("nesting", f"groups are nested more than {self._max_depth:,} deep")
             self._enter(node, f"{name}/", depth + 1)
 
     def _report(self, name: str, error: Exception) -> None:
-        """An exception is not let through HDF5's frames, where h5py can lose it."""
+        """Skip the object or end the walk. h5py can lose an error that passes through HDF5."""
         try:
-            self.on_error(name, error)
+            kind, detail = explain(error)
+            if kind != "damaged" or not self._skip_damage:
+                raise error
+            if len(self.problems) < _MAX_PROBLEMS:
+                self.problems.append((name, detail))
         except Exception as failure:
             self._failure = self._failure or failure
