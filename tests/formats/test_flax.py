@@ -13,7 +13,8 @@ from ckptlens.checkpoint import (
 )
 from ckptlens.checkpoint._formats.flax import FORMAT
 from ckptlens.checkpoint._formats.target import Target
-from ckptlens.fs import Registry
+from ckptlens.fs import Blob, Registry
+from support.damage import without_safety_net
 from support.formats import FIXTURES, case_path
 from support.http_server import serve_folder
 from support.random_trees import assert_holds, flatten, random_tree
@@ -45,6 +46,12 @@ def binary(data):
 def array(shape=(2,), dtype="uint8", data=b"\1\2"):
     body = pack([list(shape), dtype, binary(data)])
     return b"\xc9" + len(body).to_bytes(4) + b"\1" + body
+
+
+@pytest.fixture(autouse=True)
+def no_catch_all():
+    with without_safety_net:
+        yield
 
 
 @pytest.fixture
@@ -109,6 +116,26 @@ def test_a_file_cut_anywhere_is_corrupt(case, write):
 def test_what_precedes_a_cut_can_be_read(write):
     path = write(pack({"params": {"a": array(), "b": array()}})[:-1])
     assert_holds(open_checkpoint(path, partial=True), {"params/a": np.array([1, 2], "uint8")})
+
+
+def test_whole_arrays_are_plain_rows_that_share_a_spec(write):
+    listing = open_checkpoint(write({"a": array(), "b": array()}))._listing
+    assert [isinstance(place, Blob) for place in listing.places] == [True, True]
+    assert len(listing.spec_counts()) == 1
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"shape": {"0": 2}, "chunks": {"1": array()}},
+        {"shape": {"0": 2}, "chunks": {"0": 5}},
+        {"shape": {"0": 2}, "chunks": 5},
+        {"shape": {"0": "2"}, "chunks": {"0": array()}},
+    ],
+)
+def test_a_malformed_chunked_array_is_named(fields, write):
+    with pytest.raises(CorruptCheckpoint, match="chunked array 'w' does not have"):
+        open_checkpoint(write({"w": {"__msgpack_chunked_array__": 1, **fields}}))
 
 
 def test_verify_finds_bytes_after_the_tree(write):

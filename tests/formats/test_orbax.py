@@ -18,6 +18,7 @@ from ckptlens.checkpoint import (
 )
 from ckptlens.checkpoint._encodings.checksum import crc
 from ckptlens.fs import Registry
+from support.damage import without_safety_net
 from support.formats import FIXTURES, case_path, digest, expected
 from support.http_server import serve_folder
 from support.orbax_files import codec, grid, write_array
@@ -27,6 +28,12 @@ DTYPES = (
     *("float32", "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
     *("float16", "float64", "complex64", "complex128", "bfloat16", "int4", "float8_e4m3fn"),
 )
+
+
+@pytest.fixture(autouse=True)
+def no_catch_all():
+    with without_safety_net:
+        yield
 
 
 @pytest.fixture
@@ -46,6 +53,7 @@ def flip(path, at):
 
 def assert_matches(checkpoint, case):
     wanted = {name: x["sha256"] for name, x in expected(f"orbax/{case}")["variables"].items()}
+    assert wanted
     assert {name: digest(values) for name, values in checkpoint.read_all().items()} == wanted
 
 
@@ -74,7 +82,7 @@ def test_listing_a_database_reads_its_index_and_no_more():
         open_checkpoint(f"{server.url}/orbax/ocdbt/item/_METADATA", registry=Registry())
         found = [request.path for request in server.requests if request.status < 300]
     # The two descriptions, the receipt, the manifest, the root node, and the data file's size.
-    assert len(found) <= 6, found
+    assert 0 < len(found) <= 6, found
 
 
 def test_strings_and_json_items_are_metadata():
@@ -119,6 +127,13 @@ class TestManager:
         run = copy("manager")
         shutil.copytree(run / "9/state", run / "10/random/key")
         assert list(open_checkpoint(run)) == ["random.key.w", "state.w"]
+
+    def test_leaves_of_two_items_that_come_to_one_name_are_both_reachable(self, copy):
+        run = copy("manager")
+        shutil.copytree(run / "9/state", run / "10/a/b")
+        shutil.copytree(run / "10/state", run / "10/a.b")
+        checkpoint = open_checkpoint(run)
+        assert [checkpoint[name][0] for name in ("a.b.w", "a.b.w#2")] == [9, 10]
 
     def test_a_missing_item_is_named(self, copy):
         run = copy("manager")
@@ -201,6 +216,15 @@ class TestChunks:
             checkpoint["another"][-1]
         assert checkpoint["step"].read() == 7
 
+    def test_an_array_counts_against_that_once_however_often_it_is_read(self, copy):
+        item = copy("zarr2")
+        edit(item / "_METADATA", store_array_data_equal_to_fill_value=False)
+        edit(item / "moments.0/.zarray", shape=[2], chunks=[40 << 20], fill_value=0)
+        (item / "moments.0/0").unlink()
+        checkpoint = open_checkpoint(item)
+        for _ in range(3):
+            assert checkpoint.read_all("moments.0")["moments.0"].tolist() == [0, 0]
+
     def test_a_key_may_end_in_a_slash(self, copy):
         item = copy("zarr2")
         tree = (item / "_METADATA").read_text()
@@ -230,6 +254,47 @@ class TestChunks:
         assert np.array_equal(np.concatenate(parts), values)
 
 
+class TestMalformedJson:
+    @pytest.mark.parametrize(
+        ("leaves", "words"),
+        [
+            ([], "tree_metadata holds the unexpected value"),
+            ({"w": {"value_metadata": {}}}, "value_metadata lacks the key 'value_type'"),
+            ({"w": {"value_metadata": {"value_type": "scalar"}}}, "w lacks the key 'key_metadata'"),
+        ],
+    )
+    def test_a_tree_is_refused_with_the_key_at_fault(self, leaves, words, copy):
+        item = copy("zarr2")
+        edit(item / "_METADATA", tree_metadata=leaves)
+        with pytest.raises(CorruptCheckpoint, match=f"_METADATA: {words}"):
+            open_checkpoint(item)
+
+    @pytest.mark.parametrize(
+        ("file", "changes", "words"),
+        [
+            (".zarray", {"shape": [True]}, "shape holds the unexpected value True"),
+            (".zarray", {"shape": [-1]}, "is not a shape"),
+            (".zarray", {"chunks": [0]}, "cannot make up shape"),
+            (".zarray", {"order": "K"}, "order holds the unexpected value 'K'"),
+            (".zarray", {"compressor": {}}, "compressor lacks the key 'id'"),
+            (".zarray", {"dtype": "<f5"}, "<f5"),
+            (".zarray", {"fill_value": "many"}, "many is no float32 fill value"),
+            (".zarray", {"dtype": "<c8", "fill_value": 1}, "is not a pair"),
+            ("zarr.json", {"chunk_grid": "regular"}, "lacks the key 'chunk_shape'"),
+            ("zarr.json", {"codecs": []}, "no codec that lays it out"),
+            ("zarr.json", {"codecs": ["transpose", "bytes"]}, "transpose lacks the key 'order'"),
+            ("zarr.json", {"codecs": [codec("bytes", endian="mixed")]}, "endian holds"),
+            ("zarr.json", {"codecs": ["sharding_indexed"]}, "lacks the key 'chunk_shape'"),
+        ],
+    )
+    def test_an_array_is_refused_and_hides_no_other(self, file, changes, words, copy):
+        item = copy("zarr2" if file == ".zarray" else "zarr3")
+        edit(item / "moments.0" / file, **changes)
+        assert open_checkpoint(item, partial=True)["step"].read() == 7
+        with pytest.raises(CorruptCheckpoint, match=f"moments.0.*{words}"):
+            open_checkpoint(item)["moments.0"].read()
+
+
 class TestOcdbt:
     def values_file(self, item):
         urls = [url for url in open_checkpoint(item).files if "process_0" in url]
@@ -249,7 +314,8 @@ class TestOcdbt:
 
     def test_the_manifest_and_the_nodes_are_held_to_their_checksums(self, copy):
         item = copy("ocdbt")
-        for path in (item / "manifest.ocdbt", *(item / "d").iterdir()):
+        [root] = (item / "d").iterdir()
+        for path in (item / "manifest.ocdbt", root):
             flip(path, 40)
             with pytest.raises(CorruptCheckpoint, match="CRC-32C"):
                 open_checkpoint(item)
@@ -285,6 +351,19 @@ class TestOcdbt:
         root = bytes([1, 1, 4, 0, *b"node", 1, 0, 0, 0, 0, 14 + 18])
         with pytest.raises(CorruptCheckpoint, match="more than one parent"):
             open_checkpoint(self.write(tmp_path, root, height=1))
+
+    @pytest.mark.parametrize(
+        ("root", "words"),
+        [
+            (b"", "runs past its end"),
+            (b"\0\x80", "number that does not end"),
+            (b"\1\0\0", "height 1, not 0"),
+            (bytes([0, 0, 1, 1, *b"k", 1, 1, 5, 0]), "refers to file 5"),
+        ],
+    )
+    def test_a_malformed_node_is_explained(self, root, words, tmp_path):
+        with pytest.raises(CorruptCheckpoint, match=words):
+            open_checkpoint(self.write(tmp_path, root))
 
     def test_a_small_node_cannot_claim_many_keys(self, tmp_path):
         with pytest.raises(LimitExceeded):

@@ -1,6 +1,6 @@
 """Lists the arrays of one item, and checks them against what its _METADATA promises."""
 
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
@@ -93,10 +93,11 @@ def _list_arrays(
     )
     expansion = ExpansionCounter(f"{url}: its chunks", sum(store.files.values()))
 
-    def source(path: str, array: ZarrArray, all_stored: bool) -> Source:
+    @cache  # So that an array counts against `expansion` once, however often it is read.
+    def source(path: str, all_stored: bool) -> Source:
         from .chunks import array_source
 
-        return array_source(store, path, array, all_stored, decoders, expansion)
+        return array_source(store, path, arrays[path], all_stored, decoders, expansion)
 
     # TensorStore stores every chunk of an array that has no fill value. Early versions may not.
     recent = bool(tree) or folder.has_file(layout.MANIFEST)
@@ -108,7 +109,7 @@ def _list_arrays(
                 CorruptCheckpoint(f"{url}: {path!r} lacks its chunk {key!r}. {CUT_SHORT}")
             )
         unset += bool(key) and not all_stored
-        rows.append(Row(path or "tensor", array.spec, partial(source, path, array, all_stored)))
+        rows.append(Row(path or "tensor", array.spec, partial(source, path, all_stored)))
     note = (
         f"{unset:,} of the arrays in {url} have chunks that are not stored, and read as "
         "their fill value. This writer leaves such chunks out, so a lost one cannot be told apart."

@@ -80,7 +80,7 @@ def parse_array(text: bytes, what: str) -> ZarrArray | None:
     limits.check("rank", len(shape), f"{what}: the rank")
     if min(shape, default=0) < 0:
         raise CorruptCheckpoint(f"{what}: {str(shape)[:100]} is not a shape.")
-    array = _version_2(document, what) if version == 2 else _version_3(document, what)
+    array = _version_2(document) if version == 2 else _version_3(document, what)
     check_chunk_shape(array.chunk_shape, shape, what)
     return array
 
@@ -99,7 +99,7 @@ def parse_codec(entry: Any) -> Codec:
     return Codec(str(entry["name"]), entry.get("configuration") or {})
 
 
-def _version_2(document: dict[str, Any], what: str) -> ZarrArray:
+def _version_2(document: dict[str, Any]) -> ZarrArray:
     shape, descr = document["shape"], document["dtype"]
     codecs = [Codec(f"filter {each['id']}", {}) for each in document.get("filters") or ()]
     if document["order"] == "F":
@@ -107,7 +107,7 @@ def _version_2(document: dict[str, Any], what: str) -> ZarrArray:
     codecs.append(Codec("bytes", {"endian": "big" if str(descr).startswith(">") else "little"}))
     if compressor := document["compressor"]:
         codecs.append(Codec(str(compressor["id"]), {}))
-    spec = TensorSpec(shape, _dtype(descr, what))
+    spec = TensorSpec(shape, _dtype(descr))
     separator = document.get("dimension_separator", ".")
     return ZarrArray(spec, document["chunks"], codecs, document["fill_value"], separator)
 
@@ -120,7 +120,7 @@ def _version_3(document: dict[str, Any], what: str) -> ZarrArray:
     check_json(keys.settings, {"separator?": (".", "/")}, what)
     codecs = [*document["codecs"], *document.get("storage_transformers", ())]
     return ZarrArray(
-        TensorSpec(document["shape"], _dtype(document["data_type"], what)),
+        TensorSpec(document["shape"], _dtype(document["data_type"])),
         grid.settings["chunk_shape"],
         list(map(parse_codec, codecs)),
         document["fill_value"],
@@ -129,14 +129,11 @@ def _version_3(document: dict[str, Any], what: str) -> ZarrArray:
     )
 
 
-def _dtype(spelled: Any, what: str) -> DType:
+def _dtype(spelled: Any) -> DType:
     """Return the dtype, which is opaque unless it is a number's. Orbax keeps strings in JSON."""
     name = str(spelled)[:64]
     if name[1:2] in ("b", "i", "u", "f", "c") and name[0] in "<>|":
-        try:
-            dtype = ArrayDescr(name).dtype
-        except (TypeError, ValueError):
-            raise CorruptCheckpoint(f"{what}: {name!r} is not a dtype.") from None
+        dtype = ArrayDescr(name).dtype
         return dtype if dtype.kind != "other" else DType.opaque(dtype.name)
     with suppress(UnsupportedFeature):
         if name != "string":
