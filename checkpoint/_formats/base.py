@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from ...fs import CkptlensError
@@ -78,7 +79,8 @@ def list_with(reader: Format, target: Target) -> Listing:
             Row(
                 each.name,
                 TensorSpec(each.shape, each.dtype, each.nbytes),
-                each._source,
+                # A plugin's function is promised one call, however many variables the row makes.
+                cache(each._source) if callable(each._source) else each._source,
                 each._offset,
             )
             for each in facts.pop("variables")
