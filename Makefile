@@ -3,7 +3,7 @@ PYTHON ?= python3
 PORT ?= 8000
 SOURCES := fs checkpoint service cli
 
-.PHONY: demo test test-all lint types bench fuzz fixtures clean
+.PHONY: demo test test-all lint types layers bench fuzz fixtures clean
 
 demo: .venv/.installed
 	.venv/bin/ckptlens ls examples/checkpoints/tensorflow
@@ -21,11 +21,11 @@ lint: .venv/.dev
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 
-# mypy needs the four folders under their installed names.
-types: .venv/.dev
-	mkdir -p .typecheck/ckptlens
-	for folder in $(SOURCES); do ln -sfn ../../$$folder .typecheck/ckptlens/$$folder; done
+types: .venv/.dev .typecheck/ckptlens
 	cd .typecheck && ../.venv/bin/mypy --config-file ../pyproject.toml -p ckptlens
+
+layers: .venv/.dev .typecheck/ckptlens
+	cd .typecheck && ../.venv/bin/lint-imports --config ../pyproject.toml --no-cache
 
 bench: .venv-all/.installed
 	.venv-all/bin/python benchmarks/run.py $(ARGS)
@@ -39,6 +39,11 @@ fixtures: .venv-all/.installed
 
 clean:
 	rm -rf .venv .venv-all .tools .typecheck .bench .fuzz build *.egg-info
+
+# mypy and import-linter need the four folders under their installed names.
+.typecheck/ckptlens:
+	mkdir -p $@
+	for folder in $(SOURCES); do ln -s ../../$$folder $@/$$folder; done
 
 # An older pip cannot find a botocore that suits both moto and s3fs.
 .venv/bin/python .venv-all/bin/python:

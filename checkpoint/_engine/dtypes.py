@@ -1,4 +1,4 @@
-"""Element types. Naming and sizing one imports nothing; only `DType.numpy` needs NumPy."""
+"""Describes the types of elements. Only `DType.numpy` imports NumPy."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class DType:
 
     @staticmethod
     def named(name: str) -> DType:
-        """A NumPy or ml_dtypes type, `string`, or `qint8` and kin, at whole bytes an element."""
+        """Return the type of that name: NumPy's, ml_dtypes', `string`, or `qint8` and kin."""
         try:
             return _BY_NAME[name]
         except KeyError:
@@ -49,17 +49,17 @@ class DType:
 
     @staticmethod
     def opaque(name: str, itemsize: int = 0) -> DType:
-        """A type that can be listed but has no array form, such as `variant`."""
+        """Return a type that can be listed but has no array form, such as `variant`."""
         return DType(name, "other", itemsize, read_as="object")
 
     def packed(self, block_elements: int, block_bytes: int) -> DType:
-        """The same values, stored several to a block."""
+        """Return this type with its values stored several to a block."""
         return DType(
             self.name, self.kind, block_bytes, block_elements=block_elements, read_as=self._read_as
         )
 
     def stored_bytes(self, elements: int) -> int:
-        """The size of that many elements. The last block may be partly used."""
+        """Return the size of that many elements. The last block may be partly used."""
         return -(-elements * self.block_bytes // self.block_elements)
 
     @property

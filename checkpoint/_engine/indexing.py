@@ -1,4 +1,4 @@
-"""NumPy's basic indexing, as text and as objects, reduced to one range per axis."""
+"""Reduces NumPy's basic indexing, as text or as objects, to one range for each axis."""
 
 import operator
 import re
@@ -23,7 +23,7 @@ class Selection(NamedTuple):
 
 
 def parse_slice(text: str) -> tuple[IndexPart, ...]:
-    """The index that text such as `0:2, ..., ::4` spells."""
+    """Parse text such as `0:2, ..., ::4` into an index."""
     inner = text.strip()
     if inner.startswith("[") and inner.endswith("]"):
         inner = inner[1:-1].strip()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 
 from ...fs import Blob
-from ...fs._internal import IoProfile, parallel_each
+from ...fs._internal import IoProfile, holding, parallel_each
 from .._support.errors import CUT_SHORT, CorruptCheckpoint
 from .dtypes import DType
 from .planner import Plan, Request
@@ -117,6 +118,7 @@ class Strided(Source):
             max_gap=blob._io.max_gap,
             max_request=max_request,
         )
+        is_small = plan.longest < _MIN_THREADED_LOCAL_REQUEST
 
         def fetch(request: Request) -> None:
             part = out[(*request.place, ...)]
@@ -124,13 +126,13 @@ class Strided(Source):
             if part.flags.c_contiguous and _same_layout(part, part_strides):
                 blob.read_into(request.offset, part.reshape(-1).view(np.uint8).data)
             else:
-                fetched = np.empty(request.length, np.uint8)
-                blob.read_into(request.offset, fetched.data)
-                part[...] = np.ndarray(part.shape, part.dtype, fetched, strides=part_strides)
+                with nullcontext() if is_small else holding(request.length):
+                    fetched = np.empty(request.length, np.uint8)
+                    blob.read_into(request.offset, fetched.data)
+                    part[...] = np.ndarray(part.shape, part.dtype, fetched, strides=part_strides)
             if self._swapped:
                 _swap_bytes(part)
 
-        is_small = plan.longest < _MIN_THREADED_LOCAL_REQUEST
         parallel_each(
             fetch, plan, min(blob._width, blob._io.small_width) if is_small else blob._width
         )

@@ -37,7 +37,7 @@ def split_rule(text: str) -> tuple[str, str]:
 
 
 def renamed(names: Iterable[str], rules: list[Rule], url: str) -> tuple[dict[str, str], list[str]]:
-    """The old name of each new one, and a note on each rule that did nothing."""
+    """Return the old name of each new one, and a note on each rule that did nothing."""
     before = after = list(names)
     notes = []
     for old, new in rules:

@@ -156,6 +156,23 @@ def test_a_failure_frees_its_chunks_without_a_collection(tmp_path, name, workers
     assert sum(x.size for x in traces if x.domain == np.lib.tracemalloc_domain) < 1_000_000
 
 
+@each_operation
+def test_workers_bound_the_requests_that_the_engine_makes_too(tmp_path, operation):
+    np.save(tmp_path / "w.npy", np.zeros((3000, 3000), "f4", order="F"))
+    inside, most = set(), []
+
+    def count(request, reply):
+        inside.add(id(request))
+        threading.Event().wait(0.005)
+        most.append(len(inside))
+        inside.remove(id(request))
+
+    with serve_folder(tmp_path) as server:
+        server.fault = count
+        operation(f"{server.url}/w.npy", tmp_path, workers=3)
+    assert 1 < max(most) <= 3
+
+
 def test_the_operations_are_imported_only_when_used():
     script = (
         "import sys, ckptlens.checkpoint as c; before = 'numpy' in sys.modules; "

@@ -166,3 +166,23 @@ def test_a_small_file_that_claims_terabytes_is_refused(tmp_path):
         file.create_dataset("w", (10**6, 10**6), "f4", chunks=(100, 100))
     with pytest.raises(LimitExceeded):
         stats(tmp_path / "claim.h5")
+
+
+@given(
+    st.sampled_from(["f2", "f4", "f8", "i1", "i8", "u8", "?", "c8"]).flatmap(
+        lambda dtype: arrays.arrays(dtype, st.tuples(st.integers(1, 6), st.integers(1, 40)))
+    )
+)
+def test_small_variables_get_the_same_figures_together_alone_and_in_any_format(
+    saved, tmp_path, rows
+):
+    named = {f"w{number}": row for number, row in enumerate(rows)}
+    np.savez_compressed(tmp_path / "w.npz", **named)
+    together = stats(path := saved(named)).variables
+    for found, row in zip(together, rows, strict=True):
+        assert_agrees(found, row)
+        if rows.dtype.kind in "iub":
+            assert (found.min, found.max) == (int(row.min()), int(row.max()))
+            assert type(found.min) is int
+    alone = tuple(stats(path, names=name).variables[0] for name in named)
+    assert repr(together) == repr(alone) == repr(stats(tmp_path / "w.npz").variables)
