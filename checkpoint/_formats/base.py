@@ -51,22 +51,22 @@ class Format(ABC):
 
     @abstractmethod
     def sniff(self, file: Target) -> bool:
-        """Whether the content is of this format. A cut-off file should still say yes."""
+        """Tell whether the content is of this format. A cut-off file should still say yes."""
 
     @abstractmethod
     def open(self, target: Target) -> Contents | Listing:
         """Read the metadata of a file that `sniff` took, or of what `find` or `redirect` gave."""
 
     def find(self, folder: Target) -> Target | None:
-        """What opening `folder` means, going by well-known names: a file in it, or a folder."""
+        """Return the file or folder that opening `folder` means, going by well-known names."""
         return None
 
     def redirect(self, target: Target) -> Target | None:
-        """The file to open in place of `target`, which is a prefix or a data file, by its name."""
+        """Return the file to open in place of a prefix or a data file, going by its name."""
         return None
 
     def groups(self, folder: Target) -> Iterable[Group]:
-        """The checkpoints in `folder` that are more than one file, so that each is found once."""
+        """List the checkpoints in `folder` that are several files, so that each is found once."""
         return ()
 
 

@@ -1,4 +1,4 @@
-"""The formats there are, in the order in which they get to look at a file."""
+"""Lists the formats, in the order in which they get to look at a file."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -31,7 +31,7 @@ def built_in_formats() -> Iterator[Format]:
 
 @cache
 def plugin_formats() -> tuple[Format, ...]:
-    """The formats of installed packages. Finding them takes longer than listing most files."""
+    """Load the formats of installed packages, which takes longer than listing most files."""
     import warnings
     from importlib.metadata import entry_points
 
@@ -50,7 +50,7 @@ def plugin_formats() -> tuple[Format, ...]:
 
 
 def all_formats() -> Iterator[Format]:
-    """Plugins come last, and are not even loaded if a built-in format takes the file."""
+    """Yield every format. Plugins come last, and are loaded only if they are reached."""
     yield from built_in_formats()
     yield from plugin_formats()
 

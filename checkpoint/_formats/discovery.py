@@ -1,4 +1,4 @@
-"""Which entries of a folder are checkpoints, each counted once however many files it has."""
+"""Finds the checkpoints in a folder, each once however many files it has."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -25,7 +25,7 @@ class Found(NamedTuple):
 
 
 def checkpoints_in(folder: Target, formats: Iterable[Format], *, by_content: bool) -> list[Found]:
-    """The checkpoints directly in `folder`, in natural order, or the folder alone if it is one.
+    """List the checkpoints directly in `folder`, in natural order, or the folder if it is one.
 
     A file with a checkpoint's usual ending counts unread, so that damaged ones are not passed
     over. With `by_content`, the other files are sniffed.

@@ -39,7 +39,7 @@ class Target:
         return self._relative(self.location.parent)
 
     def child(self, relative: str) -> Target:
-        """A path below this folder. One that leads out of it raises `AccessDenied`."""
+        """Return a path below this folder. One that leads out of it raises `AccessDenied`."""
         return self._relative(self.location.child(relative))
 
     def sibling(self, relative: str) -> Target:
@@ -85,7 +85,7 @@ class Target:
         return self._entries
 
     def has_file(self, name: str) -> bool:
-        """Whether this folder holds that file. It works without listing, by trying the name."""
+        """Tell whether this folder holds that file. Without a listing, it tries the name."""
         if "/" not in name and self.entries is not None:
             return name in self.entries and not self.entries[name].is_folder
         try:
@@ -94,11 +94,11 @@ class Target:
             return False  # A bucket that hides its listing also says 403 for what is not there.
 
     def _first_file(self, names: Iterable[str]) -> Target | None:
-        """The first of `names` that this folder holds."""
+        """Return the first of `names` that this folder holds."""
         return next((self.child(name) for name in names if self.has_file(name)), None)
 
     def _zip(self) -> ZipArchive | None:
-        """The file's zip directory, or None if it does not start as a zip archive."""
+        """Return the file's zip directory, or None if it does not start as a zip archive."""
         if self._archive is None and self.head.startswith(b"PK"):
             from .._encodings import zip
 
@@ -112,7 +112,7 @@ class Target:
         )
 
     def _is_current(self, view: Location, files: Container[str]) -> bool:
-        """Whether storage, as `view` is pinned, still gives the answers that this target has."""
+        """Tell whether storage, as `view` is pinned, still gives the answers that it gave."""
         again = Target(Location(view._root, self.location._parts, view._confined, self.url))
         if self._blob is not None:
             return again.is_file and again.blob.signature == self._blob.signature
@@ -121,7 +121,7 @@ class Target:
         return before.keys() == now.keys() and not any(self._url_of(x) in files for x in changed)
 
     def _listed_versions(self, files: Container[str]) -> list[tuple[str, str]]:
-        """What the listing said of `files`. A format need not open a data file until it is read."""
+        """Return the sizes and times that the folder gave for `files`, which may be unopened."""
         entries = (self._entries or {}).values()
         return [
             (x.name, f"{x.size}-{x.modified}") for x in entries if self._url_of(x.name) in files

@@ -29,7 +29,7 @@ class Stack(NamedTuple):
     """The values of several rows that have one dtype and shape, along a new first axis."""
 
     positions: Array
-    """Of the rows in their batch."""
+    """Where the rows are in their batch."""
     values: Array
 
 

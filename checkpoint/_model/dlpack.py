@@ -1,4 +1,4 @@
-"""DLPack export, including the types that NumPy's own exporter refuses.
+"""Exports arrays by DLPack, including the types that NumPy's own exporter refuses.
 
 NumPy exports the same bytes as unsigned integers and so keeps charge of their lifetime. Only the
 type code in the tensor that its capsule points to is then rewritten.
@@ -55,7 +55,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 def export(values: Array, what: str, **options: Any) -> object:
-    """A DLPack capsule of `values`. `options` are those of `__dlpack__`."""
+    """Return a DLPack capsule of `values`. `options` are those of `__dlpack__`."""
     code = _TYPE_CODES.get(values.dtype.name)
     if code is None:
         if values.dtype.type.__module__ != "numpy" or values.dtype.kind not in "biufc":

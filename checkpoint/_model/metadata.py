@@ -16,7 +16,7 @@ class LazyList(Sequence[Any]):
     """A list in the metadata, such as a vocabulary, that is read when an item is first used."""
 
     def __init__(self, length: int, of: str, load: Callable[[], Sequence[Any]], url: str) -> None:
-        """`of` says what the items are, in the plural."""
+        """Describe a list without loading it. `of` says what the items are, in the plural."""
         self._length = length
         self._of = of
         self._load = load
@@ -46,14 +46,14 @@ class LazyList(Sequence[Any]):
 
 
 def json_number(value: float) -> float | str:
-    """JSON has no NaN or infinity, and `null` would hide which one it was."""
+    """Spell NaN and infinity as strings, since JSON lacks them and `null` would hide which."""
     if isfinite(value):
         return value
     return "NaN" if value != value else "Infinity" if value > 0 else "-Infinity"
 
 
 def to_json(value: Any, *, expand: bool = False, _depth: int = 0) -> Any:
-    """`value` as strict JSON data. A `LazyList` is only described, unless `expand` is set."""
+    """Turn a value into strict JSON data. A `LazyList` is only described, unless `expand`."""
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):

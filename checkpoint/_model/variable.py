@@ -22,7 +22,7 @@ _MAX_EMPTY_ELEMENTS = 2**59  # NumPy sizes an empty array by its other axes, in 
 
 
 class Reopener(Protocol):
-    """Can be pickled, and then finds a variable's source again in another process."""
+    """A picklable object that finds a variable's source again in another process."""
 
     def source_of(self, name: str) -> Source: ...
 

@@ -26,7 +26,7 @@ class OpenRequest(NamedTuple):
 
     location: Location
     url: str
-    """Two mounts can lead to one location, and a checkpoint is named as it was asked for."""
+    """The name that was asked for, since two mounts can lead to one location."""
     format: str | None = None
     partial: bool = False
 
@@ -35,7 +35,7 @@ class Provenance(NamedTuple):
     """A request and the versions that it found, as plain data for Dask and `pickle` to send."""
 
     location: bytes
-    """Pickled, so that it is hashable. It carries the storage's options, credentials included."""
+    """The pickled location, which is hashable and has the storage's options and credentials."""
     url: str
     format: str | None
     partial: bool
@@ -63,7 +63,7 @@ class Provenance(NamedTuple):
         return listing, opening
 
     def shared_listing(self, job: bytes = b"") -> Listing:
-        """Reopen it once for each `job`, since a listing remembers the checksums that passed."""
+        """Reopen the listing once for each `job`, since it remembers the checksums that passed."""
         with _reopening:
             return _reopen_cached(self, job)
 

@@ -13,10 +13,10 @@ class Fingerprint(NamedTuple):
     """`Versions` as plain data, which another process can compare with its own."""
 
     signature: str
-    """Differs between versions of the files."""
+    """A digest that differs between versions of the files."""
     sizes: str
     is_versioned: bool
-    """Where storage gives no version, each opening has its own signature, and sizes must do."""
+    """Whether storage gives versions. If not, every opening has a new signature."""
 
     def matches(self, seen: "Fingerprint") -> bool:
         same_version = self.signature == seen.signature or not self.is_versioned

@@ -1,4 +1,4 @@
-"""Matching and suggesting names."""
+"""Matches names against globs, suggests near ones, and makes repeated ones unique."""
 
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -7,7 +7,7 @@ _MAX_NAMED = 8
 
 
 def near_names(wanted: str, names: Iterable[str], count: int = 3) -> list[str]:
-    """The names that someone who typed `wanted` most likely meant."""
+    """Return the names that someone who typed `wanted` most likely meant."""
     import difflib
     import heapq
 
@@ -28,7 +28,7 @@ def near_names(wanted: str, names: Iterable[str], count: int = 3) -> list[str]:
 
 
 def suggestion(near: Sequence[str]) -> str:
-    """A sentence to add to an error, or nothing."""
+    """Return a sentence to add to an error, or nothing."""
     return f" Did you mean {some_names(near)}?" if near else ""
 
 
@@ -38,7 +38,7 @@ def some_names(names: Sequence[str]) -> str:
 
 
 def matcher(patterns: str | Iterable[str]) -> Callable[[str], bool]:
-    """Whether a name equals one of the glob `patterns` or matches it. `*` crosses `/` and `.`."""
+    """Build a test of whether a name equals or matches any glob. `*` crosses `/` and `.`."""
     import fnmatch
 
     literal = {patterns} if isinstance(patterns, str) else set(patterns)
@@ -47,7 +47,7 @@ def matcher(patterns: str | Iterable[str]) -> Callable[[str], bool]:
 
 
 def unique_name(name: str, taken: Container[str]) -> str:
-    """`name`, or `name#2`, `name#3` and so on, so that two leaves with one name stay reachable."""
+    """Return the first free one of `name`, `name#2`, `name#3` and so on."""
     if name not in taken:
         return name
     # Doubling, then halving, keeps a file that repeats one name from taking quadratic time.

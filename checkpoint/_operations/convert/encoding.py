@@ -1,4 +1,4 @@
-"""Values as the bytes of a .npy or safetensors file, a bounded piece at a time."""
+"""Encodes values as the bytes of a .npy or safetensors file, a bounded piece at a time."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Encoded(NamedTuple):
 def encode_tensor(
     variable: Variable, index: Index, format: Literal["npy", "safetensors", "raw"]
 ) -> Encoded:
-    """`variable[index]` as a file. `raw` is the values alone, little-endian and in C order.
+    """Encode `variable[index]` as a file. `raw` is the values alone, little-endian and in C order.
 
     npy has no names for ml_dtypes' types, so it gets the same values in a wider one.
     """
@@ -61,7 +61,7 @@ def encode_tensor(
 
 
 def as_read(dtype: DType) -> DType | None:
-    """The type of the arrays that reading gives, such as float32 for q4_k. None for objects."""
+    """Return the type that reading gives, such as float32 for q4_k, or None for objects."""
     if dtype.numpy.hasobject:
         return None
     return DType(dtype.numpy.name, dtype.kind, dtype.numpy.itemsize, read_as=dtype.numpy)
@@ -72,14 +72,14 @@ def is_numpys_own(dtype: DType) -> bool:
 
 
 def widened(dtype: DType) -> DType:
-    """A type of NumPy's that holds every value of one of ml_dtypes'."""
+    """Return a type of NumPy's that holds every value of one of ml_dtypes'."""
     if is_numpys_own(dtype):
         return dtype
     return DType.named({"int": "int8", "uint": "uint8"}.get(dtype.kind, "float32"))
 
 
 def safetensors_dtype(dtype: DType, shape: Sequence[int]) -> DType | None:
-    """How safetensors stores `dtype`, if it does."""
+    """Return the dtype that safetensors stores this one as, if it can."""
     stored = DTYPES.get(_SAFETENSORS_CODES.get(dtype.name, ""))
     if stored is None or stored.block_elements > 2 or prod(shape) % stored.block_elements:
         return None
@@ -98,7 +98,7 @@ def npy_header(shape: Sequence[int], dtype: DType) -> bytes:
 def safetensors_header(
     tensors: Iterable[tuple[str, Sequence[int], DType]], metadata: Mapping[str, str]
 ) -> bytes:
-    """For names, shapes and stored dtypes whose values will follow in that order."""
+    """Build the header for names, shapes and dtypes whose values will follow in that order."""
     entries = [f'"__metadata__":{json.dumps(dict(metadata))}'] if metadata else []
     end = 0
     for name, shape, dtype in tensors:
@@ -113,7 +113,7 @@ def safetensors_header(
 
 
 def as_bytes(chunks: Iterable[Array], dtype: DType) -> Iterator[memoryview]:
-    """Chunks that are in C order, as `dtype` stores them."""
+    """Yield the bytes of chunks that are in C order, as `dtype` stores them."""
     left_over: Array = np.empty(0, np.uint8)
     for chunk in chunks:
         with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.

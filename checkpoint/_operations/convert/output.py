@@ -1,4 +1,4 @@
-"""Where `convert` writes, so that the result appears whole or not at all.
+"""Publishes what `convert` writes, so that the result appears whole or not at all.
 
 One file is atomic by itself. Shards count only through their index, which is written last. New
 shards never take the name of one that the present index lists, so until the index is replaced the
@@ -29,12 +29,12 @@ _MAX_OPEN_DRAFTS = 200  # Each holds a descriptor.
 
 
 class Output:
-    """Plans the names and checks that they may be used. Nothing changes before `publishing`."""
+    """The files that a conversion is to write. Nothing changes before `publishing`."""
 
     def __init__(
         self, single: Location, shards: Sequence[Sequence[Entry]], source: Checkpoint, force: bool
     ) -> None:
-        """`single` is the file to write if there is one shard."""
+        """Choose the names and check that they are free. One shard is written to `single`."""
         require_writable(single)
         self._folder = single.parent
         self._shards = shards
@@ -62,7 +62,7 @@ class Output:
 
     @contextmanager
     def publishing(self) -> Iterator[Callable[[Callable[[BinaryIO, Sequence[Entry]], None]], None]]:
-        """Yields a function that writes all the shards, with the one that it is given."""
+        """Yield a function that writes all the shards, with the one that it is given."""
         with ExitStack() as undo:
             self._make_folder(self._folder, undo)
             with ExitStack() as drafts:
@@ -110,7 +110,7 @@ class Output:
             undo.callback(_remove_if_empty, folder)
 
     def _listed(self, pattern: re.Pattern[str]) -> set[str]:
-        """The files of the present index that `pattern` shows to be its own."""
+        """Return the files of the present index that `pattern` shows to be its own."""
         try:
             index = read_json(self._index.open())
         except (NotFound, IsAFolder, CorruptCheckpoint):

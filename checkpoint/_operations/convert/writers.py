@@ -36,11 +36,11 @@ class Writer(ABC):
 
     @abstractmethod
     def stored_as(self, dtype: DType, shape: Sequence[int]) -> DType | None:
-        """None if the format cannot hold it."""
+        """Return the dtype that the format stores this one as, or None if it cannot hold it."""
 
     @abstractmethod
     def objection(self, name: str, names: Mapping[str, object]) -> str | None:
-        """Why `name`, one of `names`, would not read back as itself."""
+        """Say why `name`, one of `names`, would not read back as itself."""
 
     @abstractmethod
     def write(

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 Values = TypeVar("Values")
 
 CHUNK_BYTES = 2 << 20
-"""Small enough that the budget covers dozens of remote reads, large enough to be worth one."""
+"""The size of a chunk: worth a remote request, and small enough that dozens fit the budget."""
 
 DAMAGE = (CorruptCheckpoint, NotFound, UnknownFormat)
 """What reading raises if a variable's bytes are wrong, or their file is missing."""

@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 
 class Executor(NamedTuple):
-    """Use it inside a `Job`, which has the workers, the progress and the cancellation."""
+    """Maps work over rows, inside a `Job` that has the workers, progress and cancellation."""
 
     io: IoProfile
     client: Client | None = None

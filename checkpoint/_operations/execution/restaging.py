@@ -82,7 +82,7 @@ class Restaged:
 
 
 def _overlap(box: Region, other: Region) -> tuple[slice, ...] | None:
-    """Where in `box` the elements lie that `other` has too."""
+    """Return where in `box` the elements lie that `other` has too."""
     place = []
     for own, theirs in zip(box, other, strict=True):
         start, stop = max(own.start, theirs.start), min(own.stop, theirs.stop)

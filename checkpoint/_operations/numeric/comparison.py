@@ -1,4 +1,4 @@
-"""How two chunks differ. No conversion on the way may make different values look alike."""
+"""Measures how two chunks differ. No conversion may make different values look alike."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ORDINARY = (2.0**-700, 2.0**700)  # Sums of squares that nothing was lost from.
 
 
 class Tolerance(NamedTuple):
-    """As in `numpy.isclose`: a and b are close if |a - b| <= atol + rtol * |b|."""
+    """The bound on closeness, as in `numpy.isclose`: |a - b| <= atol + rtol * |b|."""
 
     rtol: float
     atol: float
@@ -59,7 +59,7 @@ def combined(parts: Sequence[Difference]) -> Difference:
 
 
 def compare_opaque(a: Array, b: Array) -> Difference:
-    """Strings, dates or records, which are equal or not, and never equal to another kind."""
+    """Compare strings, dates or records, which are never close, nor equal to another kind."""
     a, b = a.reshape(-1), b.reshape(-1)
     if a.dtype.kind in "OS" and b.dtype.kind in "OS":
         differing = int(np.count_nonzero(a.astype(object) != b.astype(object)))
@@ -75,7 +75,7 @@ def compare_opaque(a: Array, b: Array) -> Difference:
 
 @np.errstate(all="ignore")
 def compare_numbers(a: Array, b: Array, tolerance: Tolerance, *, is_cast: bool) -> Difference:
-    """`is_cast` says that they are floats of two types, so rounding may explain a difference."""
+    """Compare numbers. With `is_cast` they are floats of two types, so rounding is looked for."""
     a, b = a.reshape(-1), b.reshape(-1)
     parts = []
     for start in range(0, a.size, BLOCK):
@@ -130,7 +130,7 @@ def _compare(a: Array, b: Array, tolerance: Tolerance) -> Difference:
 
 
 def _split(values: Array, wide: np.dtype[Any]) -> tuple[Array, Array | None]:
-    """`values` in the type `wide`, and what must be added to large integers to make that exact."""
+    """Return `values` as `wide`, and what must be added to large integers to make that exact."""
     is_long = values.dtype.kind in "iu" and values.itemsize == 8
     if is_long and max(-int(values.min()), int(values.max())) > EXACT_INTEGERS:
         rest = np.fmod(values, _LOW_BITS)
@@ -147,7 +147,7 @@ def _alike(x: Array, y: Array) -> Array:
 
 
 def _products(x: Array, y: Array) -> tuple[int, int, int]:
-    """x.y, x.x and y.y over the places where both are finite. Complex numbers are pairs."""
+    """Return x.y, x.x and y.y over the places where both are finite. Complex numbers are pairs."""
     if x.dtype == np.float64:
         xx = dot(x, x)
         yy, xy = (xx, xx) if y is x else (dot(y, y), dot(x, y))

@@ -1,4 +1,4 @@
-"""Sums that neither overflow nor depend on the order in which chunks are merged.
+"""Computes sums that neither overflow nor depend on the order in which chunks are merged.
 
 A chunk is summed in float64. Sums of chunks are Python integers in fixed point, wide enough for any
 float64 and its square, so adding them up is exact.
@@ -44,19 +44,19 @@ def quotient(numerator: int, denominator: int) -> float:
 
 
 def root(square: int, denominator: int = 1) -> float:
-    """The square root of a fixed-point square, divided by `denominator`."""
+    """Return the square root of a fixed-point square, divided by `denominator`."""
     spare = max(square.bit_length() // 2 - 80, 0)  # Bits that no float would keep.
     return quotient(isqrt(max(square, 0) >> 2 * spare) << spare, denominator << POINT)
 
 
 def safe_exponent(largest: Any) -> int:
-    """The power of two to divide by, if any, so that values up to `largest` can be squared."""
+    """Return the power of two to divide by so that values up to `largest` can be squared."""
     exponent = int(np.frexp(largest)[1])
     return exponent if abs(exponent) > SAFE_EXPONENT else 0
 
 
 def dot(left: Array, right: Array | None = None) -> float:
-    """The dot product of float64 vectors of at most a block, or the sum of one."""
+    """Return the dot product of float64 vectors of at most a block, or the sum of one."""
     if left.size <= _ROW:
         return float(left.dot(_ONES[: left.size] if right is None else right))
     whole = left.size - left.size % _ROW
@@ -68,7 +68,7 @@ def dot(left: Array, right: Array | None = None) -> float:
 
 
 def native(values: Array) -> Array:
-    """The same numbers as a flat array of a type that NumPy computes with at full speed."""
+    """Return the numbers as a flat array of a type that NumPy computes with at full speed."""
     values = values.reshape(-1)
     dtype = values.dtype
     if dtype.kind == "b":
@@ -97,7 +97,7 @@ def real(values: Array) -> Array:
 
 @cache
 def _every_value(dtype: np.dtype[Any]) -> Array:
-    """Looking a small float up is quicker than any of their own conversions."""
+    """Tabulate a small float type, since a look-up is quicker than its own conversion."""
     patterns = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
     with np.errstate(invalid="ignore"):
         return patterns.view(dtype).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The statistics of many small variables at once, each a row of one array.
+"""Computes the statistics of many small variables at once, each a row of one array.
 
 A row's figures do not depend on the rows beside it, so batching changes no result.
 """

@@ -1,4 +1,4 @@
-"""The statistics of a chunk, and of chunks together."""
+"""Computes the statistics of a chunk, and of chunks together."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Summary(NamedTuple):
     squares: int = 0
 
     def moments(self) -> tuple[float, float, float]:
-        """The mean, the population standard deviation and the L2 norm."""
+        """Return the mean, the population standard deviation and the L2 norm."""
         if not self.finite:
             return nan, nan, 0.0
         mean = quotient(self.total, self.finite << POINT)
@@ -69,7 +69,7 @@ def summarise(values: Array) -> Summary:
 
 @np.errstate(all="ignore")
 def count_non_finite(values: Array) -> tuple[int, int, int]:
-    """How many are NaN, how many are infinite, and how many of those are negative."""
+    """Count the values that are NaN, that are infinite, and that are negative infinity."""
     nans = infinite = negative = 0
     for piece in map(real, _pieces(values)):
         if not np.isfinite(piece).all():
@@ -104,7 +104,7 @@ def _summarise(values: Array) -> Summary:
 
 
 def _sums(values: Array, low: Any, high: Any) -> tuple[int, int]:
-    """The sum and the sum of squares. They are taken about a centre, and moved back exactly."""
+    """Return the sum and the sum of squares, taken about a centre and moved back exactly."""
     count, centre, exponent = values.size, 0, 0
     if values.dtype.kind != "f":
         if max(-int(low), int(high)) > EXACT_INTEGERS:
@@ -135,7 +135,7 @@ def _sums_about(values: Array, centre: float) -> tuple[float, float]:
 
 
 def bin_edges(summary: Summary, bins: int) -> list[float]:
-    """Equal bins from min to max. There are fewer if the values cannot tell that many apart."""
+    """Return the edges of equal bins from min to max, fewer if the values are too close."""
     low, high = (min(max(float(end), -LARGEST), LARGEST) for end in (summary.min, summary.max))
     if isinstance(summary.min, int) and high - low < bins and max(-low, high) < EXACT_INTEGERS:
         return [float(edge) for edge in range(summary.min, summary.max + 2)]

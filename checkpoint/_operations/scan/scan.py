@@ -43,7 +43,7 @@ class _Question(NamedTuple):
     include: list[str]
     exclude: list[str]
     layouts: dict[frozenset[_Key], frozenset[_Key]]
-    """A run's checkpoints have the same variables, so one copy of their keys is kept."""
+    """One copy of each set of keys, since a run's checkpoints have the same variables."""
 
 
 class _Key(NamedTuple):
@@ -55,7 +55,7 @@ class _Reading(NamedTuple):
     entry: ScannedCheckpoint
     suspects: list[tuple[_Key, NonFinite]]
     keys: frozenset[_Key]
-    """Of all its variables."""
+    """The keys of all its variables."""
 
 
 def scan(

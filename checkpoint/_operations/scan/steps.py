@@ -1,4 +1,4 @@
-"""The training steps that paths name, as in `checkpoint-900/model.safetensors`."""
+"""Finds the training steps that paths name, as in `checkpoint-900/model.safetensors`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NO_STEP = re.compile("best|final|last|latest", re.IGNORECASE)
 
 
 def steps_in_order(paths: Iterable[str]) -> dict[str, int | None]:
-    """The step of each path, the earliest first. Those with none, such as `final`, come last.
+    """Return each path's step, the earliest first. Those with none, such as `final`, come last.
 
     Where a path has several numbers, its series decides: a step changes, the 50 of `resnet-50` not.
     """
@@ -48,12 +48,12 @@ def steps_in_order(paths: Iterable[str]) -> dict[str, int | None]:
 
 
 def series_of(path: str) -> str:
-    """What one file's paths have in common over the steps, such as `checkpoint-#/model.pt`."""
+    """Return what a file's paths share over the steps, such as `checkpoint-#/model.pt`."""
     return re.sub(r"[0-9]+", "#", path)
 
 
 def step_candidates(path: str) -> list[int]:
-    """The numbers that could be the step, the likeliest first."""
+    """Return the numbers that could be the step, the likeliest first."""
     if named := [number for word in _STEP_WORDS for number in reversed(_numbers(word, path))]:
         return named
     for name in reversed(path.split("/")):
