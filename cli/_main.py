@@ -1,8 +1,4 @@
-"""Picks the command, runs it, and turns whatever goes wrong into one message and an exit status.
-
-Each command is a module `_NAME` with a docstring, `EXAMPLES`, `configure(parser)` and
-`run(arguments, registry) -> status`. Only the one that is asked for is imported.
-"""
+"""Picks the command, runs it, and turns whatever goes wrong into a message and an exit status."""
 
 import argparse
 import gc
@@ -16,7 +12,7 @@ from typing import NoReturn
 
 from ..fs import CkptlensError, configured_registry
 from ..fs._internal import VERSION
-from ._terminal import complain
+from ._output.terminal import complain
 
 _COMMANDS = {
     "ls": "list variables with their shapes, dtypes and sizes",
@@ -78,7 +74,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run_and_exit() -> NoReturn:
-    """The program's entry point, which may tune the process as `main` must not."""
+    """Run the command line as a program, which may tune the process as `main` must not."""
     # A listing is millions of long-lived objects, which the collector would walk over and over.
     gc.set_threshold(200_000, 20, 20)
     # No command multiplies matrices, and the pool of threads for it spins as NumPy is imported.
@@ -95,7 +91,7 @@ def _dispatch(words: list[str]) -> int:
     if not words or words[0] not in _COMMANDS:
         _explain(words, storage)
     name, *words = words
-    command = import_module(f"._{name}", __package__)
+    command = import_module(f"._commands.{name}", __package__)
     examples = "".join(f"\n  {line}" for line in command.EXAMPLES.strip().splitlines())
     parser = argparse.ArgumentParser(
         f"ckptlens {name}",
@@ -129,7 +125,7 @@ def _storage_options() -> argparse.ArgumentParser:
 
 
 def _join_dashed_values(words: list[str]) -> list[str]:
-    """argparse would take the `-2:` of `--slice -2:` for an option."""
+    """Turn `--slice -2:` into `--slice=-2:`, or argparse would take the value for an option."""
     joined: list[str] = []
     for word in words:
         if joined and joined[-1] in _MAY_START_WITH_A_DASH and not word.startswith("--"):

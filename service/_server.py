@@ -16,18 +16,18 @@ from fastapi import FastAPI
 from uvicorn.supervisors import Multiprocess
 
 from ..fs import InvalidArgument, Registry
-from . import _logs
 from ._app import build_app
-from ._metrics import SHARED_FOLDER_VARIABLE
-from ._service import Service
-from ._settings import Settings, is_loopback
+from ._state.metrics import SHARED_FOLDER_VARIABLE
+from ._state.service import Service
+from ._support import logs
+from ._support.settings import Settings, is_loopback
 
 _BACKLOG = 2048
 _M_ARENA_MAX = -8
 
 
 def listen(settings: Settings) -> socket.socket:
-    """Clients can connect from here on, and are answered once `serve` has started."""
+    """Open the listening socket. Clients are answered once `serve` has started."""
     host, port = settings.host.strip("[]"), settings.port
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
@@ -54,7 +54,7 @@ def serve(
     registry: Registry,
     rebuild_registry: Callable[[], Registry],
 ) -> None:
-    """Until SIGINT or SIGTERM. Each of several workers calls the picklable `rebuild_registry`."""
+    """Serve until SIGINT or SIGTERM. Each of several workers unpickles `rebuild_registry`."""
     if settings.workers == 1:
         app = _app(lambda: registry, settings, None)
         # uvicorn raises the signal again once it has shut down. Both mean a clean exit.
@@ -72,11 +72,11 @@ def serve(
 
 def _app(registry: Callable[[], Registry], settings: Settings, journal: str | None) -> FastAPI:
     _tune_process()
-    return build_app(Service(registry(), settings, journal), _logs.StderrLog(settings.log_level))
+    return build_app(Service(registry(), settings, journal), logs.StderrLog(settings.log_level))
 
 
 def _tune_process() -> None:
-    """For a long life, with many threads that each hold large arrays for a moment."""
+    """Tune the process for a long life, with many threads that briefly hold large arrays."""
     gc.set_threshold(10_000, 10, 10)  # The command line's setting suits only a short one.
     if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
         # Threads get heaps of their own, and each keeps what was freed: 100 MB more under load.
@@ -93,7 +93,7 @@ def _configuration(factory: Callable[[], FastAPI], settings: Settings) -> uvicor
         timeout_graceful_shutdown=settings.shutdown_seconds,
         # Parsing a million variables can keep a worker from answering its supervisor for seconds.
         timeout_worker_healthcheck=60,
-        log_config=_logs.configuration(),
+        log_config=logs.configuration(),
         access_log=False,
         server_header=False,
         lifespan="off",

@@ -1,9 +1,6 @@
-"""The JSON documents that the command line prints and the service returns."""
+"""The documents that describe a checkpoint, its variables and their values."""
 
-from __future__ import annotations
-
-from collections import Counter, defaultdict
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 from ...fs import InvalidArgument
 from .._engine.source import Array
@@ -12,65 +9,103 @@ from .._model.metadata import json_number, to_json
 from .._model.variable import Variable
 from .._opening.checkpoint import Checkpoint
 from .._support.names import near_names, suggestion
+from .table import Table
 
-Document = dict[str, Any]
+NextPage = Annotated[str | None, "The path and query of the next page, if any."]
 
 
-def checkpoint_document(checkpoint: Checkpoint) -> Document:
-    by_dtype: dict[str, Counter[str]] = defaultdict(Counter)
+class DTypeTotals(TypedDict):
+    dtype: str
+    variables: int
+    parameters: int
+    nbytes: int
+
+
+class CheckpointSummary(TypedDict):
+    uri: str
+    format: str
+    files: list[str]
+    variables: int
+    parameters: int
+    nbytes: int
+    dtypes: list[DTypeTotals]
+    notes: list[str]
+    metadata: Annotated[dict[str, Any], "Long lists are only described: see /metadata."]
+
+
+class MetadataEntry(TypedDict):
+    key: str
+    value: Any
+
+
+class VariableEntry(TypedDict):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    nbytes: int
+
+
+class VariablePage(TypedDict):
+    total: Annotated[int, "How many variables match, on all pages."]
+    next: NextPage
+    variables: Table[VariableEntry]
+
+
+class Tensor(TypedDict):
+    name: str
+    shape: Annotated[tuple[int, ...], "That of the slice."]
+    dtype: str
+    values: Annotated[
+        Any,
+        'Nested lists. Non-finite numbers are "NaN", "Infinity" and "-Infinity", '
+        "and complex ones [real, imaginary].",
+    ]
+
+
+def checkpoint_document(checkpoint: Checkpoint) -> CheckpointSummary:
+    by_dtype: dict[str, DTypeTotals] = {}
     for spec, count in checkpoint._listing.spec_counts().items():
-        totals = by_dtype[spec.dtype.name]
+        blank = DTypeTotals(dtype=to_json(spec.dtype.name), variables=0, parameters=0, nbytes=0)
+        totals = by_dtype.setdefault(spec.dtype.name, blank)
         totals["variables"] += count
         totals["parameters"] += count * spec.parameters
         totals["nbytes"] += count * spec.nbytes
-    dtypes: list[Document] = [{"dtype": to_json(name), **x} for name, x in by_dtype.items()]
-    return {
-        "uri": to_json(checkpoint.uri),
-        "format": checkpoint.format,
-        "files": to_json(checkpoint.files),
-        "variables": len(checkpoint),
-        "parameters": sum(entry["parameters"] for entry in dtypes),
-        "nbytes": sum(entry["nbytes"] for entry in dtypes),
-        "dtypes": sorted(dtypes, key=lambda entry: (-entry["nbytes"], entry["dtype"])),
-        "notes": to_json([*checkpoint.notes, *map(str, checkpoint.problems)]),
-        "metadata": to_json(checkpoint.metadata),
-    }
+    dtypes = sorted(by_dtype.values(), key=lambda entry: (-entry["nbytes"], entry["dtype"]))
+    return CheckpointSummary(
+        uri=to_json(checkpoint.uri),
+        format=checkpoint.format,
+        files=to_json(checkpoint.files),
+        variables=len(checkpoint),
+        parameters=sum(entry["parameters"] for entry in dtypes),
+        nbytes=sum(entry["nbytes"] for entry in dtypes),
+        dtypes=dtypes,
+        notes=to_json([*checkpoint.notes, *map(str, checkpoint.problems)]),
+        metadata=to_json(checkpoint.metadata),
+    )
 
 
-def metadata_document(checkpoint: Checkpoint, key: str) -> Document:
-    """One entry of the metadata in full, with the long lists that the summary only describes."""
+def metadata_document(checkpoint: Checkpoint, key: str) -> MetadataEntry:
+    """Return one entry of the metadata in full, with the lists that the summary only describes."""
     if key not in checkpoint.metadata:
         hint = suggestion(near_names(key, map(str, checkpoint.metadata)))
         raise InvalidArgument(f"{checkpoint.uri}: the metadata has no key {key!r}.{hint}")
-    return {"key": key, "value": to_json(checkpoint.metadata[key], expand=True)}
+    return MetadataEntry(key=key, value=to_json(checkpoint.metadata[key], expand=True))
 
 
-def variable_document(variable: Variable) -> Document:
-    return {
-        "name": variable.name,
-        "shape": variable.shape,
-        "dtype": variable.dtype.name,
-        "nbytes": variable.nbytes,
-    }
-
-
-def variables_document(page: Listing, total: int, next_url: str | None = None) -> Document:
-    """Describe a page of variables. They are an iterator, since there can be millions."""
-    entries = (
-        {"name": name, "shape": spec.shape, "dtype": spec.dtype.name, "nbytes": spec.nbytes}
-        for name, spec in zip(page.names, page.specs, strict=True)
+def variable_document(variable: Variable) -> VariableEntry:
+    return VariableEntry(
+        name=variable.name, shape=variable.shape, dtype=variable.dtype.name, nbytes=variable.nbytes
     )
-    return {"total": total, "next": next_url, "variables": entries}
 
 
-def tensor_document(variable: Variable, values: Array) -> Document:
-    """`shape` is that of `values`. Complex numbers are [real, imaginary] pairs."""
-    return {
-        "name": variable.name,
-        "shape": values.shape,
-        "dtype": variable.dtype.name,
-        "values": _json_values(values, variable.dtype.kind),
-    }
+def variables_document(page: Listing, total: int, next_url: str | None = None) -> VariablePage:
+    entries = Table(VariableEntry, page, lambda spec: (spec.shape, spec.dtype.name, spec.nbytes))
+    return VariablePage(total=total, next=next_url, variables=entries)
+
+
+def tensor_document(variable: Variable, values: Array) -> Tensor:
+    listed = _json_values(values, variable.dtype.kind)
+    return Tensor(name=variable.name, shape=values.shape, dtype=variable.dtype.name, values=listed)
 
 
 def _json_values(values: Array, kind: str) -> Any:

@@ -1,13 +1,15 @@
-"""What the operations return. Each JSON document has the fields of its class, and no others."""
+"""The results of the operations. Each JSON document has the fields of its class, and no others."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import isfinite
 from typing import Annotated, Any, Literal, TypeAlias
 
 from .._model.metadata import to_json
-from .table import Table
+from .table import Entry, Table
 
 Verdict: TypeAlias = Literal[
     "equal", "close", "differs", "added", "removed", "reshaped", "moved", "unreadable"
@@ -15,7 +17,7 @@ Verdict: TypeAlias = Literal[
 
 
 class _SpelledIfNotFinite:
-    """Tells a schema generator how `to_json` writes a float."""
+    """An annotation that tells a schema generator how `to_json` writes a float."""
 
     def __get_pydantic_json_schema__(self, *_: object) -> dict[str, Any]:
         spelled = {"type": "string", "enum": ["NaN", "Infinity", "-Infinity"]}
@@ -29,25 +31,40 @@ class _Record:
     __slots__: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        """The document that `--json` prints and the service returns, as strict JSON data."""
+        """Return the document that `--json` prints and the service sends, as strict JSON data."""
         return {field: _plain(getattr(self, field)) for field in self.__slots__}
 
     def _lazy_json(self) -> dict[str, Any]:
-        """The same, with iterators for its lists, so that it can be printed a part at a time."""
-        fields = ((field, getattr(self, field)) for field in self.__slots__)
-        return {key: _lazy(value) for key, value in fields}
+        """Return the document with its lists not yet made, for `json_pieces` to encode."""
+        return {field: _lazy(getattr(self, field)) for field in self.__slots__}
+
+
+class RecordTable(Table[Entry], Sequence[Entry]):
+    """A table that is a sequence of records, which it makes when they are asked for."""
+
+    def __iter__(self) -> Iterator[Entry]:
+        return chain.from_iterable(map(self._kind, *x.values()) for x in self.column_pages())
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = range(len(self))[index]
+        if isinstance(rows, range):
+            return tuple(map(self.__getitem__, rows))
+        return next(map(self._kind, *self._columns(slice(rows, rows + 1)).values()))
+
+    def _json_value(self, value: Any) -> Any:
+        return _plain(value)
 
 
 def _lazy(value: Any) -> Any:
     if isinstance(value, Table):
-        return value.documents(_plain)
+        return value
     return map(_plain, value) if isinstance(value, tuple) else _plain(value)
 
 
 def _plain(value: Any) -> Any:
     if value is None or (type(value) is float and isfinite(value)):  # Most are, and this is quick.
         return value
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | RecordTable):
         return list(map(_plain, value))
     return value.to_json() if isinstance(value, _Record) else to_json(value)
 
@@ -70,10 +87,11 @@ class Histogram(_Record):
 
 @dataclass(frozen=True, slots=True)
 class VariableStats(_Record):
-    """min, max, mean, std (population) and l2 are over the finite values.
+    """The statistics of one variable.
 
-    With no finite value, the first four are NaN. Booleans count as 0 and 1, and complex numbers
-    by their magnitude. The min and max of integers are exact.
+    min, max, mean, std (population) and l2 are over the finite values. With no finite value, the
+    first four are NaN. Booleans count as 0 and 1, and complex numbers by their magnitude. The min
+    and max of integers are exact.
     """
 
     name: str
@@ -96,13 +114,13 @@ class StatsResult(_Record):
     """Statistics of each numeric variable, in natural order after any that were named."""
 
     uri: str
-    variables: tuple[VariableStats, ...]
+    variables: Sequence[VariableStats]
     skipped: tuple[Skipped, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class VariableDiff(_Record):
-    """One variable, or one pair. `name` is as stored in A, or in B if it was added.
+    """The comparison of one variable or pair. `name` is as in A, or as in B if it was added.
 
     `differing` counts the elements that are not exactly equal. `max_rel` is relative to B. A NaN
     or infinity that the other side lacks is infinitely far from it, and is left out of `cosine`.
@@ -126,7 +144,7 @@ class VariableDiff(_Record):
 
 @dataclass(frozen=True, slots=True)
 class DiffResult(_Record):
-    """`same` holds if every verdict is equal, close or moved."""
+    """The comparison of two checkpoints. `same` holds if all is equal, close or moved."""
 
     a: str
     b: str
@@ -147,7 +165,9 @@ class Problem(_Record):
 
 @dataclass(frozen=True, slots=True)
 class VerifyResult(_Record):
-    """`ok` holds if there are no problems. `format` is null if nothing could be opened.
+    """The findings of verifying a checkpoint.
+
+    `ok` holds if there are no problems. `format` is null if nothing could be opened.
 
     Of the `variables` that were examined, `checksum_good` passed a checksum that covers all their
     bytes, and `no_checksum` are whole as far as their structure shows. The rest are damaged or
@@ -189,7 +209,7 @@ class ScannedCheckpoint(_Record):
 
 @dataclass(frozen=True, slots=True)
 class FirstNonFinite(_Record):
-    """Where a run went bad."""
+    """The first checkpoint of a run that holds NaN or Inf, and the variables that do."""
 
     uri: str
     step: int | None
@@ -198,7 +218,10 @@ class FirstNonFinite(_Record):
 
 @dataclass(frozen=True, slots=True)
 class ScanResult(_Record):
-    """`masks` names the variables that were infinite from the start, and are not blamed."""
+    """The checkpoints of a run, in step order.
+
+    `masks` names the variables that were infinite from the start, and are not blamed.
+    """
 
     uri: str
     checkpoints: tuple[ScannedCheckpoint, ...]
@@ -208,7 +231,7 @@ class ScanResult(_Record):
 
 @dataclass(frozen=True, slots=True)
 class ConvertedVariable(_Record):
-    """`overflowed` counts the finite values that were too large for the new dtype."""
+    """One written variable. `overflowed` counts finite values too large for its new dtype."""
 
     name: str
     source_name: str
@@ -222,7 +245,7 @@ class ConvertedVariable(_Record):
 
 @dataclass(frozen=True, slots=True)
 class ConvertResult(_Record):
-    """What was written, or in a dry run what would be. `uri` opens it."""
+    """The output that was written, or in a dry run would be. `uri` opens it."""
 
     source: str
     uri: str

@@ -1,17 +1,18 @@
-"""What a checkpoint or a folder holds. No values are read."""
+"""The routes that list a checkpoint or a folder. No values are read."""
 
+from collections.abc import Mapping
+from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
 from ...checkpoint._documents import listing as documents
-from ...checkpoint._documents.folders import folder_document
-from ...checkpoint._documents.listing import Document
+from ...checkpoint._documents.folders import FolderPage, folder_document
 from ...checkpoint._views.sorting import SortKey
-from .. import _models as models
-from .._open_checkpoints import Opened
-from .._replies import Reply, encode_json, entity_tag
-from .._service import Service, TheService
+from .._state.open_checkpoints import OpenCheckpoint
+from .._state.service import InjectedService, Service
+from .._support.replies import Reply, encode_json, entity_tag
+from .._support.schema import model_of
 from .parameters import (
     API,
     PAGE_SIZE,
@@ -22,7 +23,6 @@ from .parameters import (
     Name,
     Offset,
     Uri,
-    given,
     next_link,
     page_of,
 )
@@ -32,35 +32,27 @@ router = APIRouter(prefix=API, tags=["Listing"], responses=UNCHANGED)
 _MEMORY_PER_JSON_BYTE = 8
 
 
-@router.get("/checkpoint", response_model=models.CheckpointSummary)
-async def checkpoint(request: Request, service: TheService, uri: Uri) -> Response:
+@router.get("/checkpoint", response_model=model_of(documents.CheckpointSummary))
+async def checkpoint(request: Request, service: InjectedService, uri: Uri) -> Response:
     """The format, files, totals and metadata of a checkpoint."""
-
-    def document(opened: Opened) -> Document:
-        return _charged(service, opened, None, documents.checkpoint_document(opened.checkpoint))
-
-    return await service.describe(request.scope, uri, document)
+    return await service.describe(request.scope, uri, partial(_metadata_document, service, None))
 
 
-@router.get("/metadata", response_model=models.MetadataEntry)
+@router.get("/metadata", response_model=model_of(documents.MetadataEntry))
 async def metadata(
     request: Request,
-    service: TheService,
+    service: InjectedService,
     uri: Uri,
     key: Annotated[str, Query(description="A key of the checkpoint's `metadata`.")],
 ) -> Response:
     """One entry of the metadata in full, such as a vocabulary."""
-
-    def document(opened: Opened) -> Document:
-        return _charged(service, opened, key, documents.metadata_document(opened.checkpoint, key))
-
-    return await service.describe(request.scope, uri, document)
+    return await service.describe(request.scope, uri, partial(_metadata_document, service, key))
 
 
-@router.get("/variables", response_model=models.VariablePage)
+@router.get("/variables", response_model=model_of(documents.VariablePage))
 async def variables(
     request: Request,
-    service: TheService,
+    service: InjectedService,
     uri: Uri,
     include: Include = (),
     exclude: Exclude = (),
@@ -70,27 +62,32 @@ async def variables(
 ) -> Response:
     """Names, shapes, dtypes and stored sizes, a page at a time."""
 
-    def document(opened: Opened) -> Document:
-        chosen = opened.select(given(include), given(exclude), sort)
+    def document(opened: OpenCheckpoint) -> documents.VariablePage:
+        chosen = opened.select(include, exclude, sort)
         page, total = page_of(offset, limit), len(chosen)
         rows = chosen.take(range(total)[page])
-        found = documents.variables_document(rows, total, next_link(request, page, total))
-        return found | {"variables": list(found["variables"])}
+        return documents.variables_document(rows, total, next_link(request, page, total))
 
     return await service.describe(request.scope, uri, document)
 
 
-@router.get("/variable", response_model=models.VariableEntry)
-async def variable(request: Request, service: TheService, uri: Uri, name: Name) -> Response:
+@router.get("/variable", response_model=model_of(documents.VariableEntry))
+async def variable(request: Request, service: InjectedService, uri: Uri, name: Name) -> Response:
     """One variable's shape, dtype and stored size."""
-    return await service.describe(
-        request.scope, uri, lambda opened: documents.variable_document(opened.checkpoint[name])
-    )
+
+    def document(opened: OpenCheckpoint) -> documents.VariableEntry:
+        return documents.variable_document(opened.checkpoint._listing[name])
+
+    return await service.describe(request.scope, uri, document)
 
 
-@router.get("/files", response_model=models.FolderPage)
+@router.get("/files", response_model=model_of(FolderPage))
 async def files(
-    request: Request, service: TheService, uri: Uri, offset: Offset = 0, limit: Limit = PAGE_SIZE
+    request: Request,
+    service: InjectedService,
+    uri: Uri,
+    offset: Offset = 0,
+    limit: Limit = PAGE_SIZE,
 ) -> Response:
     """A folder's entries, folders first, with checkpoints marked."""
     location = service.locate(request.scope, uri)
@@ -101,11 +98,19 @@ async def files(
         body = encode_json(document | {"next": next_link(request, page, document["total"])})
         return Reply(body, entity_tag(body))
 
-    return await service.retrying(lambda: service.lane(location).run(reply))
+    return await service.retrying(lambda: service.pool(location).run(reply))
 
 
-def _charged(service: Service, opened: Opened, key: str | None, document: Document) -> Document:
-    """Metadata is read when first asked for, and stays with the open checkpoint from then on."""
+def _metadata_document(
+    service: Service, key: str | None, opened: OpenCheckpoint
+) -> Mapping[str, object]:
+    """Return the summary or one key's entry, and count the metadata that now stays in memory."""
+    found = opened.checkpoint
+    document = (
+        documents.checkpoint_document(found)
+        if key is None
+        else documents.metadata_document(found, key)
+    )
     if key not in opened.charged:
         service.checkpoints.charge(opened, key, _MEMORY_PER_JSON_BYTE * len(encode_json(document)))
     return document

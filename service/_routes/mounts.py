@@ -1,14 +1,15 @@
 """The mounts, which anyone may list and only an administrator may change."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Request, Response
+from pydantic import BaseModel, ConfigDict, Field
 
 from ...fs import MountInfo
-from .. import _models as models
-from .._access import require_admin
-from .._problems import Problem
-from .._service import TheService
+from .._middleware.access import require_admin
+from .._state.service import InjectedService
+from .._support.problems import Problem
+from .._support.schema import Document
 from .parameters import API
 
 router = APIRouter(prefix=API, tags=["Mounts"])
@@ -16,28 +17,45 @@ router = APIRouter(prefix=API, tags=["Mounts"])
 _Scheme = Annotated[str, Path(pattern="^[a-z][a-z0-9+.-]{0,63}$", description="Without `://`.")]
 
 
-async def _admin_only(request: Request, service: TheService) -> None:
+class Mount(Document):
+    """A scheme that URIs can start with. What lies behind it is never told."""
+
+    scheme: str
+    uri: str
+    backend: str = Field(description="The kind of storage, such as `file` or `s3`.")
+    writable: bool = Field(description="For other users of the registry. The service never writes.")
+
+
+class Mounts(Document):
+    mounts: list[Mount]
+
+
+class NewMount(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    target: str = Field(min_length=1, description="A URL, a folder, or part of another mount.")
+    writable: bool = False
+    options: dict[str, Any] = Field({}, description="For the backend, such as credentials.")
+
+
+async def _admin_only(request: Request, service: InjectedService) -> None:
     require_admin(request.scope, service.settings)
 
 
 @router.get("/mounts")
-async def mounts(service: TheService) -> models.Mounts:
+async def mounts(service: InjectedService) -> Mounts:
     """The schemes that URIs can start with."""
-    return models.Mounts(mounts=list(map(_shown, service.registry.mounts())))
+    return Mounts(mounts=list(map(_shown, service.registry.mounts())))
 
 
 @router.put(
     "/mounts/{scheme}",
     dependencies=[Depends(_admin_only)],
-    responses={201: {"model": models.Mount, "description": "The mount is new"}},
+    responses={201: {"model": Mount, "description": "The mount is new"}},
 )
 async def mount(
-    request: Request,
-    response: Response,
-    service: TheService,
-    scheme: _Scheme,
-    body: models.NewMount,
-) -> models.Mount:
+    request: Request, response: Response, service: InjectedService, scheme: _Scheme, body: NewMount
+) -> Mount:
     """Add or replace a mount, until the service stops. It takes the admin token."""
     request.scope["ckptlens.notes"]["mount"] = scheme
     if not await service.mount_changes.change(scheme, body.model_dump()):
@@ -49,14 +67,12 @@ async def mount(
 
 
 @router.delete("/mounts/{scheme}", dependencies=[Depends(_admin_only)], status_code=204)
-async def unmount(request: Request, service: TheService, scheme: _Scheme) -> None:
+async def unmount(request: Request, service: InjectedService, scheme: _Scheme) -> None:
     """Remove a mount, until the service stops. It takes the admin token."""
     request.scope["ckptlens.notes"]["mount"] = scheme
     await service.mount_changes.change(scheme, None)
 
 
-def _shown(mount: MountInfo) -> models.Mount:
+def _shown(mount: MountInfo) -> Mount:
     uri = f"{mount.scheme}://"
-    return models.Mount(
-        scheme=mount.scheme, uri=uri, backend=mount.backend, writable=mount.writable
-    )
+    return Mount(scheme=mount.scheme, uri=uri, backend=mount.backend, writable=mount.writable)

@@ -1,22 +1,25 @@
-"""Work that reads whole checkpoints. It is admitted up to a limit, and ends with its client."""
+"""The routes that read whole checkpoints. Their jobs are limited, and end with their clients."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated, Any, Protocol, TypeVar
+from functools import partial
+from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
 from starlette.types import Scope
 
 from ... import checkpoint
 from ...checkpoint._documents import results
+from ...checkpoint._operations.stats.stats import stats_in_columns
 from ...fs import Location
-from .._open_checkpoints import Opened
-from .._replies import Reply, encode_json, header, preferred
-from .._service import Service, TheService, mount_of
-from .._streams import NDJSON, ProgressLines
-from .._work import Watch
-from .parameters import API, UNCHANGED, Exclude, Include, Uri, given
+from .._state.open_checkpoints import OpenCheckpoint
+from .._state.service import InjectedService, Service, mount_of
+from .._state.threads import JobProgress
+from .._support.replies import Reply, encode_json, header, preferred
+from .parameters import API, UNCHANGED, Exclude, Include, Texts, Uri
+from .streams import NDJSON, ProgressLines
 
-Encoded = TypeVar("Encoded")
+Body = TypeVar("Body", bytes, Reply)
+"""What a job leaves its JSON as. A `Reply` is made on the job's thread, since it compresses."""
 
 router = APIRouter(
     prefix=API,
@@ -31,14 +34,10 @@ _Finite = Annotated[bool, Query(description="Also look for NaN and infinities.")
 _Tolerance = Annotated[float, Query(ge=0, allow_inf_nan=False)]
 
 
-class _Result(Protocol):
-    def to_json(self) -> dict[str, Any]: ...
-
-
 @router.get("/stats", response_model=results.StatsResult, responses=UNCHANGED)
 async def stats(
     request: Request,
-    service: TheService,
+    service: InjectedService,
     uri: Uri,
     name: Annotated[tuple[str, ...], Query(description="Exact names. Default: all.")] = (),
     include: Include = (),
@@ -50,51 +49,47 @@ async def stats(
     """min, max, mean, std, L2 norm and counts of NaN, infinities and zeros."""
     scope = request.scope
 
-    async def run(opened: Opened, watch: Watch, encode: Callable[[bytes], Encoded]) -> Encoded:
-        def work() -> Encoded:
-            result = checkpoint.stats(
-                opened.checkpoint,
-                names=name or None,
-                include=given(include),
-                exclude=given(exclude),
-                histogram=histogram,
-                bins=bins,
-                progress=watch,
+    async def run(
+        opened: OpenCheckpoint, progress: JobProgress, finish: Callable[[bytes], Body]
+    ) -> Body:
+        def work() -> Body:
+            result = stats_in_columns(
+                opened.checkpoint, name, include, exclude, histogram, bins, progress=progress
             )
-            return encode(encode_json(result.to_json()))
+            return finish(encode_json(result._lazy_json()))
 
         named = list(filter(None, map(opened.checkpoint.get, name)))
         service.checkpoints.will_read(opened, named or None)
         if name and sum(variable.size for variable in named) <= _LIGHT_ELEMENTS:
-            return await service.lane(opened.location).run(work)
-        return await watch.over(service.jobs.run(mount_of(opened.location), work))
+            return await service.pool(opened.location).run(work)
+        return await progress.wait_for(service.jobs.run(mount_of(opened.location), work))
 
-    async def whole(opened: Opened, tag: str) -> Reply:
-        reply = await run(opened, Watch(), lambda body: Reply(body, tag))
-        service.remember(scope, opened, reply)
+    async def whole(opened: OpenCheckpoint, tag: str) -> Reply:
+        reply = await run(opened, JobProgress(), lambda body: Reply(body, tag))
+        service.cache_reply(scope, opened, reply)
         return reply
 
     if not _streams(scope, stream):
         return await service.answer(scope, uri, whole)
     location = service.locate(scope, uri)
 
-    async def attempt(watch: Watch) -> bytes:
-        return await run(await service.open(location), watch, bytes)
+    async def attempt(progress: JobProgress) -> bytes:
+        return await run(await service.open(location), progress, bytes)
 
-    return ProgressLines(lambda watch: service.retrying(lambda: attempt(watch), location))
+    return ProgressLines(lambda progress: service.retrying(lambda: attempt(progress), location))
 
 
 @router.get("/diff", response_model=results.DiffResult)
 async def diff(
     request: Request,
-    service: TheService,
+    service: InjectedService,
     a: Uri,
     b: Uri,
     include: Include = (),
     exclude: Exclude = (),
     rtol: _Tolerance = 0,
     atol: _Tolerance = 0,
-    rename: Annotated[tuple[str, ...], Query(description="`OLD=NEW`, within A's names.")] = (),
+    rename: Annotated[Texts, Query(description="`OLD=NEW`, within A's names.")] = (),
     by_content: Annotated[bool, Query(description="Pair up variables that moved.")] = False,
     structure_only: Annotated[bool, Query(description="Read no values.")] = False,
     stream: _Stream = False,
@@ -102,30 +97,29 @@ async def diff(
     """What changed between two checkpoints, in any formats."""
     locations = [service.locate(request.scope, uri) for uri in (a, b)]
 
-    async def prepare() -> Callable[[Watch], _Result]:
-        first, second = [await service.open(location) for location in locations]
-        for opened in () if structure_only else (first, second):
+    async def open_both() -> list[OpenCheckpoint]:
+        both = [await service.open(location) for location in locations]
+        for opened in () if structure_only else both:
             service.checkpoints.will_read(opened)
-        return lambda watch: checkpoint.diff(
-            first.checkpoint,
-            second.checkpoint,
-            include=given(include),
-            exclude=given(exclude),
-            rtol=rtol,
-            atol=atol,
-            rename=given(rename),
-            by_content=by_content,
-            structure_only=structure_only,
-            progress=watch,
-        )
+        return both
 
-    return await _respond(request.scope, service, stream, locations, prepare)
+    operation = partial(
+        checkpoint.diff,
+        include=include,
+        exclude=exclude,
+        rtol=rtol,
+        atol=atol,
+        rename=rename,
+        by_content=by_content,
+        structure_only=structure_only,
+    )
+    return await _respond(request.scope, service, stream, locations, operation, open_both)
 
 
 @router.get("/verify", response_model=results.VerifyResult)
 async def verify(
     request: Request,
-    service: TheService,
+    service: InjectedService,
     uri: Uri,
     include: Include = (),
     exclude: Exclude = (),
@@ -134,19 +128,16 @@ async def verify(
 ) -> Response:
     """Structure, sizes and every stored checksum. Damage is a finding, with status 200."""
     location = service.locate(request.scope, uri)
-
-    async def prepare() -> Callable[[Watch], _Result]:
-        return lambda watch: checkpoint.verify(
-            location, include=given(include), exclude=given(exclude), finite=finite, progress=watch
-        )
-
-    return await _respond(request.scope, service, stream, [location], prepare)
+    operation = partial(
+        checkpoint.verify, location, include=include, exclude=exclude, finite=finite
+    )
+    return await _respond(request.scope, service, stream, [location], operation)
 
 
 @router.get("/scan", response_model=results.ScanResult)
 async def scan(
     request: Request,
-    service: TheService,
+    service: InjectedService,
     uri: Uri,
     finite: _Finite = False,
     name: Annotated[tuple[str, ...], Query(description="Variables to give stats of.")] = (),
@@ -156,18 +147,10 @@ async def scan(
 ) -> Response:
     """Every checkpoint below a folder, in step order."""
     location = service.locate(request.scope, uri)
-
-    async def prepare() -> Callable[[Watch], _Result]:
-        return lambda watch: checkpoint.scan(
-            location,
-            finite=finite,
-            names=name or None,
-            include=given(include),
-            exclude=given(exclude),
-            progress=watch,
-        )
-
-    return await _respond(request.scope, service, stream, [location], prepare)
+    operation = partial(
+        checkpoint.scan, location, finite=finite, names=name, include=include, exclude=exclude
+    )
+    return await _respond(request.scope, service, stream, [location], operation)
 
 
 def _streams(scope: Scope, asked: bool) -> bool:
@@ -179,20 +162,25 @@ async def _respond(
     service: Service,
     stream: bool,
     locations: list[Location],
-    prepare: Callable[[], Awaitable[Callable[[Watch], _Result]]],
+    operation: Callable[..., results._Record],
+    open_inputs: Callable[[], Awaitable[list[OpenCheckpoint]]] | None = None,
 ) -> Response:
-    """`prepare` opens what the operation needs. Both are repeated if a file changes."""
+    """Run `operation` as a job on what `open_inputs` gives. Both repeat if a file changes."""
     # A pair counts as a mount of its own, so that a stalled side takes no slot from the other.
     mounts = " ".join(sorted(set(map(mount_of, locations))))
 
-    async def produce(watch: Watch, encode: Callable[[bytes], Encoded]) -> Encoded:
-        async def attempt() -> Encoded:
-            operate = await prepare()
-            job = service.jobs.run(mounts, lambda: encode(encode_json(operate(watch).to_json())))
-            return await watch.over(job)
+    async def produce(progress: JobProgress, finish: Callable[[bytes], Body]) -> Body:
+        async def attempt() -> Body:
+            inputs = await open_inputs() if open_inputs else []
+
+            def work() -> Body:
+                result = operation(*(each.checkpoint for each in inputs), progress=progress)
+                return finish(encode_json(result.to_json()))
+
+            return await progress.wait_for(service.jobs.run(mounts, work))
 
         return await service.retrying(attempt, *locations)
 
     if _streams(scope, stream):
-        return ProgressLines(lambda watch: produce(watch, bytes))
-    return await produce(Watch(), Reply)
+        return ProgressLines(lambda progress: produce(progress, bytes))
+    return await produce(JobProgress(), Reply)

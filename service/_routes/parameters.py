@@ -4,15 +4,18 @@ from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
 from fastapi import Query, Request
+from pydantic import AfterValidator
 
 API = "/api/v1"
 PAGE_SIZE = 1000
 MAX_PAGE_SIZE = 100_000
 
+# A form sends `include=` for an empty field.
+Texts = Annotated[tuple[str, ...], AfterValidator(lambda texts: tuple(filter(None, texts)))]
 Uri = Annotated[str, Query(min_length=1, description="A path on a mount: `models://run/ckpt-900`.")]
 Name = Annotated[str, Query(description="A variable's name.")]
-Include = Annotated[tuple[str, ...], Query(description="Keep only names that match a glob.")]
-Exclude = Annotated[tuple[str, ...], Query(description="Leave out names that match a glob.")]
+Include = Annotated[Texts, Query(description="Keep only names that match a glob.")]
+Exclude = Annotated[Texts, Query(description="Leave out names that match a glob.")]
 Offset = Annotated[int, Query(ge=0, description="How many entries to skip.")]
 Limit = Annotated[int, Query(ge=1, description=f"Entries a page. {MAX_PAGE_SIZE:,} are the most.")]
 
@@ -21,17 +24,12 @@ UNCHANGED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def given(globs: tuple[str, ...]) -> tuple[str, ...]:
-    """A form sends `include=` for an empty field."""
-    return tuple(filter(None, globs))
-
-
 def page_of(offset: int, limit: int) -> slice:
     return slice(offset, offset + min(limit, MAX_PAGE_SIZE))
 
 
 def next_link(request: Request, page: slice, total: int) -> str | None:
-    """Without a host, which a proxy may have changed."""
+    """Return the next page's path and query. It has no host, which a proxy may have changed."""
     if page.stop >= total:
         return None
     kept = [item for item in request.query_params.multi_items() if item[0] != "offset"]

@@ -1,4 +1,4 @@
-"""A variable's values: as JSON up to a limit, or in binary, streamed a chunk at a time."""
+"""The route for a variable's values: JSON up to a limit, or binary, a chunk at a time."""
 
 import re
 from contextlib import ExitStack
@@ -9,17 +9,17 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from ...checkpoint import Variable
-from ...checkpoint._documents.listing import tensor_document
+from ...checkpoint._documents.listing import Tensor, tensor_document
 from ...checkpoint._engine.indexing import Index, parse_slice, select
 from ...checkpoint._operations.convert.encoding import encode_tensor
 from ...fs import limits
-from .. import _models as models
-from .._open_checkpoints import Opened
-from .._problems import Problem, too_large
-from .._replies import REVALIDATE, Reply, encode_json, header, preferred
-from .._service import Service, TheService, mount_of
-from .._streams import Download
+from .._state.open_checkpoints import OpenCheckpoint
+from .._state.service import InjectedService, Service, mount_of
+from .._support.problems import Problem, too_large
+from .._support.replies import REVALIDATE, Reply, encode_json, header, preferred
+from .._support.schema import model_of
 from .parameters import API, UNCHANGED, Name, Uri
+from .streams import Download
 
 router = APIRouter(prefix=API, tags=["Values"])
 
@@ -40,7 +40,7 @@ _TEXT_BYTES_PER_VALUE = 16
 
 @router.get(
     "/tensor",
-    response_model=models.Tensor,
+    response_model=model_of(Tensor),
     responses={
         **UNCHANGED,
         200: {"content": {kind: _BINARY for name, kind in _MEDIA_TYPES.items() if name != "json"}},
@@ -48,7 +48,7 @@ _TEXT_BYTES_PER_VALUE = 16
 )
 async def tensor(
     request: Request,
-    service: TheService,
+    service: InjectedService,
     uri: Uri,
     name: Name,
     slice: Annotated[str, Query(description="A NumPy index, such as `0:2,::4`.")] = "",
@@ -62,10 +62,10 @@ async def tensor(
     index = parse_slice(slice)
     chosen = format or _accepted_format(header(request.scope, b"accept"))
 
-    async def respond(opened: Opened, tag: str) -> Response:
+    async def respond(opened: OpenCheckpoint, tag: str) -> Response:
         checkpoint = opened.checkpoint
         # Looking for near names among a million is no work for the event loop.
-        variable = checkpoint.get(name) or await service.lane(opened.location).run(
+        variable = checkpoint.get(name) or await service.pool(opened.location).run(
             lambda: checkpoint[name]
         )
         service.checkpoints.will_read(opened, [variable])
@@ -84,7 +84,7 @@ def _accepted_format(accept: str) -> TensorFormat:
 
 
 async def _as_json(
-    service: Service, opened: Opened, variable: Variable, index: Index, tag: str
+    service: Service, opened: OpenCheckpoint, variable: Variable, index: Index, tag: str
 ) -> Reply:
     shape = select(index, variable.shape, variable._what).shape
     count = prod(takewhile(bool, shape))  # An empty array can still be a great many empty lists.
@@ -100,21 +100,21 @@ async def _as_json(
         return Reply(encode_json(tensor_document(variable, variable[index])), tag)
 
     if count <= _LIGHT_JSON_VALUES:
-        return await service.lane(opened.location).run(reply)
+        return await service.pool(opened.location).run(reply)
     return await service.jobs.run(mount_of(opened.location), reply)
 
 
 async def _as_binary(
     service: Service,
-    opened: Opened,
+    opened: OpenCheckpoint,
     variable: Variable,
     index: Index,
     tag: str,
     format: BinaryFormat,
 ) -> Response:
-    lane = service.lane(opened.location)
+    pool = service.pool(opened.location)
     shape = select(index, variable.shape, variable._what).shape
-    nbytes, pieces = await lane.run(lambda: encode_tensor(variable, index, format))
+    nbytes, pieces = await pool.run(lambda: encode_tensor(variable, index, format))
     headers = {
         "content-type": _MEDIA_TYPES[format],
         "content-length": str(nbytes),
@@ -126,14 +126,14 @@ async def _as_binary(
         "vary": "Accept",
     }
     if nbytes <= _LIGHT_BYTES:
-        return Response(await lane.run(lambda: b"".join(pieces)), headers=headers)
+        return Response(await pool.run(lambda: b"".join(pieces)), headers=headers)
     with ExitStack() as held:
         held.enter_context(service.downloads.slot(mount_of(opened.location)))
         # The file's header and the first values are read before the status is settled.
-        first = await lane.run(lambda: [next(pieces), next(pieces, b"")])
+        first = await pool.run(lambda: [next(pieces), next(pieces, b"")])
         held.callback(lambda: opened)  # The checkpoint stays open while something refers to it.
         patience = service.settings.timeout_seconds
-        return Download(first, pieces, headers, lane, patience, held.pop_all())
+        return Download(first, pieces, headers, pool, patience, held.pop_all())
 
 
 def _attachment(name: str, extension: str) -> str:

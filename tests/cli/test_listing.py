@@ -6,12 +6,14 @@ import json
 import os
 import pty
 import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from ckptlens.checkpoint import stats
+from ckptlens.checkpoint import open_checkpoint, stats
+from ckptlens.checkpoint._operations.stats.stats import stats_in_columns
 from ckptlens.cli._main import _COMMANDS
 from support.builders import write_safetensors
 from support.cli import COMMAND, call, run
@@ -178,9 +180,12 @@ def test_names_cannot_drive_the_terminal_or_forge_a_line(tmp_path, arguments):
 
 
 def test_csv_cells_cannot_become_formulas(tmp_path):
-    path = write_safetensors(tmp_path / "m", dict.fromkeys(["=1+1", " @a", "-b", "c,d"], (2,)))
+    path = write_safetensors(
+        tmp_path / "m", dict.fromkeys(["=1+1", " @a", "-b", "c,d", '"e'], (2, 3))
+    )
     rows = list(csv.DictReader(io.StringIO(call("ls", path, "--csv").stdout)))
-    assert {row["name"] for row in rows} == {"'=1+1", "' @a", "'-b", "c,d"}
+    assert {row["name"] for row in rows} == {"'=1+1", "' @a", "'-b", "c,d", '"e'}
+    assert {(row["shape"], row["nbytes"]) for row in rows} == {("[2, 3]", "24")}
 
 
 @pytest.mark.parametrize("present", [1, 2])
@@ -217,3 +222,54 @@ def test_json_that_is_printed_in_parts_is_the_whole_document(tmp_path, count):
     listing = {"total": count, "next": None, "variables": entries}
     assert call("ls", path, "--json").stdout == json.dumps(listing) + "\n"
     assert json.loads(call("stats", path, "--json").stdout) == stats(path).to_json()
+
+
+@pytest.mark.parametrize("copies", [1, 600])  # A long table takes another encoder for its numbers.
+def test_stats_json_is_strict_ascii_and_exact(tmp_path, copies):
+    kinds = [
+        np.array([5e-324, 1e-7, 0.1]),
+        np.array([-1.7e308, 1.7e308]),
+        np.array([np.nan, np.inf]),
+        np.array([2**64 - 1], "u8"),
+        np.array([-(2**63), 3]),
+        np.array([True]),
+        np.ones((2, 0), "f4"),
+        np.array([1 / 3], "f4"),
+        np.array([-0.0]),
+    ]
+    names = ['q"', "b\\", "é", "\x7f", "\ud800", "a, b", "", "\n", "w"]
+    arrays = {f"{x}{n}": y for n in range(copies) for x, y in zip(names, kinds, strict=True)}
+    path = write_safetensors(tmp_path / "m.safetensors", arrays)
+    printed = call("stats", path, "--json").stdout
+    assert printed.isascii()
+    assert printed[:-1].isprintable()
+    found = json.loads(printed, parse_constant=pytest.fail)
+    assert json.dumps(found) == json.dumps(stats(path).to_json())  # This tells 1 from 1.0.
+    listed = json.loads(call("ls", path, "--json").stdout)["variables"]
+    assert {each["name"] for each in listed} == set(arrays)
+
+
+@pytest.mark.parametrize("command", ["ls", "stats"])
+def test_a_long_table_is_aligned_to_its_last_row(tmp_path, command):
+    arrays = {f"w{number}": (1,) for number in range(2500)} | {"x-a-longer-name": (1, 2, 3)}
+    lines = call(command, write_safetensors(tmp_path / "m", arrays)).stdout.splitlines()
+    assert [line.split()[0] for line in lines[1:-2]] == list(arrays)
+    assert {line.index("float32") for line in lines[1:-2]} == {lines[0].index("DTYPE")}
+
+
+def test_stats_kept_in_columns_are_the_same_sequence(model):
+    with open_checkpoint(model) as checkpoint:
+        kept, made = stats_in_columns(checkpoint), stats(checkpoint)
+    assert kept.to_json() == made.to_json()
+    assert (kept.variables[-1], kept.variables[1:]) == (made.variables[-1], made.variables[1:])
+    assert type(made.variables) is tuple
+
+
+def test_listing_imports_neither_dataclasses_nor_pydantic(model):
+    code = "import sys; from ckptlens.cli import main; main(sys.argv[1:]); print(*sys.modules)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code, "ls", model, "--json"], text=True
+    )
+    imported = set(printed.splitlines()[-1].split())
+    assert "ckptlens.checkpoint._documents.table" in imported
+    assert not imported & {"dataclasses", "numpy", "pydantic", "pydantic_core", "typing_extensions"}

@@ -93,7 +93,7 @@ def modules_imported_by(code, paths):
 
 def test_listing_imports_nothing_heavy():
     listed = modules_imported_by("assert main(['ls', path]) == 0", map(case_path, cases()))
-    assert "ckptlens.cli._ls" in listed
+    assert "ckptlens.cli._commands.ls" in listed
     assert not listed & HEAVY
 
 

@@ -71,7 +71,7 @@ def test_commands_print_what_is_shown(page, scratch):
 def test_commands_use_flags_that_exist(page, monkeypatch):
     monkeypatch.setattr("ckptlens.cli._main.configured_registry", lambda *_: None)
     for name in _COMMANDS:
-        monkeypatch.setattr(f"ckptlens.cli._{name}.run", lambda *_: 0)
+        monkeypatch.setattr(f"ckptlens.cli._commands.{name}.run", lambda *_: 0)
     text = "".join(blocks(page, "sh")).replace("\\\n", "")
     for line in re.findall(r"^(?:\w+=\S+ +)*ckptlens (.*?)(?: [|>&].*)?$", text, re.MULTILINE):
         assert main(shlex.split(line, comments=True)) == 0, line
@@ -113,7 +113,7 @@ def test_every_limit_is_documented_with_its_default():
 @pytest.mark.parametrize("name", _COMMANDS)
 def test_every_flag_is_documented(name):
     parser = argparse.ArgumentParser(add_help=False)
-    import_module(f"ckptlens.cli._{name}").configure(parser)
+    import_module(f"ckptlens.cli._commands.{name}").configure(parser)
     manual = "".join(page.read_text() for page in PAGES)
     flags = set(re.findall(r"--[\w-]+", parser.format_usage()))
     assert f"`{name}" in (ROOT / "docs/cli.md").read_text()

@@ -86,7 +86,7 @@ def command_line():
     yield from flags("$ ckptlens", _storage_options())
     for name in _COMMANDS:
         parser = argparse.ArgumentParser()
-        import_module(f"ckptlens.cli._{name}").configure(parser)
+        import_module(f"ckptlens.cli._commands.{name}").configure(parser)
         yield from flags(f"$ ckptlens {name}", parser)
 
 

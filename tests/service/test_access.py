@@ -5,7 +5,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 from ckptlens.checkpoint import InvalidArgument
-from ckptlens.service import Settings, _open_checkpoints
+from ckptlens.service import Settings
+from ckptlens.service._state import open_checkpoints
 from support.http_server import serve_folder, status
 from support.service import API, app_for, bearer, get, problem
 
@@ -155,10 +156,10 @@ def test_no_reply_or_log_holds_a_secret_or_a_path_behind_a_mount(guarded, root, 
 
 
 def test_an_unexpected_error_tells_where_but_not_what(client, monkeypatch, caplog):
-    def fail(location):
+    def fail(request):
         raise RuntimeError("/srv/secret/path")
 
-    monkeypatch.setattr(_open_checkpoints, "open_checkpoint", fail)
+    monkeypatch.setattr(open_checkpoints, "open_listing", fail)
     reply = get(client, "variables", uri=MODEL)
     line = json.loads(caplog.records[-1].msg)
     assert line["request_id"] == problem(reply, 500, "internal_error")["request_id"]

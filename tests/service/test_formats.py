@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from ckptlens.service import _models as models
 from support.formats import FIXTURES, cases, digest, expected
 from support.hdf5 import write_damaged
-from support.service import app_for, get, problem
+from support.service import app_for, documented, get, problem
 
 
 @pytest.fixture(scope="module")
@@ -23,9 +22,9 @@ def fixtures():
 @pytest.mark.parametrize("case", cases())
 def test_values_are_those_that_the_framework_read(fixtures, case):
     uri, recorded = f"m://{case}/{expected(case)['open']}", expected(case)["variables"]
-    models.CheckpointSummary.model_validate_json(get(fixtures, "checkpoint", uri=uri).content)
-    models.FolderPage.model_validate_json(get(fixtures, "files", uri=f"m://{case}").content)
-    listed = get(fixtures, "variables", uri=uri).json()["variables"]
+    assert documented(get(fixtures, "checkpoint", uri=uri))["variables"] == len(recorded)
+    assert documented(get(fixtures, "files", uri=f"m://{case}"))["entries"]
+    listed = documented(get(fixtures, "variables", uri=uri))["variables"]
     assert {each["name"]: each["shape"] for each in listed} == {
         name: entry["shape"] for name, entry in recorded.items()
     }
@@ -48,6 +47,7 @@ def test_replacing_any_file_of_a_checkpoint_changes_its_etag(client, root, case)
     shutil.copytree(FIXTURES / case, root / "case")
     uri = f"m://case/{expected(case)['open']}"
     before = get(client, "checkpoint", uri=uri)
+    assert before.json()["files"]
     for file in before.json()["files"][:6]:
         path = root / file.removeprefix("m://")
         os.utime(path, (0, 0))

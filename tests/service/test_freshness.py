@@ -9,7 +9,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from ckptlens.checkpoint import Checkpoint
-from ckptlens.service import _open_checkpoints
+from ckptlens.service._state import open_checkpoints
 from support.builders import write_safetensors
 from support.http_server import serve_folder
 from support.service import app_for, get, metric, problem, wait_until
@@ -47,11 +47,10 @@ def test_the_very_next_request_sees_a_local_change_even_in_a_crowd(live, root):
 
     def crowd():
         while not done:
-            get(client, "variables", uri=MODEL)
+            get(client, "variables", uri=MODEL).raise_for_status()
 
     with ThreadPoolExecutor() as pool:
-        for _ in range(3):
-            pool.submit(crowd)
+        others = [pool.submit(crowd) for _ in range(3)]
         try:
             for version in range(30):
                 replace(root / "model.safetensors", {f"v{version}": (version,)})
@@ -59,6 +58,7 @@ def test_the_very_next_request_sees_a_local_change_even_in_a_crowd(live, root):
                 assert variable["name"] == f"v{version}"
         finally:
             done.append(True)
+    assert [other.exception() for other in others] == [None] * 3
     (root / "model.safetensors").unlink()
     problem(get(client, "variables", uri=MODEL), 404, "not_found")
 
@@ -72,7 +72,7 @@ def test_a_folder_that_gains_a_checkpoint_is_looked_at_again(client, root):
 
 def test_remote_storage_is_asked_again_only_after_the_set_time(root, monkeypatch):
     now = [1000.0]
-    monkeypatch.setattr(_open_checkpoints, "monotonic", lambda: now[0])
+    monkeypatch.setattr(open_checkpoints, "monotonic", lambda: now[0])
     with serve_folder(root) as storage:
         client = TestClient(app_for({"m": storage.url}, revalidate_seconds=5))
         assert get(client, "variables", uri=MODEL).json()["total"] == 5
@@ -109,15 +109,22 @@ def test_a_crowd_opens_a_checkpoint_once(live, root):
 def test_open_checkpoints_and_replies_are_bounded_in_memory(root, monkeypatch):
     closed = []
     monkeypatch.setattr(Checkpoint, "close", lambda self: closed.append(self.uri))
-    bounds = {"open_checkpoint_bytes": 2_000_000, "reply_cache_bytes": 300_000}
+    bounds = {"open_checkpoint_bytes": 400_000, "reply_cache_bytes": 300_000}
     client = TestClient(app_for({"m": root}, **bounds))
     for number in range(8):
         write_safetensors(root / f"{number}", {f"v{each}": (1,) for each in range(1000)})
         assert get(client, "variables", uri=f"m://{number}").json()["total"] == 1000
-    assert 0 < metric(client, "cache_bytes", cache="checkpoints") <= 2_000_000
+    assert 0 < metric(client, "cache_bytes", cache="checkpoints") <= 400_000
     assert 0 < metric(client, "cache_bytes", cache="replies") <= 300_000
     wait_until(lambda: {f"m://{number}" for number in range(6)} <= set(closed))
     assert "m://7" not in closed
+
+
+def test_a_plain_row_counts_for_more_once_it_has_been_read(client):
+    get(client, "variables", uri=MODEL).raise_for_status()
+    listed = metric(client, "cache_bytes", cache="checkpoints")
+    get(client, "tensor", uri=MODEL, name="odd").raise_for_status()
+    assert listed < metric(client, "cache_bytes", cache="checkpoints") < listed + 1000
 
 
 def test_the_decoders_that_reading_leaves_behind_count_too(root):

@@ -6,7 +6,6 @@ import pytest
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from ckptlens.service import _models as models
 from support import cli
 from support.builders import safetensors_bytes, write_safetensors
 from support.service import API, app_for, bearer, get, problem
@@ -19,23 +18,6 @@ def names(reply):
 
 
 @pytest.mark.parametrize(
-    ("route", "query", "model"),
-    [
-        ("checkpoint", {"uri": MODEL}, models.CheckpointSummary),
-        ("metadata", {"uri": MODEL, "key": "author"}, models.MetadataEntry),
-        ("variables", {"uri": MODEL}, models.VariablePage),
-        ("variable", {"uri": MODEL, "name": "step"}, models.VariableEntry),
-        ("tensor", {"uri": MODEL, "name": "odd"}, models.Tensor),
-        ("files", {"uri": "m://"}, models.FolderPage),
-        ("mounts", {}, models.Mounts),
-        ("variables", {}, models.ProblemDocument),
-    ],
-)
-def test_a_document_has_exactly_the_fields_of_its_model(client, route, query, model):
-    model.model_validate_json(get(client, route, **query).content, strict=True)
-
-
-@pytest.mark.parametrize(
     ("command", "route", "query"),
     [
         (["ls", MODEL], "variables", {}),
@@ -43,6 +25,7 @@ def test_a_document_has_exactly_the_fields_of_its_model(client, route, query, mo
         (["show", MODEL, "odd"], "tensor", {"name": "odd"}),
         (["stats", MODEL], "stats", {}),
         (["verify", MODEL], "verify", {}),
+        (["stats", MODEL, "--bins=3"], "stats", {"histogram": True, "bins": 3}),
     ],
 )
 def test_the_command_line_prints_the_same_document(client, root, command, route, query):
@@ -75,6 +58,8 @@ def test_a_name_that_is_not_unicode_is_still_listed(client, root):
     (root / os.fsdecode(b"\xff.txt")).touch()
     assert names(get(client, "variables", uri="m://odd.safetensors")) == ["\ud800"]
     assert get(client, "files", uri="m://").json()["total"] == 3
+    unknown = problem(get(client, "variable", uri="m://odd.safetensors", name="\\ud800"), 404)
+    assert unknown["code"] == "unknown_variable"
 
 
 def test_a_folder_lists_folders_first_and_marks_checkpoints(client, root):

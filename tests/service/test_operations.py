@@ -49,6 +49,7 @@ def test_stats(client):
     assert found["layer2.weight"]["mean"] == 5.5
     assert found["layer2.weight"]["histogram"]["counts"] == [4, 4, 4]
     assert len(get(client, "stats", uri=MODEL, include="layer*").json()["variables"]) == 2
+    assert len(get(client, "stats", uri=MODEL, include="").json()["variables"]) == 5
 
 
 def test_diff(client, root):
@@ -120,6 +121,7 @@ def test_work_is_admitted_up_to_a_limit_and_stops_when_its_client_leaves(live, r
         assert int(refused.headers["retry-after"]) > 0
         assert get(client, "stats", uri=MODEL, name="small").is_success
     wait_until(lambda: metric(client, "running", kind="jobs") == 0, 20)
+    assert not [thread for thread in threading.enumerate() if thread.name == "ckptlens-worker"]
     assert metric(client, "requests_total", status="499") == 1
 
 

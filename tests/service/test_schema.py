@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.builders import write_safetensors
-from support.service import API, bearer, metric
+from support.service import API, bearer, documented, get, metric
 
 # Generated text would never hit a checkpoint, so most requests are given real names.
 _HOOKS = """
@@ -37,6 +37,33 @@ def test_every_reply_is_typed_and_every_error_is_a_problem(client):
             if method != "delete" and path != "/metrics":
                 model = replies["200"]["content"]["application/json"]["schema"]["$ref"]
                 assert schema["components"]["schemas"][model.rpartition("/")[2]]["properties"]
+
+
+def test_every_route_sends_exactly_the_fields_that_it_documents(client, root):
+    model = "m://model.safetensors"
+    write_safetensors(root / "other.safetensors", {"odd": np.ones(4, "f4"), "step": np.ones(2)})
+    (root / "cut.safetensors").write_bytes((root / "model.safetensors").read_bytes()[:-9])
+    queries = {
+        "checkpoint": {"uri": model},
+        "metadata": {"uri": model, "key": "author"},
+        "variables": {"uri": model, "limit": 2},
+        "variable": {"uri": model, "name": "step"},
+        "tensor": {"uri": model, "name": "odd"},
+        "files": {"uri": "m://"},
+        "mounts": {},
+        "stats": {"uri": model, "histogram": True},
+        "diff": {"a": model, "b": "m://other.safetensors"},
+        "verify": {"uri": model, "finite": True},
+        "scan": {"uri": "m://", "finite": True, "name": "odd"},
+    }
+    paths = client.get("/openapi.json").json()["paths"]
+    routes = {path for path in paths if path.startswith(API) and "get" in paths[path]}
+    assert routes == {f"{API}/{route}" for route in queries}
+    for route, query in queries.items():
+        assert documented(get(client, route, **query).raise_for_status())
+    assert documented(client.get("/healthz"))["status"] == "ok"
+    assert "near_names" not in documented(get(client, "variables"))
+    assert documented(get(client, "variable", uri=model, name="stp"))["near_names"] == ["step"]
 
 
 @pytest.mark.full

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from ckptlens.cli._serve import _what_to_mount
+from ckptlens.cli._commands.serve import _what_to_mount
 from ckptlens.fs import Registry
 from ckptlens.service import _server, create_app
 from support import cli

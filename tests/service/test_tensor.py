@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import open_checkpoint
-from ckptlens.service._streams import Download
+from ckptlens.service._routes.streams import Download
 from support.builders import write_safetensors
 from support.http_server import serve_folder, status
 from support.service import API, get, metric, problem, wait_until

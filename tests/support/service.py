@@ -8,9 +8,11 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from functools import cache
 from types import SimpleNamespace
 
 import httpx
+import jsonschema
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -91,6 +93,28 @@ def problem(reply, status=None, code=None):
     assert document["status"] == reply.status_code == (status or reply.status_code), document
     assert document["code"] == (code or document["code"]), document
     assert document["request_id"] == reply.headers["x-request-id"]
+    return document
+
+
+@cache
+def _strict_openapi():
+    """The OpenAPI document, changed to refuse any field that it does not name."""
+    openapi = create_app(Registry()).openapi()
+    for schema in openapi["components"]["schemas"].values():
+        schema["additionalProperties"] = False
+    return openapi
+
+
+def documented(reply):
+    """The JSON of `reply`, which must be what the OpenAPI document says its route sends."""
+    openapi = _strict_openapi()
+    replies = openapi["paths"][reply.request.url.path]["get"]["responses"]
+    content = replies["200" if reply.is_success else f"{reply.status_code // 100}XX"]["content"]
+    schema = content[reply.headers["content-type"]]["schema"]
+    document = json.loads(reply.content)
+    jsonschema.Draft202012Validator(schema | {"components": openapi["components"]}).validate(
+        document
+    )
     return document
 
 

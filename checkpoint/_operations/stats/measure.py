@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....fs._internal import check_cancelled, computing, holding
-from ..._documents.results import Histogram, Skipped, VariableStats
-from ..._documents.table import Table
+from ..._documents.results import Histogram, RecordTable, Skipped, VariableStats
 from ..._engine.source import Array
 from ..._model.batches import Batch
 from ..._model.listing import Listing
@@ -41,7 +40,7 @@ class _Findings(NamedTuple):
 
 def measure(
     executor: Executor, listing: Listing, bins: int = 0
-) -> tuple[Table[VariableStats], tuple[Skipped, ...]]:
+) -> tuple[RecordTable[VariableStats], tuple[Skipped, ...]]:
     """Return the statistics of the numeric rows, and why the others have none."""
     found = _Findings.blank(len(listing))
     work = partial(_measure_batch, bins)
@@ -52,30 +51,28 @@ def measure(
         found.skipped.update((int(rows[at]), x) for at, x in part.skipped.items())
     skipped = [Skipped(listing.names[row], why) for row, why in sorted(found.skipped.items())]
     measured = np.delete(np.arange(len(listing)), list(found.skipped))
-    table = Table(
-        VariableStats, len(measured), lambda page: _columns(listing, found, measured[page])
+    table = RecordTable(
+        VariableStats,
+        listing.take(measured.tolist()) if skipped else listing,
+        lambda spec: (spec.shape, spec.dtype.name, spec.size),
+        lambda page: _columns(listing, found, measured[page]),
     )
     return table, tuple(skipped)
 
 
 def _columns(listing: Listing, found: _Findings, numbers: Array) -> list[Sequence[Any]]:
+    """Return the fields of `VariableStats` from `min` on, for the rows with these numbers."""
     rows, figures = numbers.tolist(), found.figures[numbers].T
-    specs = [listing.specs[row] for row in rows]
+    specs = [*map(listing.specs.__getitem__, rows)]
+    exact = {
+        spec for spec in set(specs) if spec.dtype.kind in ("int", "uint", "bool") and spec.size
+    }
     low, high, *moments = figures[:5].tolist()
-    for at, spec in enumerate(specs):
-        if spec.dtype.kind in ("int", "uint", "bool") and spec.size:
+    for at, spec in enumerate(specs if exact else ()):
+        if spec in exact:
             low[at], high[at] = found.integers.get(rows[at]) or (int(low[at]), int(high[at]))
-    return [
-        [listing.names[row] for row in rows],
-        [spec.shape for spec in specs],
-        [spec.dtype.name for spec in specs],
-        [spec.size for spec in specs],
-        low,
-        high,
-        *moments,
-        *figures[5:].astype(np.int64).tolist(),
-        [*map(found.histograms.get, rows)],
-    ]
+    counts = figures[5:].astype(np.int64).tolist()
+    return [low, high, *moments, *counts, [*map(found.histograms.get, rows)]]
 
 
 def _measure_batch(bins: int, batch: Batch, listing: Listing) -> _Findings:

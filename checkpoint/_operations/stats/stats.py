@@ -56,7 +56,7 @@ def stats_in_columns(
     client: Client | None = None,
     progress: Progress | None = None,
 ) -> StatsResult:
-    """Do what `stats` does, but leave `variables` a `Table`, which takes a fifth of the memory."""
+    """Do what `stats` does, but leave `variables` a `RecordTable`, at a fifth of the memory."""
     if not 1 <= bins <= _MAX_BINS:
         raise InvalidArgument(f"A histogram has 1 to {_MAX_BINS:,} bins, not {bins:,}.")
     named, include = dict.fromkeys(as_list(names)), as_list(include)
@@ -72,4 +72,4 @@ def stats_in_columns(
     for each in skipped:
         if each.name in named:
             raise UnsupportedFeature(f"{each.name!r} has no statistics: {each.reason}")
-    return StatsResult(checkpoint.uri, measured, skipped)  # type: ignore[arg-type]
+    return StatsResult(checkpoint.uri, measured, skipped)

@@ -1,0 +1,130 @@
+"""List a checkpoint's variables. Only metadata is read."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain
+from operator import add
+from typing import get_args
+
+from ...checkpoint import InvalidArgument
+from ...checkpoint._documents.listing import variables_document
+from ...checkpoint._documents.table import pages
+from ...checkpoint._model.listing import Listing
+from ...checkpoint._model.rows import TensorSpec
+from ...checkpoint._views.sorting import SortKey, sorted_by
+from ...fs import Registry
+from ...fs._internal import format_size, printable
+from .._options.common import add_checkpoint, add_json, add_selection, opened, positive_int
+from .._output.tables import Column, column_width, padded, table_lines
+from .._output.terminal import complain, format_shape, plural, print_json, say
+
+EXAMPLES = """
+ckptlens ls model.safetensors
+ckptlens ls train/ckpt-900 --include '*attention*' --exclude '*optimizer*' --sort size
+ckptlens ls hf://openai-community/gpt2 --depth 2
+"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_checkpoint(parser)
+    add_selection(parser)
+    parser.add_argument(
+        "--sort",
+        choices=get_args(SortKey),
+        default="name",
+        metavar="KEY",
+        help="name (the default), size (largest first), nbytes or dtype; -KEY reverses",
+    )
+    parser.add_argument(
+        "--depth", type=positive_int, metavar="N", help="a tree that sums up what is below level N"
+    )
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--tree", action="store_true", help="group names at their / or .")
+    output.add_argument("--csv", action="store_true", help="print CSV")
+    add_json(output)
+
+
+def run(arguments: argparse.Namespace, registry: Registry) -> int:
+    if arguments.depth and (arguments.json or arguments.csv):
+        raise InvalidArgument("--depth draws a tree, so it does not go with --json or --csv.")
+    with opened(arguments, registry) as checkpoint:
+        variables = checkpoint._listing.select(arguments.include, arguments.exclude)
+    variables = sorted_by(variables, arguments.sort)
+    if arguments.json:
+        print_json(variables_document(variables, len(variables)))
+    elif arguments.csv:
+        _print_csv(variables)
+    else:
+        if arguments.tree or arguments.depth:
+            from .._output.tree import print_tree
+
+            print_tree(variables, arguments.depth, arguments.sort)
+        else:
+            _print_table(variables)
+        _print_totals(variables, len(checkpoint))
+        if arguments.include and len(checkpoint) and not variables:
+            complain("A glob must match the whole name, so put * around a part of one.", "note")
+        for note in checkpoint.notes:
+            complain(note, "note")
+    return 0
+
+
+def _print_table(variables: Listing) -> None:
+    """Print the names, each followed by a line of a table that has one row for each spec."""
+    specs = variables.spec_counts()
+    columns: list[Column] = [
+        [format_shape(spec.shape) for spec in specs],
+        [(spec.dtype.name, "cyan") for spec in specs],
+        [format_size(spec.nbytes) for spec in specs],
+    ]
+    headings, *lines = table_lines(
+        ("SHAPE", "DTYPE", "SIZE"), lambda: [columns] * bool(specs), "<<>"
+    )
+    heading: Column = [("NAME", "bold")]
+    names = (variables.names[page] for page in pages(len(variables)))
+    width = max(map(column_width, chain([heading], names)))
+    print(*padded(heading, width, "<"), headings, sep="  ")
+    endings = {spec: f"  {line}\n" for spec, line in zip(specs, lines, strict=True)}
+    _print_rows(variables, lambda names: padded(names, width, "<"), endings)
+
+
+def _print_csv(variables: Listing) -> None:
+    def ending(spec: TensorSpec) -> str:
+        return (
+            f",{_csv_cell(format_shape(spec.shape))},{_csv_cell(spec.dtype.name)},{spec.nbytes}\n"
+        )
+
+    print("name,shape,dtype,nbytes")
+    endings = {spec: ending(spec) for spec in variables.spec_counts()}
+    _print_rows(variables, lambda names: map(_csv_cell, names), endings)
+
+
+def _print_rows(
+    variables: Listing,
+    spell: Callable[[Sequence[str]], Iterable[str]],
+    endings: Mapping[TensorSpec, str],
+) -> None:
+    """Print each name as `spell` gives it, and then the text that its spec's rows share."""
+    for page in pages(len(variables)):
+        shared = map(endings.__getitem__, variables.specs[page])
+        sys.stdout.write("".join(map(add, spell(variables.names[page]), shared)))
+
+
+def _csv_cell(text: str) -> str:
+    """Spell a cell so that it is one line, and no spreadsheet runs it as a formula."""
+    text = printable(text)
+    if text.lstrip().startswith(("=", "+", "-", "@")):
+        text = f"'{text}"
+    return '"{}"'.format(text.replace('"', '""')) if "," in text or '"' in text else text
+
+
+def _print_totals(variables: Listing, out_of: int) -> None:
+    chosen = "" if len(variables) == out_of else f"{len(variables):,} of "
+    totals = (
+        f"{chosen}{plural(out_of, 'variable')}",
+        plural(variables.totals().parameters, "parameter"),
+        format_size(variables.totals().nbytes),
+    )
+    say()
+    say((", ".join(totals), "bold"))

@@ -1,0 +1,48 @@
+"""The options that name a checkpoint, select variables and ask for JSON."""
+
+import argparse
+
+from ...checkpoint import Checkpoint, open_checkpoint
+from ...fs import Registry
+from .._output.terminal import complain
+
+
+def add_checkpoint(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `opened` reads."""
+    parser.add_argument("uri", metavar="URI", help="a checkpoint's file, index, prefix or folder")
+    parser.add_argument("--format", help="read it as this format, whatever it looks like")
+    parser.add_argument(
+        "--partial",
+        action="store_true",
+        help="go on despite a missing shard or a cut-off file, with a warning",
+    )
+
+
+def opened(arguments: argparse.Namespace, registry: Registry) -> Checkpoint:
+    """Open the checkpoint that the options name, and warn of what --partial let pass."""
+    checkpoint = open_checkpoint(
+        arguments.uri, registry=registry, format=arguments.format, partial=arguments.partial
+    )
+    for problem in checkpoint.problems:
+        complain(str(problem), "warning")
+    return checkpoint
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    for flag, verb in ("--include", "keep only"), ("--exclude", "leave out"):
+        parser.add_argument(
+            flag,
+            action="append",
+            metavar="GLOB",
+            help=f"{verb} the variables whose names match; can be repeated",
+        )
+
+
+def add_json(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def positive_int(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)

@@ -1,0 +1,1 @@
+"""What the commands print with: lines, JSON, tables, figures, trees and progress bars."""

@@ -1,0 +1,79 @@
+"""The outermost layer: request ids, safety headers, the log and the metrics."""
+
+import logging
+import random
+import re
+from time import perf_counter
+from typing import Any
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .._state.metrics import Metrics
+from .._support.logs import Log
+from .._support.replies import header
+
+_CLIENT_LEFT = 499
+"""The status that is logged, as nginx does, when there was nobody left to answer."""
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data: blob:; "
+    "font-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'self'; "
+    "frame-ancestors 'none'"
+)
+_SAFETY_HEADERS = [
+    (b"content-security-policy", _POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"no-referrer"),
+]
+_METHODS = {"GET", "HEAD", "PUT", "DELETE", "POST", "PATCH", "OPTIONS"}
+_is_request_id = re.compile(r"[\w.:-]{1,128}", re.ASCII).fullmatch
+
+
+class Observer:
+    """Logs and counts each request. Inner layers add to its line in `scope["ckptlens.notes"]`."""
+
+    def __init__(self, app: ASGIApp, metrics: Metrics, log: Log) -> None:
+        self._app = app
+        self._metrics = metrics
+        self._log = log
+        self._random = random.Random()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = perf_counter()
+        request_id = header(scope, b"x-request-id")
+        if not _is_request_id(request_id):
+            request_id = self._random.randbytes(8).hex()
+        method = scope["method"] if scope["method"] in _METHODS else "OTHER"
+        # The path and query are left out: a client can put anything there, secrets included.
+        notes: dict[str, Any] = {"request_id": request_id, "method": method, "route": "other"}
+        scope["ckptlens.notes"] = notes
+        scope.pop("route", None)  # The host application's, if this one is embedded.
+        sent, finished = 0, False
+
+        async def record_and_send(message: Message) -> None:
+            nonlocal sent, finished
+            if message["type"] == "http.response.start":
+                notes["status"] = message["status"]
+                identity = (b"x-request-id", request_id.encode())
+                message["headers"] = [*message["headers"], identity, *_SAFETY_HEADERS]
+            else:
+                sent += len(message.get("body", b""))
+                finished = not message.get("more_body")
+            await send(message)
+
+        try:
+            await self._app(scope, receive, record_and_send)
+        finally:
+            status = notes["status"] if finished or "aborted" in notes else _CLIENT_LEFT
+            self._record(scope, status, perf_counter() - started, sent)
+
+    def _record(self, scope: Scope, status: int, seconds: float, sent: int) -> None:
+        notes = scope["ckptlens.notes"]
+        if route := scope.get("route"):
+            notes["route"] = route.path
+        self._metrics.record(notes["method"], notes["route"], status, seconds, sent)
+        notes.update(status=status, ms=round(seconds * 1000, 2), bytes=sent)
+        if client := scope.get("client"):
+            notes["client"] = client[0]
+        level = logging.INFO if status < 500 else logging.WARNING
+        self._log(logging.ERROR if "error" in notes else level, notes)

@@ -1,0 +1,113 @@
+"""Replies that are sent as they are made: a large tensor, and the progress of a job."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import ExitStack
+from time import monotonic
+from typing import Any
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from .._state.threads import JobProgress, MountPool
+from .._support.problems import Problem, as_problem
+from .._support.replies import encode_json
+
+NDJSON = "application/x-ndjson"
+
+Piece = bytes | memoryview
+
+_WRITE_BYTES = 256 << 10
+_PROGRESS_SECONDS = 0.1
+_KEEP_ALIVE_SECONDS = 5  # Proxies drop a connection that is silent for long.
+
+
+class Download(Response):
+    """A binary reply that reads a piece only when the client has taken the last.
+
+    The length is announced, so a failure midway leaves a body that every client knows is short.
+    """
+
+    def __init__(
+        self,
+        first: list[Piece],
+        rest: Iterator[Piece],
+        headers: Mapping[str, str],
+        pool: MountPool,
+        patience_seconds: float,
+        held: ExitStack,
+    ) -> None:
+        """Send `first` and then `rest`, and release `held` when the reply ends, however it does."""
+        super().__init__(None, 200, headers)
+        self._pending = first
+        self._rest = rest
+        self._lane = pool
+        self._patience_seconds = patience_seconds
+        self._held = held
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._held:
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            while self._pending:
+                await self._write(scope, send, memoryview(self._pending.pop(0)))
+                if not self._pending:
+                    await self._lane.run(self._read, admitted=True)
+            await send({"type": "http.response.body", "body": b""})
+
+    def _read(self) -> None:
+        if (piece := next(self._rest, None)) is not None:
+            self._pending.append(piece)
+
+    async def _write(self, scope: Scope, send: Send, piece: memoryview) -> None:
+        for start in range(0, len(piece), _WRITE_BYTES):
+            part = bytes(piece[start : start + _WRITE_BYTES])
+            try:
+                async with asyncio.timeout(self._patience_seconds):
+                    await send({"type": "http.response.body", "body": part, "more_body": True})
+            except TimeoutError:  # Or a few idle clients could hold every slot for good.
+                raise Problem(408, "client_timeout", "The client stopped reading.") from None
+
+
+class ProgressLines(Response):
+    """An NDJSON reply of `progress` lines, and then one `result` or `error` line.
+
+    A failure before any progress, such as a refusal to start, is an ordinary problem reply.
+    """
+
+    def __init__(self, produce: Callable[[JobProgress], Coroutine[Any, Any, bytes]]) -> None:
+        self.status_code = 200
+        self.background = None
+        self.init_headers(
+            {"content-type": NDJSON, "cache-control": "no-store", "x-accel-buffering": "no"}
+        )
+        self._produce = produce
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def write(line: bytes, *, more: bool) -> None:
+            await send({"type": "http.response.body", "body": line + b"\n", "more_body": more})
+
+        progress = JobProgress()
+        job = asyncio.create_task(self._produce(progress))
+        try:
+            while not (progress.latest or job.done()):
+                await asyncio.wait([job], timeout=_PROGRESS_SECONDS)
+            if not progress.latest:
+                job.result()
+            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            told, told_at = None, 0.0
+            while True:
+                if progress.latest != told or monotonic() > told_at + _KEEP_ALIVE_SECONDS:
+                    told, told_at = progress.latest, monotonic()
+                    done, total = told or (0, 0)
+                    line = {"type": "progress", "done": done, "total": total}
+                    await write(encode_json(line), more=True)
+                if job.done():
+                    break
+                await asyncio.wait([job], timeout=_PROGRESS_SECONDS)
+            if error := job.exception():
+                problem = as_problem(error, scope).document(scope)
+                await write(encode_json({"type": "error", "error": problem}), more=False)
+            else:
+                await write(b'{"type":"result","result":%b}' % job.result(), more=False)
+        finally:
+            job.cancel()

@@ -1,0 +1,1 @@
+"""What outlives a request: open checkpoints, cached replies, threads, mounts and metrics."""

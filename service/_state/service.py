@@ -1,0 +1,148 @@
+"""The state that the routes of one application share, and the steps that most of them take."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+from fastapi import Depends, Request
+from starlette.responses import Response
+from starlette.types import Scope
+
+from ...checkpoint._opening.provenance import OpenRequest
+from ...fs import CkptlensError, FileChanged, Location, Registry
+from ...fs._internal import ExpiringLRU
+from .._support.problems import drop_tracebacks
+from .._support.replies import Reply, client_has, encode_json, entity_tag, header
+from .._support.settings import Settings
+from .metrics import Metrics
+from .mount_changes import MountChanges
+from .open_checkpoints import OpenCheckpoint, OpenCheckpoints
+from .threads import ConcurrencyLimit, MountPool
+
+Result = TypeVar("Result")
+
+_BYTES_PER_REPLY = 4096
+_LARGEST_SHARE = 4  # No reply may take more than a quarter of the cache.
+
+
+class CachedReply(NamedTuple):
+    """The reply to one request, which holds for as long as the checkpoint has this version."""
+
+    location: Location
+    mount: object
+    version: str
+    route: Any
+    reply: Reply
+    nbytes: int
+
+
+def mount_of(location: Location) -> str:
+    return location.url.partition("://")[0]
+
+
+def note_location(scope: Scope, location: Location) -> None:
+    scope["ckptlens.notes"].setdefault("uri", location.url.partition("?")[0][:500])
+
+
+def request_key(scope: Scope) -> tuple[str, bytes, str]:
+    return scope["path"], scope["query_string"], header(scope, b"accept")
+
+
+def _request_for(location: Location) -> OpenRequest:
+    return OpenRequest(location, location.url)
+
+
+class Service:
+    def __init__(self, registry: Registry, settings: Settings, journal: str | None) -> None:
+        self.registry = registry
+        self.settings = settings
+        self.metrics = metrics = Metrics(registry)
+        self.checkpoints = OpenCheckpoints(settings, metrics)
+        self.replies: ExpiringLRU[tuple[str, bytes, str], CachedReply] = ExpiringLRU(
+            None, weigh=lambda cached: cached.nbytes, max_weight=settings.reply_cache_bytes
+        )
+        metrics.track_memory("replies", lambda: self.replies._weight)
+        self.jobs = ConcurrencyLimit("jobs", settings.max_jobs, metrics.running.labels("jobs").set)
+        self.downloads = ConcurrencyLimit(
+            "downloads", settings.max_downloads, metrics.running.labels("downloads").set
+        )
+        self._pools: dict[str, MountPool] = {}
+        # A stalled mount that is replaced does not pass on its stuck threads.
+        self.mount_changes = MountChanges(registry, journal, lambda s: self._pools.pop(s, None))
+        for mount in registry.mounts():
+            with suppress(CkptlensError):  # Imports its backend now, not on the event loop.
+                registry.locate(f"{mount.scheme}://", confined=True)
+
+    def locate(self, scope: Scope, uri: str) -> Location:
+        """Turn a client's URI into a confined location. Nothing else may do that."""
+        mount = self.mount_behind(uri)  # First, so that a change in between can only spoil a hit.
+        location = self.registry.locate(uri, confined=True)
+        note_location(scope, location)
+        scope["ckptlens.mount"] = mount
+        return location
+
+    def mount_behind(self, uri: str) -> object:
+        """Return an object that is replaced whenever the scheme of `uri` is mounted anew."""
+        return self.registry._mounts.get(uri.partition("://")[0].lower())
+
+    def pool(self, location: Location) -> MountPool:
+        mount, settings = mount_of(location), self.settings
+        return self._pools.get(mount) or self._pools.setdefault(
+            mount, MountPool(f"{mount}://", settings.threads_per_mount, settings.timeout_seconds)
+        )
+
+    async def open(self, location: Location) -> OpenCheckpoint:
+        return await self.checkpoints.current(_request_for(location), self.pool(location))
+
+    async def retrying(self, attempt: Callable[[], Awaitable[Result]], *used: Location) -> Result:
+        """Make a second attempt if a file was replaced during the first."""
+        try:
+            return await attempt()
+        except FileChanged as error:
+            drop_tracebacks(error)
+            for location in used:
+                self.checkpoints.forget(_request_for(location))
+        return await attempt()
+
+    async def answer(
+        self, scope: Scope, uri: str, respond: Callable[[OpenCheckpoint, str], Awaitable[Response]]
+    ) -> Response:
+        """Call `respond(opened, tag)` on the current checkpoint, unless the client has that tag."""
+        location = self.locate(scope, uri)
+
+        async def attempt() -> Response:
+            opened = await self.open(location)
+            tag = entity_tag(opened.version, *request_key(scope))
+            return Reply(b"", tag) if client_has(scope, tag) else await respond(opened, tag)
+
+        return await self.retrying(attempt, location)
+
+    async def describe(
+        self, scope: Scope, uri: str, document: Callable[[OpenCheckpoint], Any]
+    ) -> Response:
+        """Answer with a JSON document that is light work to make, and cache the reply."""
+
+        async def respond(opened: OpenCheckpoint, tag: str) -> Response:
+            pool = self.pool(opened.location)
+            reply = await pool.run(lambda: Reply(encode_json(document(opened)), tag))
+            self.cache_reply(scope, opened, reply)
+            return reply
+
+        return await self.answer(scope, uri, respond)
+
+    def cache_reply(self, scope: Scope, opened: OpenCheckpoint, reply: Reply) -> None:
+        self.metrics.misses.labels("replies").inc()
+        key = request_key(scope)
+        nbytes = reply.nbytes + 2 * sum(map(len, key)) + _BYTES_PER_REPLY
+        if nbytes <= self.settings.reply_cache_bytes // _LARGEST_SHARE:
+            mount, route = scope["ckptlens.mount"], scope["route"]
+            cached = CachedReply(opened.location, mount, opened.version, route, reply, nbytes)
+            self.replies.put(key, cached)
+
+
+async def _service_of(request: Request) -> Service:
+    service: Service = request.app.state.ckptlens
+    return service
+
+
+InjectedService = Annotated[Service, Depends(_service_of)]

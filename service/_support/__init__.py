@@ -1,0 +1,1 @@
+"""What every layer of the service uses: settings, the log, encoded replies and problems."""
