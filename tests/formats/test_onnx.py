@@ -176,6 +176,14 @@ def test_bad_sparse_indices_are_refused(places, words, tmp_path):
         open_checkpoint(write(tmp_path, graph=sparse))["s"].read()
 
 
+@pytest.mark.parametrize(("shape", "stored"), [([2**62, 4], [0]), ([4], [0, -1])])
+def test_a_sparse_shape_that_no_array_can_have_is_refused(shape, stored, tmp_path):
+    parts = field(1, tensor("s", FLOAT, stored)) + field(2, tensor("", INT64, [0]))
+    sparse = field(15, parts, *(field(3, size) for size in shape))
+    with pytest.raises(CorruptCheckpoint, match="shape"):
+        open_checkpoint(write(tmp_path, graph=sparse))["s"][0]
+
+
 def test_subgraphs_nested_without_end_are_refused(tmp_path):
     graph = b""
     for _ in range(150):

@@ -12,8 +12,12 @@ from ....fs import limits
 from ..._engine.source import Array, Region, Source
 from ..._support.errors import CorruptCheckpoint
 
+_MAX_POSITION = 2**63 - 1
+
 
 class Sparse(Source):
+    """An array of zeros, but for `values` at `indices`. Making one reads and checks both."""
+
     def __init__(self, shape: Sequence[int], values: Source, indices: Source, what: str) -> None:
         super().__init__(shape, values.dtype)
         count = prod(values.shape)
@@ -23,8 +27,12 @@ class Sparse(Source):
                 f"{what} has {count:,} sparse values in shape {list(shape)}, "
                 f"but {indices.dtype} indices of shape {list(indices.shape)}."
             )
+        if prod(filter(None, shape)) > _MAX_POSITION or min(values.shape, default=0) < 0:
+            raise CorruptCheckpoint(
+                f"{what} cannot have shape {list(shape)} and values of shape {list(values.shape)}."
+            )
         limits.check("decoded_bytes", 8 * prod(indices.shape), f"{what}: the size of its indices")
-        places = _whole(indices).astype(np.int64)
+        places = _flat(indices).reshape(indices.shape).astype(np.int64)
         bounds = prod(shape) if places.ndim == 1 else np.array(shape)
         if ((places < 0) | (places >= bounds)).any():
             raise CorruptCheckpoint(f"{what} has a sparse index outside shape {list(shape)}.")
@@ -33,7 +41,7 @@ class Sparse(Source):
         self._places, firsts = np.unique(places, return_index=True)
         if len(firsts) < count:
             raise CorruptCheckpoint(f"{what} has a sparse index more than once.")
-        self._values = _whole(values).reshape(-1)[firsts]
+        self._values = _flat(values)[firsts]
 
     def read_into(self, region: Region, out: Array) -> None:
         corners = np.ravel_multi_index([(axis[0], axis[-1]) for axis in region], self.shape)
@@ -52,7 +60,7 @@ class Sparse(Source):
         return False  # Everything stored has been read and checked by now.
 
 
-def _whole(source: Source) -> Array:
+def _flat(source: Source) -> Array:
     if 0 in source.shape:
-        return np.empty(source.shape, source.dtype.numpy)
-    return source.read(tuple(map(range, source.shape)))
+        return np.empty(0, source.dtype.numpy)
+    return source.read(tuple(map(range, source.shape))).reshape(-1)
