@@ -62,10 +62,10 @@ class ChecksummedBlob(WrappingBlob):
 
     The reads may come in any order and from any thread, so a variable that is streamed or read in
     parallel is checked like one that is read at once. After a mismatch every read raises.
+    `what` names the file and the thing that the CRC is of.
     """
 
     def __init__(self, blob: Blob, algorithm: Algorithm, expected: int, what: str) -> None:
-        """`what` names the file and the thing that the CRC is of."""
         super().__init__(blob, blob.size)
         self._blob = blob
         self._algorithm: Algorithm = algorithm
