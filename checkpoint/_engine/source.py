@@ -59,10 +59,13 @@ class Source(ABC):
         """Whether the values come out of one stream, so that chunks are best read one by one."""
         return False
 
-    @property
-    def _io(self) -> IoProfile:
-        """How the storage that it comes from likes to be read."""
-        return LOCAL_IO
+    if TYPE_CHECKING:
+
+        @property
+        def _io(self) -> IoProfile:
+            """How the storage that it comes from likes to be read."""
+    else:
+        _io = LOCAL_IO  # As a property, it would stop a plugin from setting an `_io` of its own.
 
     def verify(self) -> bool:
         """Raise if the stored bytes are damaged. Return whether checksums cover all of them."""

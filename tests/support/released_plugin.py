@@ -38,7 +38,7 @@ events = []
 class Rows(Source):
     def __init__(self, blob):
         super().__init__(SHAPE, BYTE)
-        self._blob = blob
+        self._io = blob
 
     @property
     def grain(self):
@@ -46,7 +46,7 @@ class Rows(Source):
 
     def read_into(self, region, out):
         for place, row in enumerate(region[0]):
-            out[place] = np.frombuffer(self._blob.read(6 * row, 6), "uint8")[region[1]]
+            out[place] = np.frombuffer(self._io.read(6 * row, 6), "uint8")[region[1]]
 
 
 class Toy(Format):
