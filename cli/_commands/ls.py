@@ -2,8 +2,8 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
 from operator import add
 from typing import get_args
 
@@ -16,7 +16,7 @@ from ...checkpoint._views.sorting import SortKey, sorted_by
 from ...fs import Registry
 from ...fs._internal import format_size, printable
 from .._options.common import add_checkpoint, add_json, add_selection, opened, positive_int
-from .._output.tables import Column, column_width, padded, table_lines
+from .._output.tables import Column, padded, table_lines, width_of
 from .._output.terminal import complain, format_shape, plural, print_json, say
 
 EXAMPLES = """
@@ -72,21 +72,22 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 
 def _print_table(variables: Listing) -> None:
     """Print the names, each followed by a line of a table that has one row for each spec."""
-    specs = variables.spec_counts()
-    columns: list[Column] = [
-        [format_shape(spec.shape) for spec in specs],
-        [(spec.dtype.name, "cyan") for spec in specs],
-        [format_size(spec.nbytes) for spec in specs],
-    ]
-    headings, *lines = table_lines(
-        ("SHAPE", "DTYPE", "SIZE"), lambda: [columns] * bool(specs), "<<>"
-    )
-    heading: Column = [("NAME", "bold")]
+    specs = list(variables.spec_counts())
+
+    def columns() -> Iterator[list[Column]]:
+        for page in pages(len(specs)):
+            yield [
+                Column([format_shape(spec.shape) for spec in specs[page]]),
+                Column([spec.dtype.name for spec in specs[page]], repeat("cyan")),
+                Column([format_size(spec.nbytes) for spec in specs[page]]),
+            ]
+
+    lines = table_lines(("SHAPE", "DTYPE", "SIZE"), columns, "<<>")
     names = (variables.names[page] for page in pages(len(variables)))
-    width = max(map(column_width, chain([heading], names)))
-    print(*padded(heading, width, "<"), headings, sep="  ")
+    width = max(map(width_of, chain([["NAME"]], names)))
+    print(*padded(Column(["NAME"], ["bold"]), width, "<"), next(lines), sep="  ")
     endings = {spec: f"  {line}\n" for spec, line in zip(specs, lines, strict=True)}
-    _print_rows(variables, lambda names: padded(names, width, "<"), endings)
+    _print_rows(variables, lambda names: padded(Column(names), width, "<"), endings)
 
 
 def _print_csv(variables: Listing) -> None:

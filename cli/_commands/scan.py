@@ -71,7 +71,8 @@ def _print(result: ScanResult, finite: bool) -> None:
     for each in checkpoints:
         for stats in each.stats:
             columns = stats_columns({field: [value] for field, value in asdict(stats).items()})
-            followed[stats.name].append([*place(each), *(cell for [cell] in columns)])
+            cells = [cell for column in columns for cell in zip(*column, strict=False)]
+            followed[stats.name].append([*place(each), *cells])
     for name, steps in followed.items():
         say()
         say((name, "bold"))

@@ -5,9 +5,8 @@ complex numbers by their magnitude, and quantised blocks by the floats that they
 """
 
 import argparse
-import sys
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, repeat
 from math import ceil, hypot
 
 from ...checkpoint import Histogram, VariableStats
@@ -18,7 +17,7 @@ from ...fs import Registry
 from .._options.common import add_checkpoint, opened, positive_int
 from .._options.operation import add_operation, operation_keywords
 from .._output.figures import STATS_HEADINGS, figure, mention_skipped, share, stats_columns
-from .._output.tables import Column, print_table, table_lines
+from .._output.tables import Column, print_pages, print_table
 from .._output.terminal import Cell, can_print, format_shape, plural, print_json, say
 
 EXAMPLES = """
@@ -75,19 +74,18 @@ def _print_variables(variables: RecordTable[VariableStats]) -> None:
     shape_text = lru_cache(format_shape)
 
     def columns(page: Columns) -> list[Column]:
-        names = zip(page["name"], page["nan"], page["inf"], strict=True)
+        counts = zip(page["nan"], page["inf"], strict=True)
         return [
-            [(name, "red") if nan or inf else name for name, nan, inf in names],
-            [*map(shape_text, page["shape"])],
-            [(dtype, "cyan") for dtype in page["dtype"]],
+            Column(page["name"], ("red" if nan or inf else "" for nan, inf in counts)),
+            Column([*map(shape_text, page["shape"])]),
+            Column(page["dtype"], repeat("cyan")),
             *stats_columns(page),
-            *([[*map(_line, page["histogram"])]] if has_lines else []),
+            *([Column.of(map(_line, page["histogram"]))] if has_lines else []),
         ]
 
     headings = ("NAME", "SHAPE", "DTYPE", *STATS_HEADINGS, *["HISTOGRAM"] * has_lines)
     alignment = "<<<" + ">" * len(STATS_HEADINGS) + "<" * has_lines
-    lines = table_lines(headings, lambda: map(columns, variables.column_pages()), alignment)
-    sys.stdout.writelines(f"{line}\n" for line in lines)
+    print_pages(headings, lambda: map(columns, variables.column_pages()), alignment)
     say()
     for each in variables if len(variables) <= _MAX_CHARTS else ():
         if each.histogram and each.histogram.counts:

@@ -1,13 +1,12 @@
 """Spells the numbers that the operations report, and their statistics as columns of a table."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import isnan
 
 from ...checkpoint import Skipped
 from ...checkpoint._documents.table import Columns
 from .tables import Column
-from .terminal import Cell, can_print, complain
+from .terminal import can_print, complain
 
 STATS_HEADINGS = ("MIN", "MAX", "MEAN", "STD", "L2", "ZEROS", "NAN", "INF")
 
@@ -35,28 +34,23 @@ def arrow() -> str:
 
 def stats_columns(fields: Columns) -> list[Column]:
     """Return the columns of `STATS_HEADINGS`, given those of the fields of `VariableStats`."""
+    zeros = [*map(share, fields["zeros"], fields["size"])]
     return [
-        *(_figures(fields[name]) for name in ("min", "max", "mean", "std", "l2")),
-        [*map(_zeros_cell, fields["zeros"], fields["size"])],
-        *([*map(_non_finite_cell, fields[name])] for name in ("nan", "inf")),
+        *(Column(_figures(fields[name])) for name in ("min", "max", "mean", "std", "l2")),
+        Column(zeros, ("yellow" if x == "100%" else "dim" if x == "0%" else "" for x in zeros)),
+        *(_non_finite_column(fields[name]) for name in ("nan", "inf")),
     ]
 
 
 def _figures(values: Sequence[float]) -> list[str]:
-    if set(map(type, values)) == {float}:  # One call for the column is three times as fast.
+    if set(map(type, values)) == {float}:  # One call for the column is twice as fast.
         return ("%.4g " * len(values) % tuple(values)).replace("nan", "-").split()
     return [*map(figure, values)]
 
 
-@lru_cache
-def _zeros_cell(zeros: int, size: int) -> Cell:
-    text = share(zeros, size)
-    return text, "yellow" if text == "100%" else "" if zeros else "dim"
-
-
-@lru_cache
-def _non_finite_cell(count: int) -> Cell:
-    return f"{count:,}", "red" if count else "dim"
+def _non_finite_column(counts: Sequence[int]) -> Column:
+    texts = [f"{count:,}" if count else "0" for count in counts]
+    return Column(texts, ("red" if count else "dim" for count in counts))
 
 
 def mention_skipped(skipped: Sequence[Skipped]) -> None:

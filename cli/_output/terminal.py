@@ -45,10 +45,13 @@ def paint(text: str, style: Style) -> str:
     return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if style and text else text
 
 
+def styled(cell: Cell) -> tuple[str, Style]:
+    return (cell, "") if isinstance(cell, str) else cell
+
+
 def _line(cells: Iterable[Cell], stream: TextIO) -> str:
     colour = has_colour(stream)
-    pieces: Iterable[tuple[str, Style]] = ((x, "") if isinstance(x, str) else x for x in cells)
-    return "".join(paint(printable(text), style if colour else "") for text, style in pieces)
+    return "".join(paint(printable(x), style if colour else "") for x, style in map(styled, cells))
 
 
 def say(*cells: Cell) -> None:
