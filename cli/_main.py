@@ -75,7 +75,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_and_exit() -> NoReturn:
     """Run the command line as a program, which may tune the process as `main` must not."""
-    # A listing is millions of long-lived objects, which the collector would walk over and over.
+    # Most of what a command makes lives until it ends, and the collector would walk it in vain.
     gc.set_threshold(200_000, 20, 20)
     # No command multiplies matrices, and the pool of threads for it spins as NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

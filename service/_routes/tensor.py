@@ -15,7 +15,7 @@ from ...checkpoint._operations.convert.encoding import encode_tensor
 from ...fs import limits
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service, mount_of
-from .._support.problems import Problem, too_large
+from .._support.problems import Problem
 from .._support.replies import REVALIDATE, Reply, encode_json, header, preferred
 from .._support.schema import model_of
 from .parameters import API, UNCHANGED, Name, Uri
@@ -91,10 +91,9 @@ async def _as_json(
     if variable.dtype.kind == "string" and variable.size:
         count = max(count, variable.nbytes * count // variable.size // _TEXT_BYTES_PER_VALUE)
     if count > limits.json_values:
-        raise too_large(
-            limits.exceeded("json_values", f"{variable._what} would be {count:,} JSON values"),
-            "Or ask for a part with slice=, or for all of it with format=npy.",
-        )
+        error = limits.exceeded("json_values", f"{variable._what} would be {count:,} JSON values")
+        advice = "Or ask for a part with slice=, or for all of it with format=npy."
+        raise Problem(413, error.code, f"{error} {advice}")
 
     def reply() -> Reply:
         return Reply(encode_json(tensor_document(variable, variable[index])), tag)

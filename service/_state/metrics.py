@@ -56,7 +56,7 @@ class Metrics:
         nbytes.inc(sent)
 
     def copy_storage_counts(self) -> None:
-        """Bring in what the registry has counted since last time.
+        """Copy into the metrics what the registry has counted since the last call.
 
         A collector that asked the registry at each scrape would see only the scraped worker's.
         """

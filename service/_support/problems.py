@@ -87,10 +87,6 @@ def timed_out(detail: str) -> Problem:
     return Problem(504, "storage_timeout", detail)
 
 
-def too_large(error: fs.LimitExceeded, advice: str = "") -> Problem:
-    return Problem(413, error.code, f"{error} {advice}".strip())
-
-
 def drop_tracebacks(error: BaseException) -> None:
     """Free an error's frames, which hold arrays. After a future, they are in a cycle with it."""
     link: BaseException | None = error

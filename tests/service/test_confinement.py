@@ -209,12 +209,14 @@ def test_no_file_of_any_format_is_read_through_a_link_out(client, root, tmp_path
     """Covers the files that formats find by themselves: shards, splits, chunks and data files."""
     shutil.copytree(FIXTURES / case, root / "case")
     uri = f"m://case/{case_path(case).relative_to(FIXTURES / case)}"
-    for file in get(client, "checkpoint", uri=uri).json()["files"][:6]:
+    listed = get(client, "checkpoint", uri=uri).json()["files"]
+    files = [file for file in listed if (root / file.removeprefix("m://")).is_file()]
+    assert files
+    for file in files[:6]:
         path = root / file.removeprefix("m://")
-        if path.is_file():
-            path.symlink_to(path.rename(tmp_path / "moved"))
-            reply = get(client, "verify", uri=uri)
-            is_whole = reply.json().get("variables") == len(expected(case)["variables"])
-            is_used = file in get(client, "checkpoint", uri=uri).json().get("files", [])
-            assert not (is_used and is_whole and reply.json()["ok"]), file
-            (tmp_path / "moved").replace(path)
+        path.symlink_to(path.rename(tmp_path / "moved"))
+        reply = get(client, "verify", uri=uri)
+        is_whole = reply.json().get("variables") == len(expected(case)["variables"])
+        is_used = file in get(client, "checkpoint", uri=uri).json().get("files", [])
+        assert not (is_used and is_whole and reply.json()["ok"]), file
+        (tmp_path / "moved").replace(path)

@@ -53,13 +53,13 @@ def test_next_links_lead_through_every_variable_once(client, root):
 
 
 def test_a_name_that_is_not_unicode_is_still_listed(client, root):
-    header = {"\ud800": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}
+    header = {"ab\ud800": {"dtype": "U8", "shape": [1], "data_offsets": [0, 1]}}
     (root / "odd.safetensors").write_bytes(safetensors_bytes(header, b"1"))
     (root / os.fsdecode(b"\xff.txt")).touch()
-    assert names(get(client, "variables", uri="m://odd.safetensors")) == ["\ud800"]
+    assert names(get(client, "variables", uri="m://odd.safetensors")) == ["ab\ud800"]
     assert get(client, "files", uri="m://").json()["total"] == 3
-    unknown = problem(get(client, "variable", uri="m://odd.safetensors", name="\\ud800"), 404)
-    assert unknown["code"] == "unknown_variable"
+    unknown = problem(get(client, "variable", uri="m://odd.safetensors", name="ab"), 404)
+    assert unknown["near_names"] == ["ab\ud800"]
 
 
 def test_a_folder_lists_folders_first_and_marks_checkpoints(client, root):
