@@ -1,6 +1,7 @@
 """HDF5 types, layouts, links and metadata, with h5py as the judge."""
 
 import ctypes
+import io
 import json
 import tarfile
 import zipfile
@@ -12,6 +13,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s, h5t
+from hypothesis import strategies as st
 
 from ckptlens.checkpoint import (
     CorruptCheckpoint,
@@ -20,11 +22,13 @@ from ckptlens.checkpoint import (
     UnsupportedFeature,
     open_checkpoint,
 )
+from ckptlens.checkpoint._formats.hdf5.listing import open_file
 from ckptlens.checkpoint._formats.hdf5.pool import pool
 from ckptlens.checkpoint._support import errors
 from ckptlens.fs import Blob
 from support.formats import assert_reads_as, case_path, expected
 from support.hdf5 import read_with_h5py
+from support.source_contract import SourceContract, counting
 
 VALUES = np.random.default_rng(0).integers(0, 100, (13, 11))
 LIBVERS = pytest.mark.parametrize("libver", ["earliest", "latest"])
@@ -97,6 +101,20 @@ def test_chunks_are_placed_rightly_whichever_axes_can_grow(path, libver):
         file.create_dataset("one chunk", data=values, chunks=values.shape, compression="gzip")
         file.create_dataset("shrunk", data=values, chunks=(2, 2, 2)).resize((3, 5, 1))
     assert_reads_like_h5py(path)
+
+
+class TestChunkedSources(SourceContract):
+    passes = None  # The child keeps what it has read, so the blob does not see what a pass costs.
+
+    def build(self, draw, storage):
+        values = counting(draw(st.lists(st.integers(1, 7), min_size=1, max_size=3)))
+        chunks = tuple(draw(st.integers(1, size)) for size in values.shape)
+        compression = draw(st.sampled_from([None, "gzip", "lzf"]))
+        with h5py.File(stream := io.BytesIO(), "w") as file:
+            file.create_dataset("w", data=values, chunks=chunks, compression=compression)
+        source = open_file(storage.blob(stream.getvalue()), 0)["w"]._resolve()
+        assert source.grain == chunks
+        return source, values
 
 
 def test_every_filter_that_h5py_has_is_undone(path):
@@ -215,6 +233,17 @@ def test_opaque_bytes_take_the_dtype_that_an_attribute_names(path, name):
             assert_reads_as(checkpoint[key], values)
         for key in "unlabelled", "mislabelled":
             assert_reads_as(checkpoint[key], raw)
+
+
+@pytest.mark.parametrize("tag", [b"<9M8[s]", b"<2i4", b"<i2"])
+def test_opaque_bytes_whose_tag_names_a_dtype_that_does_not_fit_are_not_read(path, tag):
+    datatype = h5t.create(h5t.OPAQUE, 8)
+    datatype.set_tag(b"NUMPY:" + tag)
+    with h5py.File(path, "w") as file:
+        create(file, "w", datatype, np.zeros(3, "V8"), mtype=datatype)
+    variable = open_checkpoint(path)["w"]
+    with pytest.raises(UnsupportedFeature, match="no array form"):
+        variable.read()
 
 
 @LIBVERS

@@ -44,11 +44,12 @@ def describe(datatype: Any) -> dict[str, Any]:
         return element
     else:
         element.update(name=dtype.name, kind=_NUMBER_KINDS.get(dtype.kind, "other"))
+    is_opaque = datatype.get_class() == h5t.OPAQUE
+    if is_opaque and (dtype.shape or dtype.itemsize != size):
+        return element  # h5py takes the dtype from the type's tag, whether or not it fits.
     # h5py rounds an odd layout up to a type that can hold it, so a dtype alone proves nothing.
     # Records go through HDF5 as well, since each field has a byte order of its own.
-    verbatim = datatype.get_class() == h5t.OPAQUE or (
-        not dtype.names and datatype == h5t.py_create(dtype, logical=True)
-    )
+    verbatim = is_opaque or (not dtype.names and datatype == h5t.py_create(dtype, logical=True))
     return element | {
         "spec": _spec(dtype.newbyteorder("=")),
         "verbatim": verbatim and dtype.itemsize == size,
