@@ -217,6 +217,7 @@ def test_ties_do_not_reach_across_shards(tmp_path):
         (call("torch._utils._rebuild_parameter"), "has 0 items"),
         (call("torch._utils._rebuild_sparse_tensor", b"NN"), "layout has no name"),
         (call("collections.OrderedDict", literal([1])), "should be a tuple"),
+        (call("collections.OrderedDict", literal([(1, 2, 3)])), "should have 2"),
         (call("numpy.core.multiarray._reconstruct"), "should be a tuple"),
         (literal(("storage", 1)) + b"Q", "needs 5"),
         (quantized(None, "half", 0), "not a number"),

@@ -72,16 +72,19 @@ def unresolved(reference: Any) -> Record:
     return record
 
 
-def items_of(value: Any) -> Sequence[Any]:
-    """Return `value` if it is a tuple or a list, and otherwise raise."""
+def items_of(value: Any, count: int | None = None) -> Sequence[Any]:
+    """Return `value` if it is a tuple or a list, of just `count` items if that is given."""
     if type(value) is not tuple and type(value) is not list:
         raise Malformed("a value that should be a tuple or a list is not one")
+    if count not in (None, len(value)):
+        raise Malformed(f"a tuple or a list has {len(value):,} items, and should have {count}")
     return value
 
 
 def unpack(value: Any, required: int, optional: int = 0) -> Sequence[Any]:
     """Return the first items of a tuple or a list, with None for optional ones that it lacks."""
-    if len(items := items_of(value)[: required + optional]) < required:
+    items = (value if type(value) is tuple else items_of(value))[: required + optional]
+    if len(items) < required:
         raise Malformed(f"a tuple or a list has {len(items)} items, and needs {required}")
     return (*items, *[None] * (required + optional - len(items))) if optional else items
 
@@ -94,7 +97,7 @@ def pairs_of(mapping: Any, budget: Budget) -> list[Sequence[Any]]:
     """Return the entries of a dict or of an instance of a subclass. Anything else has none."""
     pairs: list[Sequence[Any]] = []
     if is_record(mapping, "collections.OrderedDict") and mapping.args:  # As Python 2 wrote it.
-        pairs += (unpack(pair, 2) for pair in items_of(mapping.args[0] or ()))
+        pairs += (items_of(pair, 2) for pair in items_of(mapping.args[0] or ()))
     entries = mapping.entries if isinstance(mapping, Record) else mapping
     if type(entries) is Dict:
         pairs += entries.pairs()

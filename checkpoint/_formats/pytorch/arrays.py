@@ -129,7 +129,7 @@ def array(name: str, record: Record, store: Store) -> Row | list[Any]:
 
 def masked_parts(record: Record) -> Dict:
     """Split a masked array into two plain ones."""
-    _, shape, dtype, is_fortran, data, mask, _ = unpack(record.state, 7)
+    _, shape, dtype, is_fortran, data, mask, _ = items_of(record.state, 7)
     parts = Dict()
     for key, element, values in (("data", dtype, data), ("mask", _BOOL, mask)):
         part = Record(Global(_RECONSTRUCT[0]), ())

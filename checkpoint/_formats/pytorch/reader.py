@@ -7,7 +7,6 @@ from ..._support.errors import UnknownFormat
 from ..._support.names import unique_name
 from ..target import Target
 from .archive import ArchiveStore
-from .script import module_classes
 from .signatures import is_stream, is_tar
 from .store import Store
 from .stream import PlainStore, StreamStore
@@ -66,7 +65,11 @@ def _read_tree(store: Store) -> Tree:
     root = store.load()
     storages, store.storages = store.storages, []  # A cycle would keep a closed file in memory.
     script = store if isinstance(store, ArchiveStore) and store.is_script else None
-    classes = module_classes(script) if script else {}
+    classes = {}
+    if script:
+        from .script import module_classes
+
+        classes = module_classes(script)
     tree = Tree(store, classes)
     tree.visit(None, root)
     if tree.rows:

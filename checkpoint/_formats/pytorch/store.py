@@ -70,14 +70,14 @@ class Store(ABC):
         """Return what a persistent id stands for."""
         if type(reference) is not tuple or not reference or reference[0] != "storage":
             return unresolved(reference)
-        _, kind, key, _, count, part = unpack(reference, 5, 1)
+        _, kind, key, _, count = unpack(reference, 5)
         if type(key) is not str:
             raise Malformed("a storage's key is not a string")
         key, dtype = self._key_prefix + key, dtype_of(kind)
         self.budget.spend(4 + len(key) // 64)
         storage = Storage(self, key, dtype, natural(count) * dtype.block_bytes)
-        if part is not None:
-            storage = storage.part(*unpack(part, 3)[1:])
+        if len(reference) > 5 and reference[5] is not None:
+            storage = storage.part(*items_of(reference[5], 3)[1:])
         self.storages.append(storage)
         return storage
 
@@ -95,4 +95,7 @@ def naturals(numbers: Any, url: str) -> tuple[int, ...]:
         numbers = items_of(unpack(numbers.args, 1)[0] if is_size else numbers)
     if len(numbers) > 8:  # Looking a limit up costs more than the rest.
         limits.check("rank", len(numbers), f"{url}: the rank of a tensor")
-    return tuple(map(natural, numbers))
+    for number in numbers:
+        if type(number) is not int or not 0 <= number <= _MAX_COUNT:
+            natural(number)  # It raises. Calling it for every number would slow a listing.
+    return tuple(numbers)

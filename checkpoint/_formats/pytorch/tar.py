@@ -12,7 +12,7 @@ import struct
 from typing import Any
 
 from ....fs import Blob, limits
-from ..._encodings.pickle.objects import Global, Record, items_of, unpack, unresolved
+from ..._encodings.pickle.objects import Global, Record, items_of, unresolved
 from ..._encodings.pickle.unpickler import Unpickler
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, Malformed
 from .dtypes import dtype_of
@@ -48,7 +48,7 @@ class TarStore(CountedStore):
 
     def _read_storages(self, table: Unpickler, start: int) -> None:
         for _ in range(natural(table.load())):
-            key, _, kind = unpack(table.load(), 3)
+            key, _, kind = items_of(table.load(), 3)
             dtype, offset = dtype_of(kind), start + table.cursor.position
             count = int.from_bytes(table.cursor.read(COUNT_BYTES), "little")
             storage = Storage(self, _key(key), dtype, count * dtype.block_bytes)
@@ -57,14 +57,14 @@ class TarStore(CountedStore):
             table.cursor.skip(storage.nbytes)
         wholes = self._objects.copy()
         for view in items_of(table.load()):
-            key, whole, offset, count = unpack(view, 4)
+            key, whole, offset, count = items_of(view, 4)
             if _key(whole) not in wholes:
                 raise self._lacks(_key(whole))
             self._objects[_key(key)] = wholes[_key(whole)].part(offset, count)
 
     def _read_tensors(self, table: Unpickler) -> None:
         for _ in range(natural(table.load())):
-            key, storage_key, _ = unpack(table.load(), 3)
+            key, storage_key, _ = items_of(table.load(), 3)
             (rank,) = table.cursor.unpack(_RANK)
             limits.check("rank", rank, f"{self.blob.url}: the rank of a tensor")
             *numbers, offset = table.cursor.unpack(struct.Struct(f"<{2 * rank + 1}q"))

@@ -47,6 +47,7 @@ class Tensors:
         self._max_hops = limits.nesting
         self._traits = NO_TRAITS  # What the wrappers of the current value have said of it.
         self._specs: dict[tuple[str, str], TensorSpec] = {}
+        self._first_views: dict[str, View] = {}  # By the key of the storage.
         self._first_names: dict[Hashable, str] = {}
         self._inline_storages: dict[Span | Record, Storage] = {}
 
@@ -59,15 +60,21 @@ class Tensors:
                 count = nbytes // (value.dtype.block_bytes or 1)
                 value = self._view(name, (value, 0, (count,), (1,)))
             if type(value) is Row:
-                self._add(value, value.place.identity() if type(value.place) is View else record)
+                self._add(value, record)
             if not isinstance(value, Record) or not (rebuild := _REBUILDERS.get(value.kind)):
                 return value, self._traits
             self._spend(4)
             record, value = value, rebuild(self, name, value)
         raise limits.exceeded("nesting", f"{self._url}: {name!r} is wrapped too deeply")
 
-    def _add(self, row: Row, identity: Hashable) -> None:
+    def _add(self, row: Row, record: Record | None) -> None:
         self.rows[row.name] = row if self._traits is NO_TRAITS else row.with_traits(self._traits)
+        identity: Hashable = record
+        if type(view := row.place) is View:
+            if (earlier := self._first_views.setdefault(view.storage.key, view)) is view:
+                return  # Most storages have one view, and identities take time to compute.
+            self._first_names.setdefault(earlier.identity(), earlier.name)
+            identity = view.identity()
         if (first := self._first_names.setdefault(identity, row.name)) != row.name:
             for tied in self.rows[first], self.rows[row.name]:
                 traits = tied.spec.traits._replace(tie=(self._url, first))
@@ -145,9 +152,11 @@ class Tensors:
         return part
 
     def _sparse(self, name: str, record: Record) -> Any:
-        layout, data = unpack(record.args, 2)
-        layout = unpack(layout.args, 1)[0] if isinstance(layout, Record) else layout
-        layout = layout.name if type(layout) is Global else layout
+        layout, data = items_of(record.args, 2)
+        if isinstance(layout, Record):
+            [layout] = unpack(layout.args, 1)
+        else:
+            layout = layout.name if type(layout) is Global else None
         if type(layout) is not str:
             raise Malformed("a sparse layout has no name")
         if layout not in _SPARSE_PARTS:
@@ -172,7 +181,7 @@ class Tensors:
         return Row(name, spec, unreadable(error))
 
     def _subclass(self, name: str, record: Record) -> Record:
-        maker, _, args, state = unpack(record.args, 4)
+        maker, _, args, state = items_of(record.args, 4)
         inner = Record(maker, args if type(args) is tuple else ())
         inner.state = state if inner.kind == f"{_UTILS}wrapper_subclass" else None
         return inner

@@ -43,7 +43,7 @@ class Tree:
         *,
         every_attribute: bool = False,
     ) -> None:
-        """With `every_attribute`, modules show what `state_dict()` leaves out too."""
+        """Start empty. With `every_attribute`, modules show what `state_dict()` leaves out too."""
         self.store = store
         self._tensors = Tensors(store)
         self.rows = self._tensors.rows

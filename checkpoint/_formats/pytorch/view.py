@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from ..._engine.dtypes import DType
 from ..._engine.source import Array, Source
-from ..._engine.strided import Strided, c_strides
 from ..._engine.wrappers import Converted
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .store import Storage
@@ -42,6 +41,8 @@ class View(NamedTuple):
         return id(storage.store), storage.key, dtype.name, numbers, flags
 
     def __call__(self) -> Source:
+        from ..._engine.strided import Strided, c_strides  # A listing has no need of it.
+
         name, storage, dtype, offset, shape, strides, flags = self
         what, size = f"{storage.store.blob.url}: {name!r}", dtype.block_bytes
         if dtype.kind == "other":
