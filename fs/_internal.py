@@ -24,6 +24,7 @@ from ._scheduler.job import (
 from ._scheduler.parallel import parallel_each, parallel_map, parallel_stream
 from ._support.errors import translated
 from ._support.expiring_lru import ExpiringLRU
+from ._support.fork import ForkSafeLock
 from ._support.text import printable
 from ._support.units import format_size, parse_size
 from ._support.version import VERSION
@@ -60,6 +61,7 @@ __all__ = [
     "Cancelled",
     "Config",
     "ExpiringLRU",
+    "ForkSafeLock",
     "IoProfile",
     "Job",
     "LocationSpec",

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fs import Blob, limits
-from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from .._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from .checksum import ChecksummedBlob
 from .cursor import Cursor
 from .protobuf import read_varints
@@ -108,9 +108,9 @@ class SortedTable:
         end = blob.size - _FOOTER_BYTES
         footer = blob.read(end) if end >= 0 else b""
         if not footer.endswith(MAGIC):
-            raise CorruptCheckpoint(
+            raise CutShort(
                 f"{blob.url}: the file's {blob.size:,} bytes do not end with the footer of a "
-                f"TensorFlow table. {CUT_SHORT}"
+                f"TensorFlow table."
             )
         numbers, _ = read_varints(footer, 0, 4, f"{blob.url}: the table's footer")
         self.meta_block, index_block = Handle(*numbers[:2]), Handle(*numbers[2:])

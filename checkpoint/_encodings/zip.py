@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fs import Blob, limits
-from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from .._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from .checksum import ChecksummedBlob
 from .deflate import InflatedBlob, check_inflated_metadata
 
@@ -132,9 +132,9 @@ class ZipArchive:
         tail = self.blob.read(max(self.blob.size - _TAIL, 0))
         at = tail.rfind(EMPTY_MAGIC, 0, len(tail) - _END.size + len(EMPTY_MAGIC))
         if at < 0 or len(tail) < _END.size:
-            raise CorruptCheckpoint(
+            raise CutShort(
                 f"{self.blob.url}: starts as a zip archive, but the directory that should end its "
-                f"{self.blob.size:,} bytes is missing. {CUT_SHORT}"
+                f"{self.blob.size:,} bytes is missing."
             )
         _, count, size, offset, _ = _END.unpack_from(tail, at)
         if at >= _LOCATOR.size and tail.startswith(b"PK\x06\x07", at - _LOCATOR.size):

@@ -70,8 +70,8 @@ class Computed(Source):
         return any(each.source.in_turn for each in self._operands)
 
     @property
-    def _io(self) -> IoProfile:
-        return slowest_io(each.source._io for each in self._operands)
+    def _storage_io(self) -> IoProfile:
+        return slowest_io(each.source._storage_io for each in self._operands)
 
     def verify(self) -> bool:
         # A list, so that an operand without a checksum does not hide damage in a later one.
@@ -90,7 +90,7 @@ class Computed(Source):
             out[as_slices(place)] = values[(*picks, ...)]
 
         places = list(self._places(region))
-        parallel_each(compute_part, places, 1 if self.in_turn else self._io.bulk_width)
+        parallel_each(compute_part, places, 1 if self.in_turn else self._storage_io.bulk_width)
 
     def _places(self, region: Region) -> Iterator[Region]:
         """Cut the result into parts that stay bounded, and free of holes, once widened."""

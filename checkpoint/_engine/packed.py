@@ -50,11 +50,11 @@ class Packed(Source):
         return self._blocks.in_turn
 
     @property
-    def _io(self) -> IoProfile:
-        return self._blocks._io
+    def _storage_io(self) -> IoProfile:
+        return self._blocks._storage_io
 
-    def _extent(self) -> tuple[Blob, int, int]:
-        return self._blocks._extent()
+    def _stored_extent(self) -> tuple[Blob, int, int]:
+        return self._blocks._stored_extent()
 
     def verify(self) -> bool:
         return self._blocks.verify()

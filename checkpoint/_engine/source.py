@@ -59,13 +59,10 @@ class Source(ABC):
         """Whether the values come out of one stream, so that chunks are best read one by one."""
         return False
 
-    if TYPE_CHECKING:
-
-        @property
-        def _io(self) -> IoProfile:
-            """How the storage that it comes from likes to be read."""
-    else:
-        _io = LOCAL_IO  # As a property, it would stop a plugin from setting an `_io` of its own.
+    @property
+    def _storage_io(self) -> IoProfile:
+        """How the storage that it comes from likes to be read."""
+        return LOCAL_IO
 
     def verify(self) -> bool:
         """Raise if the stored bytes are damaged. Return whether checksums cover all of them."""
@@ -73,7 +70,7 @@ class Source(ABC):
         parallel_each(self.read, split(self.shape, elements, self.grain, self.axis_order), 1)
         return False
 
-    def _extent(self) -> tuple[Blob, int, int] | None:
+    def _stored_extent(self) -> tuple[Blob, int, int] | None:
         """Return the file, offset and length of the stored bytes, if they are one span."""
         return None
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from ...fs import Blob
 from ...fs._internal import IoProfile, holding, parallel_each
-from .._support.errors import CUT_SHORT, CorruptCheckpoint
+from .._support.errors import CorruptCheckpoint, CutShort
 from .dtypes import DType
 from .planner import Plan, Request
 from .source import Array, Region, Source
@@ -67,9 +67,9 @@ class Strided(Source):
                 f"cannot describe an array of shape {list(shape)}."
             )
         if self._length and (end := offset + self._length) > blob.size:
-            raise CorruptCheckpoint(
+            raise CutShort(
                 f"{blob.url}: a {dtype} array of shape {list(shape)} ends at byte {end:,}, "
-                f"but there are only {blob.size:,} bytes. {CUT_SHORT}"
+                f"but there are only {blob.size:,} bytes."
             )
 
     @property
@@ -81,10 +81,10 @@ class Strided(Source):
         return self._blob._in_turn
 
     @property
-    def _io(self) -> IoProfile:
+    def _storage_io(self) -> IoProfile:
         return self._blob._io
 
-    def _extent(self) -> tuple[Blob, int, int]:
+    def _stored_extent(self) -> tuple[Blob, int, int]:
         return *self._blob._in_file(self._offset), self._length
 
     def verify(self) -> bool:

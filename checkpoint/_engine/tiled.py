@@ -57,7 +57,7 @@ class Tiled(Source):
         return (first := self._typical()) is not None and first.in_turn and not _is_small(first)
 
     @property
-    def _io(self) -> IoProfile:
+    def _storage_io(self) -> IoProfile:
         return self._storage
 
     def read_into(self, region: Region, out: Array) -> None:
@@ -71,7 +71,7 @@ class Tiled(Source):
             number, (within, place) = entry
             self._source(number).read_into(within, out[as_slices(place)])
 
-        parallel_each(read_tile, overlaps, self._io.bulk_width)
+        parallel_each(read_tile, overlaps, self._storage_io.bulk_width)
 
     def verify(self) -> bool:
         # A list, so that a tile without a checksum does not hide damage in a later one.
@@ -129,7 +129,7 @@ class Gridded(Source):
         return self._chunk_shape
 
     @property
-    def _io(self) -> IoProfile:
+    def _storage_io(self) -> IoProfile:
         return self._storage
 
     def read_into(self, region: Region, out: Array) -> None:
@@ -144,7 +144,7 @@ class Gridded(Source):
                 source.read_into(within, out[as_slices(place)])
 
         count, positions = self._positions(region)
-        parallel_each(read_chunk, positions, min(self._io.bulk_width, count))
+        parallel_each(read_chunk, positions, min(self._storage_io.bulk_width, count))
 
     def verify(self) -> bool:
         checksummed: set[bool] = set()
@@ -154,7 +154,7 @@ class Gridded(Source):
                 checksummed.add(source.verify())
 
         count, positions = self._positions(tuple(map(range, self.shape)))
-        parallel_each(verify_chunk, positions, min(self._io.bulk_width, count))
+        parallel_each(verify_chunk, positions, min(self._storage_io.bulk_width, count))
         return checksummed == {True}
 
     def _positions(self, region: Region) -> tuple[int, Iterator[tuple[int, ...]]]:

@@ -30,8 +30,8 @@ class Wrapper(Source):
         return self._inner.in_turn
 
     @property
-    def _io(self) -> IoProfile:
-        return self._inner._io
+    def _storage_io(self) -> IoProfile:
+        return self._inner._storage_io
 
     def read_into(self, region: Region, out: Array) -> None:
         self._inner.read_into(region, out)
@@ -39,8 +39,8 @@ class Wrapper(Source):
     def verify(self) -> bool:
         return self._inner.verify()
 
-    def _extent(self) -> tuple[Blob, int, int] | None:
-        return self._inner._extent()
+    def _stored_extent(self) -> tuple[Blob, int, int] | None:
+        return self._inner._stored_extent()
 
 
 class Converted(Wrapper):

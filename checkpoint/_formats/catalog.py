@@ -1,6 +1,6 @@
 """Lists the formats, in the order in which they get to look at a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib import import_module
 
@@ -22,10 +22,12 @@ _BUILT_IN = (
     "flax",
     "onnx",
 )
+REDIRECTING = ("dcp", "tensorflow", "onnx")
+"""Those that have a `redirect`, which is asked about every file. The rest need no import for it."""
 
 
-def built_in_formats() -> Iterator[Format]:
-    for module in _BUILT_IN:
+def built_in_formats(modules: Iterable[str] = _BUILT_IN) -> Iterator[Format]:
+    for module in modules:
         yield import_module(f".{module}", __package__).FORMAT
 
 

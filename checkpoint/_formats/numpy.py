@@ -23,7 +23,7 @@ from ...fs._internal import parallel_map
 from .._engine.source import unreadable
 from .._model.listing import Check, Listing
 from .._model.rows import Row, TensorSpec
-from .._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, parsing
+from .._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature, parsing
 from .._support.names import some_names
 from .base import Format
 from .hdf5.markers import KERAS_WEIGHTS
@@ -140,9 +140,9 @@ def _row(
         name, spec, partial(descr.source, blob, offset, spec.shape, fortran_order=fortran_order)
     )
     if offset + spec.nbytes > blob.size:
-        return row, CorruptCheckpoint(
+        return row, CutShort(
             f"{blob.url}: {name!r} ends at byte {offset + spec.nbytes:,}, "
-            f"but the file has only {blob.size:,} bytes. {CUT_SHORT}"
+            f"but the file has only {blob.size:,} bytes."
         )
     # A member is a blob of its own, so as a plain row it would share no request with the next.
     is_plain = spec.dtype._is_numeric and not (is_member or fortran_order or descr.big_endian)

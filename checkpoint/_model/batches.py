@@ -136,7 +136,7 @@ def _fits_in_a_stack(spec: TensorSpec) -> bool:
 
 def _extent(listing: Listing, row: int) -> tuple[Blob, int, int] | None:
     try:
-        extent = listing.variable(row)._resolve()._extent()
+        extent = listing.variable(row)._resolve()._stored_extent()
     except StorageError:
         raise
     except CkptlensError:

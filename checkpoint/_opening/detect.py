@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from ...fs import AccessDenied, IsAFolder, NotFound
 from .._formats.base import Format
-from .._formats.catalog import all_formats, built_in_formats, format_named
+from .._formats.catalog import REDIRECTING, all_formats, built_in_formats, format_named
 from .._formats.discovery import checkpoints_in
 from .._formats.sniffing import diagnosis, sniff, unrecognised
 from .._formats.target import Target
@@ -36,7 +36,7 @@ def detect(target: Target, format_name: str | None = None) -> tuple[Format, Targ
             return found
         raise _with_near_names(target, error) from None
     # Plugins are asked about the name only after its content is refused, to spare loading them.
-    found = _redirect(target, formats if format_name else built_in_formats)
+    found = _redirect(target, formats if format_name else lambda: built_in_formats(REDIRECTING))
     if found:
         return found
     if sniffed := sniff(target, formats()):

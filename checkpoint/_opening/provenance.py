@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import threading
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ...fs import FileChanged, Location, NotFound, StorageError, default_registry
+from ...fs._internal import ForkSafeLock
 from .._engine.source import Source
 from .._formats.base import list_with
 from .._formats.target import Target
 from .._model.listing import Listing
 from .._model.variable import VariableOrigin
 from .._support.errors import parsing
-from .._support.order import natural_order
 from .detect import detect
-from .validation import validate
+from .validation import validated
 from .versions import Fingerprint, Versions
 
-_reopening = threading.Lock()  # Makes the threads of a process share one listing.
+_reopening = ForkSafeLock()  # Makes the threads of a process share one listing.
 
 
 class OpenRequest(NamedTuple):
@@ -110,8 +109,7 @@ def open_listing(request: OpenRequest) -> tuple[Listing, Opening]:
                 raise listing.problems[0]
             opening = Opening(request, Versions(request.location, target, listing.files))
             origin = VariableOrigin(target.url, sum(listing.files.values()), opening)
-            validate(listing := listing.replace(origin=origin))
-            return listing.take(natural_order(listing.names)), opening
+            return validated(listing.replace(origin=origin)), opening
         except BaseException:
             listing.close()
             raise

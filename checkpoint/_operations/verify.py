@@ -18,6 +18,7 @@ from .._opening.checkpoint import Checkpoint
 from .._opening.detect import detect
 from .._support.errors import (
     CorruptCheckpoint,
+    CutShort,
     NoSingleCheckpoint,
     UnknownFormat,
     UnsupportedFeature,
@@ -32,6 +33,10 @@ if TYPE_CHECKING:
     from distributed import Client
 
 _CHECKS_AT_ONCE = 8
+
+
+class CutShortMessage(str):
+    """The message for a variable that lies past the end of its file. The CLI shows only a few."""
 
 
 class _Finding(NamedTuple):
@@ -121,7 +126,8 @@ def _examine(variable: Variable, finite: bool) -> _Finding:
         return _Finding(None, skipped=Skipped(name, str(error)))
     except DAMAGE as error:
         message = str(error) if repr(name) in str(error) else f"{name!r}: {error}"
-        return _Finding(None, Problem(error.code, message, name))
+        kind = CutShortMessage if isinstance(error, CutShort) else str
+        return _Finding(None, Problem(error.code, kind(message), name))
     if counts is None or not any(counts):
         return _Finding(checksummed)
     message = (

@@ -26,6 +26,13 @@ class CorruptCheckpoint(CkptlensError):
     code = "corrupt_checkpoint"
 
 
+class CutShort(CorruptCheckpoint):
+    """A file ends before something that it should hold. It is private."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {CUT_SHORT}"
+
+
 class ChecksumMismatch(CorruptCheckpoint):
     """A checksum failed. It is private, and keeps the facts for `tf_compat` to word."""
 
@@ -114,7 +121,7 @@ class parsing:
         if error is None:
             return
         if isinstance(error, OutOfRange):
-            raise CorruptCheckpoint(f"{error} {CUT_SHORT}") from error
+            raise CutShort(str(error)) from error
         if isinstance(error, CkptlensError):
             return
         what = f"{self._url}: " + ("its metadata" if self._name is None else repr(self._name))

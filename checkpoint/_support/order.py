@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise, repeat, starmap
-from operator import le
+from operator import lt
 
 _BATCH = 1024
 _LEADING_ZEROS = re.compile(rb"0(?<![0-9]0)0*(?=[0-9])")
@@ -20,9 +20,12 @@ def natural_sorted(names: Iterable[str]) -> list[str]:
 
 
 def natural_order(names: Sequence[str]) -> Sequence[int]:
-    """Return the position of the first name, of the second, and so on."""
+    """Return the position of the first name, of the second, and so on.
+
+    It is a `range` if the names are in order and all differ.
+    """
     positions = range(len(names))
-    if all(starmap(le, pairwise(_keys(names)))):  # Which holds no more than a batch of keys.
+    if all(starmap(lt, pairwise(_keys(names)))):  # Which holds no more than a batch of keys.
         return positions
     return sorted(positions, key=list(_keys(names)).__getitem__)
 

@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Sequence
 
 from ...checkpoint import Problem, VerifyResult, verify
-from ...checkpoint._support.errors import CUT_SHORT
+from ...checkpoint._operations.verify import CutShortMessage
 from ...fs import Registry
 from .._options.operation import add_operation, operation_keywords
 from .._output.figures import mention_skipped
@@ -45,7 +45,7 @@ def _print_problems(problems: Sequence[Problem]) -> None:
     """Print the problems, but few of the variables of a cut-off file, which would bury the rest."""
     cut_off = 0
     for problem in problems:
-        is_cut_off = problem.variable is not None and problem.message.endswith(CUT_SHORT)
+        is_cut_off = isinstance(problem.message, CutShortMessage)
         cut_off += is_cut_off
         if not is_cut_off or cut_off <= _MAX_CUT_OFF:
             say(("problem: ", "red"), problem.message)

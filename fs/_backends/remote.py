@@ -1,7 +1,6 @@
 """The cache access, retries and request counts that all remote backends share."""
 
 import os
-import threading
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -10,7 +9,7 @@ from .._cache.block_cache import BlockCache
 from .._cache.file_version import FileVersion
 from .._scheduler.io_profile import REMOTE_IO
 from .._scheduler.job import check_cancelled
-from .._support.fork import reset_after_fork
+from .._support.fork import ForkSafeLock
 from .._support.retry import RetryPolicy, TransientError
 from .blob import Blob
 
@@ -35,9 +34,8 @@ class Traffic:
     """A counter of one backend's requests, bytes and retries."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         self._totals = TrafficStats(0, 0, 0)
-        reset_after_fork(self)
 
     def count(self, requests: int = 0, nbytes: int = 0, retries: int = 0) -> None:
         with self._lock:
@@ -48,9 +46,6 @@ class Traffic:
 
     def stats(self) -> TrafficStats:
         return self._totals
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
 
 
 class Remote:

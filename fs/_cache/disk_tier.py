@@ -20,7 +20,6 @@ import hashlib
 import json
 import os
 import struct
-import threading
 import time
 import warnings
 from collections.abc import Iterable, Iterator
@@ -28,7 +27,7 @@ from contextlib import contextmanager
 from io import FileIO
 
 from .._support.errors import InvalidArgument
-from .._support.fork import reset_after_fork
+from .._support.fork import ForkSafeLock
 from .file_version import FileVersion
 
 _FILE_NAME = "blocks-v1"
@@ -117,8 +116,7 @@ class DiskTier:
         self._folder = folder
         self._buckets = max_bytes // _BUCKET_BYTES
         self._warned = False
-        self._lock = threading.Lock()  # Only keeps our own threads from picking one free slot.
-        reset_after_fork(self)
+        self._lock = ForkSafeLock()  # Only keeps our own threads from picking one free slot.
 
     def known_version(self, namespace: str, path: str) -> FileVersion | None:
         with self._warn_on_failure(), self._table() as table:
@@ -169,9 +167,6 @@ class DiskTier:
     def clear(self) -> None:
         with self._warn_on_failure(), self._table() as table:
             table.file.truncate(0)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
 
     @staticmethod
     def _slot_names(generation: str, offset: int, length: int) -> list[bytes]:

@@ -1,6 +1,5 @@
 """Chooses and keeps the backend for each target. A backend is imported when first needed."""
 
-import threading
 from typing import Any
 
 from .._backends.base import Backend
@@ -8,7 +7,7 @@ from .._backends.local.backend import LocalBackend
 from .._cache.block_cache import BlockCache
 from .._paths.addresses import KeyMapper, LocalMapper, PathMapper, WebMapper, split_scheme
 from .._paths.root import RootSpec
-from .._support.fork import reset_after_fork
+from .._support.fork import ForkSafeLock
 from .schemes import LOCAL, MOUNT_OPTIONS, WEB
 
 _MAX_BACKENDS = 64
@@ -22,13 +21,9 @@ class Backends:
 
     def __init__(self, cache: BlockCache) -> None:
         self._cache = cache
-        self._lock = threading.Lock()  # Guards _recent.
+        self._lock = ForkSafeLock()  # Guards _recent.
         # Options need not be hashable, so they are compared one by one. Coldest first.
         self._recent: list[tuple[object, Backend]] = []
-        reset_after_fork(self)
-
-    def after_fork(self) -> None:
-        self._lock = threading.Lock()
 
     def connect(self, spec: RootSpec) -> tuple[Backend, PathMapper] | None:
         """Return a target's backend and path mapper, or None if its scheme is unknown.

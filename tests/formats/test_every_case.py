@@ -107,3 +107,11 @@ def test_reading_imports_no_framework_even_where_they_are_installed():
     imported = modules_imported_by("open_checkpoint(path).read_all()", paths)
     assert "numpy" in imported
     assert not imported & FRAMEWORKS
+
+
+def test_the_catalog_names_every_format_that_redirects():
+    from ckptlens.checkpoint._formats.catalog import REDIRECTING, built_in_formats
+    from ckptlens.checkpoint.plugin import Format
+
+    redirecting = [each for each in built_in_formats() if type(each).redirect != Format.redirect]
+    assert redirecting == list(built_in_formats(REDIRECTING))

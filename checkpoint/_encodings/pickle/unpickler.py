@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....fs import Blob
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, Malformed, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, CutShort, Malformed, UnsupportedFeature
 from .budget import STEP_BYTES, Budget
 from .cursor import PickleCursor
 from .objects import Dict, Global, Instance, Record, Span, unpack, unresolved
@@ -53,9 +53,9 @@ class Unpickler:
         except (Malformed, UnicodeDecodeError) as error:
             cursor = self.cursor
             if cursor.remaining <= 0:
-                raise CorruptCheckpoint(
+                raise CutShort(
                     f"{cursor.blob.url}: ends in the middle of a pickle, after "
-                    f"{cursor.blob.size:,} bytes. {CUT_SHORT}"
+                    f"{cursor.blob.size:,} bytes."
                 ) from None
             raise CorruptCheckpoint(
                 f"{cursor.blob.url}: the pickle is malformed near byte {cursor.position:,} "

@@ -11,7 +11,7 @@ from ..._encodings.pickle.budget import Budget
 from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..._support.errors import CutShort, parsing
 from ..._support.names import unique_name
 from ..parts import open_parts
 from ..pytorch.leaves import MIN_ROOM
@@ -76,9 +76,8 @@ def _data_file(index: Index, name: str, folder: Target) -> Listing:
         raise NotFound(name)
     file, listed, needed = folder.child(name), (folder.entries or {}).get(name), index.files[name]
     size = listed.size if listed and listed.size else file.blob.size
-    cut = CorruptCheckpoint(
-        f"{file.url}: its last piece ends at byte {needed:,}, "
-        f"but the file has only {size:,} bytes. {CUT_SHORT}"
+    cut = CutShort(
+        f"{file.url}: its last piece ends at byte {needed:,}, but the file has only {size:,} bytes."
     )
     return Listing(files={file.url: size}, problems=[cut] if size < needed else [])
 

@@ -11,7 +11,12 @@ from ..._engine.dtypes import DType
 from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnknownFormat, UnsupportedFeature
+from ..._support.errors import (
+    CorruptCheckpoint,
+    CutShort,
+    UnknownFormat,
+    UnsupportedFeature,
+)
 from ..._support.names import unique_name
 from .tree import ForeignExtension, StoredArray, read_tree
 
@@ -56,9 +61,7 @@ def read_listing(blob: Blob, separator: str, *, numbers_are_variables: bool = Fa
         elif path is not None:
             others[unique_name(path, others)] = leaf
 
-    cut = CorruptCheckpoint(
-        f"{blob.url}: the msgpack tree goes on past the file's {blob.size:,} bytes. {CUT_SHORT}"
-    )
+    cut = CutShort(f"{blob.url}: the msgpack tree goes on past the file's {blob.size:,} bytes.")
     if end is None and not rows:
         raise cut
     if not rows and any(isinstance(x, bytes | ForeignExtension) for x in others.values()):

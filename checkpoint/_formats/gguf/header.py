@@ -9,7 +9,7 @@ from ..._encodings.cursor import Cursor
 from ..._engine.dtypes import DType
 from ..._model.metadata import LazyList
 from ..._model.rows import TensorSpec
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from ..._support.names import unique_name
 from .dtypes import DTYPES
 
@@ -82,9 +82,9 @@ class _Reader:
         cursor = self.cursor
         end = cursor.position + count * each
         if end > cursor.blob.size:
-            raise CorruptCheckpoint(
+            raise CutShort(
                 f"{self._url}: {count:,} {of} are declared at byte {cursor.position:,}, "
-                f"but the file has only {cursor.blob.size:,} bytes. {CUT_SHORT}"
+                f"but the file has only {cursor.blob.size:,} bytes."
             )
         if end > self._max_bytes:
             limits.check("header_bytes", end, f"{self._url}: the size of the header")

@@ -8,7 +8,7 @@ from ....fs import Blob, NotFound, limits
 from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint, CutShort
 from ..parts import open_parts
 from ..target import Target
 from .header import Entry, Header, read_header
@@ -78,7 +78,7 @@ def _list_file(blob: Blob, header: Header) -> Listing:
         end = start + spec.nbytes
         if spec.nbytes and end > blob.size and not problems:
             message = f"{name!r} ends at byte {end:,}, but the file has only {blob.size:,} bytes."
-            problems.append(CorruptCheckpoint(f"{blob.url}: {message} {CUT_SHORT}"))
+            problems.append(CutShort(f"{blob.url}: {message}"))
         is_plain = spec.dtype.block_elements == 1 and spec.dtype.kind != "other"
         is_sound = end <= blob.size and offset % header.alignment == 0
         place = blob if is_plain and is_sound and not header.big_endian else None

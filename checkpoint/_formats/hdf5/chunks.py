@@ -13,7 +13,7 @@ from ....fs import limits
 from ..._engine.source import Array, Decoded, Region, Source
 from ..._engine.strided import Strided, c_strides
 from ..._engine.tiled import Gridded, chunks_touched
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint, CutShort
 from . import filters
 from .dataset import Dataset, Filter, Layout
 from .through_child import ThroughChild
@@ -119,9 +119,7 @@ class Chunked(Gridded):
         origin = self._origin(position)
         what = f"{self._what}: the chunk at {origin}"
         if address + size > self._blob.size:
-            raise CorruptCheckpoint(
-                f"{what} ends at byte {address + size:,} of {self._blob.size:,}. {CUT_SHORT}"
-            )
+            raise CutShort(f"{what} ends at byte {address + size:,} of {self._blob.size:,}.")
         pipeline = [step for bit, step in enumerate(self._layout.filters) if not skipped >> bit & 1]
         if size == self._chunk_bytes:
             if not pipeline:

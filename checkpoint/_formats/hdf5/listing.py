@@ -9,7 +9,7 @@ from ....fs import Blob, CkptlensError, limits
 from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint, CutShort
 from .dataset import Dataset, Element
 from .file import File, refusal
 
@@ -21,9 +21,9 @@ def open_file(whole: Blob, start: int, archive_size: int | None = None) -> Listi
     problems: list[CkptlensError] = []
     if file.superblock.size > blob.size:
         problems.append(
-            CorruptCheckpoint(
+            CutShort(
                 f"{blob.url}: the HDF5 superblock gives the file {start + file.superblock.size:,} "
-                f"bytes, but it has only {whole.size:,}. {CUT_SHORT}"
+                f"bytes, but it has only {whole.size:,}."
             )
         )
     survey = partial(file.survey, header=file.superblock.root, max_depth=limits.nesting)

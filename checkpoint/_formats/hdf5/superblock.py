@@ -8,7 +8,7 @@ O and L are the widths of addresses and lengths. All from `base` on are addresse
 from typing import NamedTuple
 
 from ....fs import Blob
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 
 _LONGEST = 256
 
@@ -40,4 +40,4 @@ def read_superblock(blob: Blob) -> Superblock:
                 for at in range(start, start + count * width, width)
             )
             return Superblock(width, length_bytes, min(end - base, 2**63 - 1), root)
-    raise CorruptCheckpoint(f"{blob.url}: the file ends within the HDF5 superblock. {CUT_SHORT}")
+    raise CutShort(f"{blob.url}: the file ends within the HDF5 superblock.")

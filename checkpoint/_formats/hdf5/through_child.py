@@ -44,7 +44,7 @@ class ThroughChild(Source):
         return self._dataset.file.blob._in_turn
 
     @property
-    def _io(self) -> IoProfile:
+    def _storage_io(self) -> IoProfile:
         return self._dataset.file.blob._io
 
     def verify(self) -> bool:

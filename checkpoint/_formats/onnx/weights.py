@@ -9,7 +9,7 @@ from ..._engine.dtypes import DType
 from ..._engine.source import Source, unreadable
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint
+from ..._support.errors import CorruptCheckpoint, CutShort
 from ..._support.names import unique_name
 from ..target import Target
 from .model import FLOAT_FIELDS, RAW_DATA, STRING_DATA, Model, Span, Tensor, Weight
@@ -42,13 +42,10 @@ def open_model(target: Target) -> Listing:
         model.read()
     except OutOfRange:
         problems.append(
-            CorruptCheckpoint(
-                f"{blob.url}: the ONNX model goes on past the file's {blob.size:,} bytes. "
-                f"{CUT_SHORT}"
-            )
+            CutShort(f"{blob.url}: the ONNX model goes on past the file's {blob.size:,} bytes.")
         )
     if not model.has_graph:
-        raise CorruptCheckpoint(f"{blob.url}: the ONNX model ends before its graph. {CUT_SHORT}")
+        raise CutShort(f"{blob.url}: the ONNX model ends before its graph.")
     weights, notes = _weights(model, is_whole=not problems)
     if problems and not weights:
         raise problems[0]
@@ -176,9 +173,7 @@ def _raw_span(blob: Blob, data_files: _DataFiles, tensor: Tensor, what: str) -> 
     offset, length = map(int, numbers)
     end = offset + (length or max(_dtype(tensor).stored_bytes(prod(tensor.dims)), 0))
     if end > file.size:
-        raise CorruptCheckpoint(
-            f"{what} ends at byte {end:,} of {file.url}, which has only {file.size:,}. {CUT_SHORT}"
-        )
+        raise CutShort(f"{what} ends at byte {end:,} of {file.url}, which has only {file.size:,}.")
     return Span(file, offset, end - offset)
 
 

@@ -21,7 +21,7 @@ from ..._engine.source import Array, Source
 from ..._engine.strided import Strided
 from ..._engine.tiled import Gridded
 from ..._engine.wrappers import Checksummed, Transposed
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from .codecs import COMPRESSORS, decode, overhead
 from .expansion import ExpansionCounter
 from .store import InlineBlob, Store, key_of
@@ -141,7 +141,7 @@ class _Chunks(Gridded):
             what = f"{context.what}, chunk {list(position)}"
             if (blob := find(position)) is None:
                 if context.fill is None:
-                    raise CorruptCheckpoint(f"{what} is missing. {CUT_SHORT}")
+                    raise CutShort(f"{what} is missing.")
                 return None
             if encoding.inner is None:
                 return _open_chunk(blob, encoding, context.decoders, what)

@@ -10,7 +10,7 @@ from ..._encodings.zstd import Decoders
 from ..._engine.source import Source
 from ..._model.listing import Listing
 from ..._model.rows import Row
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, parsing
+from ..._support.errors import CUT_SHORT, CutShort, parsing
 from ..flax.leaves import read_listing as read_flax
 from ..target import Target
 from . import layout
@@ -105,9 +105,7 @@ def _list_arrays(
     for (path, array), key in zip(arrays.items(), absences, strict=True):
         all_stored = tree.get(_ALL_STORED) is True or (array.fill is None and recent)
         if key and all_stored:
-            store.problems.append(
-                CorruptCheckpoint(f"{url}: {path!r} lacks its chunk {key!r}. {CUT_SHORT}")
-            )
+            store.problems.append(CutShort(f"{url}: {path!r} lacks its chunk {key!r}."))
         unset += bool(key) and not all_stored
         rows.append(Row(path or "tensor", array.spec, partial(source, path, all_stored)))
     note = (

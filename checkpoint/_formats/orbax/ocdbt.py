@@ -23,7 +23,13 @@ from ..._encodings.checksum import crc
 from ..._encodings.protobuf import read_varints
 from ..._encodings.zstd import decompress
 from ..._model.listing import Check
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature, check_checksum
+from ..._support.errors import (
+    CUT_SHORT,
+    CorruptCheckpoint,
+    CutShort,
+    UnsupportedFeature,
+    check_checksum,
+)
 from ..target import Target
 from .expansion import ExpansionCounter
 from .layout import MANIFEST, subfolders
@@ -53,7 +59,7 @@ class _Body:
         if not data.startswith(magic):
             raise CorruptCheckpoint(f"{what} starts with {data[:4]!r}, not {magic!r}.")
         if (length := int.from_bytes(data[4:12], "little")) != len(data):
-            raise CorruptCheckpoint(f"{what} has {len(data):,} of {length:,} bytes. {CUT_SHORT}")
+            raise CutShort(f"{what} has {len(data):,} of {length:,} bytes.")
         stored, computed = int.from_bytes(data[-4:], "little"), crc("CRC-32C", data[:-4])
         check_checksum(stored, computed, "CRC-32C", what, blob.url)
         self._data, self._at = data[12:-4], 0
@@ -255,8 +261,8 @@ def _find_data_files(store: Store) -> None:
         store.files[url] = size
         if size < ends[path]:
             store.problems.append(
-                CorruptCheckpoint(
+                CutShort(
                     f"{url}: a value ends at byte {ends[path]:,}, "
-                    f"but the file has only {size:,} bytes. {CUT_SHORT}"
+                    f"but the file has only {size:,} bytes."
                 )
             )

@@ -65,8 +65,8 @@ class _Sparse(Source):
         return self._values.in_turn
 
     @property
-    def _io(self) -> IoProfile:
-        return self._values._io
+    def _storage_io(self) -> IoProfile:
+        return self._values._storage_io
 
     @abstractmethod
     def _indices_fit(self) -> bool:

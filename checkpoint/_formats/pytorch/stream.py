@@ -13,7 +13,7 @@ from typing import Any
 from ....fs import Blob
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.pickle.objects import items_of
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from .signatures import STREAM_MAGIC
 from .store import Storage, Store
 
@@ -76,9 +76,9 @@ class StreamStore(CountedStore):
             self.problems.append(self._lacks(min(declared)))
         if end > blob.size:
             self.problems.append(
-                CorruptCheckpoint(
+                CutShort(
                     f"{blob.url}: its storages end at byte {end:,}, but the file has only "
-                    f"{blob.size:,} bytes. {CUT_SHORT}"
+                    f"{blob.size:,} bytes."
                 )
             )
         elif end < blob.size:

@@ -14,7 +14,7 @@ from typing import Any
 from ....fs import Blob, limits
 from ..._encodings.pickle.objects import Global, Record, items_of, unresolved
 from ..._encodings.pickle.unpickler import Unpickler
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, Malformed
+from ..._support.errors import CorruptCheckpoint, CutShort, Malformed
 from .dtypes import dtype_of
 from .store import Storage, natural
 from .stream import COUNT_BYTES, CountedStore
@@ -92,9 +92,9 @@ def _members(blob: Blob) -> dict[bytes, tuple[int, int]]:
             raise CorruptCheckpoint(f"{blob.url}: the tar header at byte {offset:,} is damaged.")
         start, size, long_size = offset + _BLOCK, long_size or _octal(header[124:136]), None
         if start + size > blob.size:
-            raise CorruptCheckpoint(
+            raise CutShort(
                 f"{blob.url}: the member {name.decode('latin-1')!r} ends at byte "
-                f"{start + size:,}, but the file has only {blob.size:,} bytes. {CUT_SHORT}"
+                f"{start + size:,}, but the file has only {blob.size:,} bytes."
             )
         if header[156:157] == b"x":  # Attributes of the next member, such as a size over 8 GiB.
             match = re.search(rb" size=(\d{1,19})\n", blob.read(start, min(size, _BLOCK)))

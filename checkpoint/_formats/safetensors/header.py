@@ -14,7 +14,7 @@ from ..._engine.dtypes import DType
 from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, UnsupportedFeature
+from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from .dtypes import DTYPES
 
 Offsets: TypeAlias = "array[int]"
@@ -65,9 +65,9 @@ def read_listing(blob: Blob) -> Listing:
 def _header_length(blob: Blob) -> int:
     length = int.from_bytes(blob.read(0, 8), "little")
     if 8 + length > blob.size:
-        raise CorruptCheckpoint(
+        raise CutShort(
             f"{blob.url}: the safetensors header ends at byte {8 + length:,}, "
-            f"but the file has only {blob.size:,} bytes. {CUT_SHORT}"
+            f"but the file has only {blob.size:,} bytes."
         )
     limits.check("header_bytes", length, f"{blob.url}: the size of the header")
     return length
@@ -157,9 +157,9 @@ def _unusual_source(blob: Blob, row: Row) -> Source:
 def _cut_short(listing: Listing, blob: Blob, end: int) -> CorruptCheckpoint:
     ends = ((row.offset + row.spec.nbytes, row.offset, row.name) for row in listing)
     stop, _, name = min(each for each in ends if each[0] > blob.size)
-    return CorruptCheckpoint(
+    return CutShort(
         f"{blob.url}: {name!r} ends at byte {stop:,}, "
-        f"but the file has only {blob.size:,} of {end:,} bytes. {CUT_SHORT}"
+        f"but the file has only {blob.size:,} of {end:,} bytes."
     )
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from ....fs import Blob, FileChanged, IsAFolder, NotFound, limits
 from ..._encodings.checksum import crc
 from ..._model.listing import Check, Listing
-from ..._support.errors import CUT_SHORT, CorruptCheckpoint, MissingShard
+from ..._support.errors import CUT_SHORT, CorruptCheckpoint, CutShort, MissingShard
 from ..parts import open_parts
 from ..target import Target
 
@@ -64,9 +64,9 @@ class Shards:
     def window(self, number: int, offset: int, size: int, label: str) -> Blob:
         blob = self._open(number)
         if offset + size > blob.size:
-            raise CorruptCheckpoint(
+            raise CutShort(
                 f"{blob.url}: {label} ends at byte {offset + size:,}, but the file has only "
-                f"{blob.size:,} bytes. {CUT_SHORT}"
+                f"{blob.size:,} bytes."
             )
         return blob.window(offset, size)
 
