@@ -97,10 +97,12 @@ def _dispatch(words: list[str]) -> int:
         f"ckptlens {name}",
         description=command.__doc__,
         epilog=f"examples:{examples}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        # Adding an option makes a formatter, which without a width imports shutil: 3 ms.
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
         parents=[storage],
     )
     command.configure(parser)
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
     arguments = parser.parse_args(words, chosen)
     status: int = command.run(arguments, configured_registry(arguments.config, arguments.mount))
     return status

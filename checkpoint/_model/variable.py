@@ -59,7 +59,7 @@ class Variable:
         self.dtype = dtype
         self.nbytes = dtype.stored_bytes(prod(shape)) if nbytes is None else nbytes
         """The size of its elements in their stored type, before any compression of the file."""
-        self._source: Any = source
+        self._source: Place = source
         self._offset = 0
         self._origin = NO_ORIGIN
 

@@ -215,13 +215,15 @@ def test_a_backend_s_words_are_scrubbed_and_on_a_mount_dropped(vault):
         registry.open("models://a")
 
 
-def test_an_error_of_ours_from_a_plugin_is_scrubbed_whatever_it_starts_with(vault):
+@pytest.mark.parametrize("kind", [StorageError, FileChanged, InvalidArgument])
+def test_an_error_of_ours_from_a_plugin_keeps_its_class_and_is_scrubbed(vault, kind):
     def fail(self, path):
-        raise StorageError(f"models://a: is {path} behind the mount")
+        raise kind(f"models://a: is {path} behind the mount")
 
     vault.info = fail
-    with pytest.raises(StorageError, match=r"^models://a: storage failed \(StorageError\)\.$"):
+    with pytest.raises(kind, match=r"^models://a: ") as raised:
         mounted(vault).open("models://a")
+    assert "behind the mount" not in str(raised.value)
 
 
 def test_a_plugin_that_cannot_list_or_write_says_so(vault):

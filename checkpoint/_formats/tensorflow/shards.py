@@ -103,9 +103,9 @@ class Shards:
             return []
         message = (
             f"{self._file(number).url}: the index has tensors up to byte "
-            f"{self._ends[number]:,}, but the file has only {size:,} bytes. {CUT_SHORT}"
+            f"{self._ends[number]:,}, but the file has only {size:,} bytes."
         )
-        return [CorruptCheckpoint(message)]
+        return [CutShort(message)]
 
     def _missing(self, number: int) -> MissingShard:
         error = MissingShard(

@@ -130,7 +130,7 @@ def _source(first: Target, name: bytes, tensor: _Tensor) -> Source:
     tiles = []
     for shard, message in tensor.slices:
         if isinstance(shard.values, CorruptCheckpoint):
-            raise CorruptCheckpoint(*shard.values.args)
+            raise type(shard.values)(*shard.values.args)
         what = f"{shard.url}: {label}"
         key, origin, shape = locate_slice(name, message, whole, what)
         source = partial(shard.values.source, key, shape, dtype, what)

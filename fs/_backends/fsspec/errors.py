@@ -9,6 +9,7 @@ from ..._support.errors import (
     AccessDenied,
     AlreadyExists,
     CkptlensError,
+    FileChanged,
     InvalidArgument,
     StorageError,
     file_changed,
@@ -133,4 +134,7 @@ def our_error(
         return local_error(error, url)
     if status == 404:
         return local_error(FileNotFoundError(), url)
-    return StorageError(f"{url}: storage failed ({reason}).")
+    if isinstance(error, FileChanged):  # A plugin may raise our own errors.
+        return file_changed(url)
+    kind = InvalidArgument if isinstance(error, InvalidArgument) else StorageError
+    return kind(f"{url}: storage failed ({reason}).")
