@@ -16,11 +16,17 @@ _PIECE_BYTES = 16 << 10  # Its objects are gone before the garbage collector wou
 _BETWEEN_MEMBERS = re.compile(rb'\}\s*,(?=\s*")')
 
 
-def read_json(blob: Blob) -> Any:
+def read_json(blob: Blob, *, is_shallow: bool = False) -> Any:
+    """Read a document. One that `is_shallow`, with objects two deep at most, is read faster."""
     limits.check("header_bytes", blob.size, f"{blob.url}: its size")
     # An index of many shards has megabytes, and each connection only so much bandwidth.
     parts = ((at, min(_PART_BYTES, blob.size - at)) for at in range(0, blob.size, _PART_BYTES))
-    return parse_json(b"".join(blob.read_ranges(parts)), blob.url)
+    data = b"".join(blob.read_ranges(parts))
+    if is_shallow and (members := _object(data)):
+        inner = sum(len(value) for value in members.values() if isinstance(value, dict))
+        if _repeats_no_key(data, len(members) + inner):
+            return members
+    return parse_json(data, blob.url)
 
 
 def parse_json(data: bytes, what: str) -> Any:
@@ -80,13 +86,21 @@ def read_object_in_pieces(
 
 
 def _members(piece: bytes, what: str, fields: int, free_form: str) -> Any:
-    try:
-        members = jiter.from_json(piece, cache_mode=False)
-    except ValueError:
+    if (members := _object(piece)) is None:
         return None
-    if not isinstance(members, dict):
-        return None
-    # Every key has a colon, so counting those is a quick way to see that none was repeated.
-    if piece.count(b":") == (1 + fields) * len(members) and free_form not in members:
+    if free_form not in members and _repeats_no_key(piece, (1 + fields) * len(members)):
         return members
     return parse_json(piece, what)
+
+
+def _object(data: bytes) -> dict[str, Any] | None:
+    try:
+        members = jiter.from_json(data, cache_mode=False)
+    except ValueError:
+        return None
+    return members if isinstance(members, dict) else None
+
+
+def _repeats_no_key(data: bytes, keys: int) -> bool:
+    """Tell whether the text has no more than `keys` keys, by its colons, which halves the time."""
+    return data.count(b":") == keys

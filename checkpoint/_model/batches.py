@@ -102,7 +102,8 @@ def batches_of(listing: Listing, io: IoProfile) -> list[Batch]:
     filled = np.cumsum(np.maximum(sizes[few], _MAX_RUN_BYTES // _MAX_RUN_ROWS)) // _MAX_RUN_BYTES
     for part in np.split(few, np.flatnonzero(np.diff(filled)) + 1) if len(few) else ():
         batches.append(Batch(part, int(sizes[part].sum())))
-    return batches + [Batch(row, int(sizes[row[0]])) for row in np.setdiff1d(rows, few)[:, None]]
+    alone[few] = False
+    return batches + [Batch(row, int(sizes[row[0]])) for row in np.argwhere(alone)]
 
 
 def for_each_batch(work: Callable[[Batch], object], batches: list[Batch], io: IoProfile) -> None:

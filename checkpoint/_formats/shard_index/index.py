@@ -15,7 +15,7 @@ _ENTRY_BYTES = 82
 
 class Index:
     def __init__(self, blob: Blob) -> None:
-        document = read_json(blob)
+        document = read_json(blob, is_shallow=True)
         weight_map = document.get("weight_map") if isinstance(document, dict) else None
         if not isinstance(weight_map, dict) or not weight_map:
             raise CorruptCheckpoint(f"{blob.url}: the index has no weight_map that names any file.")
