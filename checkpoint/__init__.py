@@ -19,6 +19,7 @@ from ._model.variable import Variable
 from ._opening.checkpoint import Checkpoint, open_checkpoint
 from ._support.errors import (
     CorruptCheckpoint,
+    Incomplete,
     InvalidSlice,
     UnknownFormat,
     UnknownVariable,
@@ -32,7 +33,9 @@ if TYPE_CHECKING:
         DiffResult,
         FirstNonFinite,
         Histogram,
+        OtherCheckpoint,
         Problem,
+        PublishedChecksum,
         ScannedCheckpoint,
         ScanResult,
         Skipped,
@@ -45,7 +48,7 @@ if TYPE_CHECKING:
     from ._operations.diff.diff import diff
     from ._operations.scan.scan import scan
     from ._operations.stats.stats import stats
-    from ._operations.verify import verify
+    from ._operations.verify.verify import verify
 
 __all__ = [
     "AccessDenied",
@@ -60,11 +63,14 @@ __all__ = [
     "FileChanged",
     "FirstNonFinite",
     "Histogram",
+    "Incomplete",
     "InvalidArgument",
     "InvalidSlice",
     "LimitExceeded",
     "NotFound",
+    "OtherCheckpoint",
     "Problem",
+    "PublishedChecksum",
     "ScanResult",
     "ScannedCheckpoint",
     "Skipped",
@@ -92,7 +98,7 @@ _OPERATIONS = {
     "diff": "._operations.diff.diff",
     "scan": "._operations.scan.scan",
     "stats": "._operations.stats.stats",
-    "verify": "._operations.verify",
+    "verify": "._operations.verify.verify",
 }
 
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of these.

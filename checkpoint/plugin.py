@@ -11,8 +11,10 @@ from ._formats.target import Target
 from ._model.listing import Check
 from ._model.metadata import LazyList
 from ._model.variable import Variable
+from ._support.notes import Caveat
 
 __all__ = [
+    "Caveat",
     "Check",
     "Contents",
     "Converted",

@@ -28,6 +28,7 @@ from ._model.rows import TensorSpec
 from ._model.variable import Variable
 from ._opening.checkpoint import open_checkpoint
 from ._support.errors import UnknownFormat, UnsupportedFeature
+from ._support.notes import Caveat
 from ._tf_compat.dtype import DType
 from ._tf_compat.errors import (
     DataLossError,
@@ -72,6 +73,11 @@ class CheckpointReader:
                 raise checkpoint.problems[0]
         except CkptlensError as error:
             raise opening_error(error, location.url) from error
+        self.notes = checkpoint.notes
+        """What a person should know about the checkpoint. Caveats are also issued as warnings."""
+        for note in self.notes:
+            if isinstance(note, Caveat):
+                warnings.warn(str(note), stacklevel=2)
         self._is_v1 = checkpoint.format == "tensorflow-v1"
         self._slices: dict[str, int] = checkpoint.metadata.get("slices", {}) if self._is_v1 else {}
 
@@ -204,8 +210,9 @@ def print_tensors_in_checkpoint_file(
             f"{printable(count_exclude_pattern)} when counting."
         )
     print(f"# Total number of params: {sum(sizes.values())}")
-    if checkpoint.problems:
-        warnings.warn(str(checkpoint.problems[0]), stacklevel=2)
+    hints = [note for note in checkpoint.notes if not isinstance(note, Caveat)]
+    for note in *hints, *checkpoint.problems[:1]:
+        warnings.warn(str(note), stacklevel=2)
 
 
 def _print_heading(name: str, spec: TensorSpec) -> None:

@@ -43,6 +43,7 @@ _FAILED = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _MAY_START_WITH_A_DASH = ("--slice", "--sort")
+_LATER_FLAGS = ("--allow-masks", "--strict")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -103,7 +104,7 @@ def _dispatch(words: list[str]) -> int:
     )
     command.configure(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    arguments = parser.parse_args(words, chosen)
+    arguments = parser.parse_args(_with_released_abbreviations(words, parser), chosen)
     status: int = command.run(arguments, configured_registry(arguments.config, arguments.mount))
     return status
 
@@ -135,6 +136,20 @@ def _join_dashed_values(words: list[str]) -> list[str]:
         else:
             joined.append(word)
     return joined
+
+
+def _with_released_abbreviations(words: list[str], parser: argparse.ArgumentParser) -> list[str]:
+    """Spell out abbreviations of older flags, so that a later flag cannot make one ambiguous."""
+    flags = [flag for flag in parser._option_string_actions if flag not in _LATER_FLAGS]
+    spelled: list[str] = []
+    for at, word in enumerate(words):
+        if word == "--":
+            return spelled + words[at:]
+        start, equals, value = word.partition("=")
+        meant = [flag for flag in flags if flag.startswith(start)]
+        is_short = start.startswith("--") and start not in parser._option_string_actions
+        spelled.append(meant[0] + equals + value if is_short and len(meant) == 1 else word)
+    return spelled
 
 
 def _explain(words: list[str], storage: argparse.ArgumentParser) -> NoReturn:

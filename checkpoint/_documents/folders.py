@@ -6,7 +6,7 @@ from ...fs import FailedPrecondition, FileInfo, Location
 from .._formats.catalog import all_formats
 from .._formats.discovery import checkpoints_in
 from .._formats.target import Target
-from .listing import NextPage
+from .listing import NextPage, Notes
 
 _Format = Annotated[str | None, "Set for a checkpoint, going by names alone."]
 
@@ -30,6 +30,7 @@ class FolderPage(TypedDict):
     total: int
     next: NextPage
     entries: list[FolderEntry]
+    notes: Notes
 
 
 def file_entry(location: Location, info: FileInfo) -> FileEntry:
@@ -46,7 +47,13 @@ def folder_page(location: Location, entries: list[FolderEntry]) -> FolderPage:
     """Return a page that holds all of `entries`, for a folder that is not marked."""
     parent = None if location.parent == location else location.parent.url
     return FolderPage(
-        uri=location.url, parent=parent, format=None, total=len(entries), next=None, entries=entries
+        uri=location.url,
+        parent=parent,
+        format=None,
+        total=len(entries),
+        next=None,
+        entries=entries,
+        notes=[],
     )
 
 

@@ -1,6 +1,7 @@
 """The documents that describe a checkpoint, its variables and their values."""
 
-from typing import Annotated, Any, TypedDict
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, TypedDict, TypeVar, cast
 
 from ...fs import InvalidArgument
 from .._engine.source import Array
@@ -9,9 +10,11 @@ from .._model.metadata import json_number, to_json
 from .._model.variable import Variable
 from .._opening.checkpoint import Checkpoint
 from .._support.names import near_names, suggestion
+from .._support.notes import abridged, unmatched_patterns
 from .table import Table
 
 NextPage = Annotated[str | None, "The path and query of the next page, if any."]
+Notes = Annotated[list[str], "What a person should know, such as that this is one shard of three."]
 
 
 class DTypeTotals(TypedDict):
@@ -29,13 +32,14 @@ class CheckpointSummary(TypedDict):
     parameters: int
     nbytes: int
     dtypes: list[DTypeTotals]
-    notes: list[str]
+    notes: Notes
     metadata: Annotated[dict[str, Any], "Long lists are only described: see /metadata."]
 
 
 class MetadataEntry(TypedDict):
     key: str
     value: Any
+    notes: Notes
 
 
 class VariableEntry(TypedDict):
@@ -45,10 +49,15 @@ class VariableEntry(TypedDict):
     nbytes: int
 
 
+class VariableSummary(VariableEntry):
+    notes: Notes
+
+
 class VariablePage(TypedDict):
     total: Annotated[int, "How many variables match, on all pages."]
     next: NextPage
     variables: Table[VariableEntry]
+    notes: Notes
 
 
 class Tensor(TypedDict):
@@ -60,6 +69,15 @@ class Tensor(TypedDict):
         'Nested lists. Non-finite numbers are "NaN", "Infinity" and "-Infinity", '
         "and complex ones [real, imaginary].",
     ]
+    notes: Notes
+
+
+Noted = TypeVar("Noted", bound=Mapping[str, Any])
+
+
+def with_notes(document: Noted, notes: Sequence[str]) -> Noted:
+    """Return the document with more notes."""
+    return cast(Noted, {**document, "notes": [*document["notes"], *to_json(notes)]})
 
 
 def checkpoint_document(checkpoint: Checkpoint) -> CheckpointSummary:
@@ -79,7 +97,7 @@ def checkpoint_document(checkpoint: Checkpoint) -> CheckpointSummary:
         parameters=sum(entry["parameters"] for entry in dtypes),
         nbytes=sum(entry["nbytes"] for entry in dtypes),
         dtypes=dtypes,
-        notes=to_json([*checkpoint.notes, *map(str, checkpoint.problems)]),
+        notes=to_json(checkpoint._notes_and_problems),
         metadata=to_json(checkpoint.metadata),
     )
 
@@ -89,23 +107,44 @@ def metadata_document(checkpoint: Checkpoint, key: str) -> MetadataEntry:
     if key not in checkpoint.metadata:
         hint = suggestion(near_names(key, map(str, checkpoint.metadata)))
         raise InvalidArgument(f"{checkpoint.uri}: the metadata has no key {key!r}.{hint}")
-    return MetadataEntry(key=key, value=to_json(checkpoint.metadata[key], expand=True))
+    value = to_json(checkpoint.metadata[key], expand=True)
+    return MetadataEntry(key=key, value=value, notes=to_json(checkpoint._notes_and_problems))
 
 
-def variable_document(variable: Variable) -> VariableEntry:
-    return VariableEntry(
-        name=variable.name, shape=variable.shape, dtype=variable.dtype.name, nbytes=variable.nbytes
+def variable_document(checkpoint: Checkpoint, name: str) -> VariableSummary:
+    variable = checkpoint._listing[name]
+    return VariableSummary(
+        name=variable.name,
+        shape=variable.shape,
+        dtype=variable.dtype.name,
+        nbytes=variable.nbytes,
+        notes=to_json(checkpoint._notes_and_problems),
     )
 
 
-def variables_document(page: Listing, total: int, next_url: str | None = None) -> VariablePage:
+def selection_notes(
+    checkpoint: Checkpoint, include: Sequence[str], exclude: Sequence[str]
+) -> list[str]:
+    """Return the notes for a listing of the variables that these globs select."""
+    unmatched = unmatched_patterns(checkpoint._listing.names, include, exclude)
+    return abridged([*checkpoint._notes_and_problems, *unmatched])
+
+
+def variables_document(
+    page: Listing, total: int, notes: list[str], next_url: str | None = None
+) -> VariablePage:
     entries = Table(VariableEntry, page, lambda spec: (spec.shape, spec.dtype.name, spec.nbytes))
-    return VariablePage(total=total, next=next_url, variables=entries)
+    return VariablePage(total=total, next=next_url, variables=entries, notes=to_json(notes))
 
 
-def tensor_document(variable: Variable, values: Array) -> Tensor:
-    listed = _json_values(values, variable.dtype.kind)
-    return Tensor(name=variable.name, shape=values.shape, dtype=variable.dtype.name, values=listed)
+def tensor_document(checkpoint: Checkpoint, variable: Variable, values: Array) -> Tensor:
+    return Tensor(
+        name=variable.name,
+        shape=values.shape,
+        dtype=variable.dtype.name,
+        values=_json_values(values, variable.dtype.kind),
+        notes=to_json(checkpoint._notes_and_problems),
+    )
 
 
 def _json_values(values: Array, kind: str) -> Any:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from math import isfinite
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from .._model.metadata import to_json
+from .._support.notes import abridged, is_complete
 from .table import Entry, Table
 
 Verdict: TypeAlias = Literal[
@@ -37,6 +38,18 @@ class _Record:
     def _lazy_json(self) -> dict[str, Any]:
         """Return the document with its lists not yet made, for `json_pieces` to encode."""
         return {field: _lazy(getattr(self, field)) for field in self.__slots__}
+
+
+class Result(_Record):
+    """What an operation returns. `complete` is false if any of its notes limits what it covers."""
+
+    __slots__ = ()
+    notes: tuple[str, ...]
+    complete: bool
+
+    def _with_notes(self, more: Iterable[str]) -> Self:
+        notes = abridged([*self.notes, *more])
+        return replace(self, notes=tuple(notes), complete=is_complete(notes))  # type: ignore[type-var]
 
 
 class RecordTable(Table[Entry], Sequence[Entry]):
@@ -89,9 +102,9 @@ class Histogram(_Record):
 class VariableStats(_Record):
     """The statistics of one variable.
 
-    min, max, mean, std (population) and l2 are over the finite values. With no finite value, the
-    first four are NaN. Booleans count as 0 and 1, and complex numbers by their magnitude. The min
-    and max of integers are exact.
+    min, max, mean, std (population) and l2 are over the finite values. With no finite value they
+    are NaN, but an empty variable's l2 is 0. Booleans count as 0 and 1, and complex numbers by
+    their magnitude. The min and max of integers are exact.
     """
 
     name: str
@@ -110,12 +123,20 @@ class VariableStats(_Record):
 
 
 @dataclass(frozen=True, slots=True)
-class StatsResult(_Record):
-    """Statistics of each numeric variable, in natural order after any that were named."""
+class StatsResult(Result):
+    """Statistics of each numeric variable, in natural order after any that were named.
+
+    `non_finite` names the variables that are blamed for NaN or Inf, and `masks` those that look
+    like masks. Both are null unless that was asked for.
+    """
 
     uri: str
     variables: Sequence[VariableStats]
     skipped: tuple[Skipped, ...]
+    notes: tuple[str, ...] = ()
+    complete: bool = True
+    non_finite: tuple[str, ...] | None = None
+    masks: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,8 +164,11 @@ class VariableDiff(_Record):
 
 
 @dataclass(frozen=True, slots=True)
-class DiffResult(_Record):
-    """The comparison of two checkpoints. `same` holds if all is equal, close or moved."""
+class DiffResult(Result):
+    """The comparison of two checkpoints. `same` holds if all is equal, close or moved.
+
+    `metadata_differs` has the keys of the metadata that differ, which `same` leaves aside.
+    """
 
     a: str
     b: str
@@ -152,6 +176,8 @@ class DiffResult(_Record):
     structure_only: bool
     variables: tuple[VariableDiff, ...]
     notes: tuple[str, ...]
+    complete: bool = True
+    metadata_differs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,7 +190,29 @@ class Problem(_Record):
 
 
 @dataclass(frozen=True, slots=True)
-class VerifyResult(_Record):
+class PublishedChecksum(_Record):
+    """The test of a whole file against a checksum that `source`, such as a list, gives for it."""
+
+    file: str
+    source: str
+    algorithm: str
+    ok: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OtherCheckpoint(_Record):
+    """A checkpoint that was verified because it lies in the same folder."""
+
+    uri: str
+    ok: bool
+    format: str | None
+    variables: int
+    checksum_good: int
+    no_checksum: int
+
+
+@dataclass(frozen=True, slots=True)
+class VerifyResult(Result):
     """The findings of verifying a checkpoint.
 
     `ok` holds if there are no problems. `format` is null if nothing could be opened.
@@ -172,6 +220,8 @@ class VerifyResult(_Record):
     Of the `variables` that were examined, `checksum_good` passed a checksum that covers all their
     bytes, and `no_checksum` are whole as far as their structure shows. The rest are damaged or
     skipped. `other_checksums` counts the good ones that belong to no variable.
+
+    `problems`, `skipped` and `masks` cover the `others` too, and the counts do not.
     """
 
     uri: str
@@ -185,14 +235,18 @@ class VerifyResult(_Record):
     other_checksums: int = 0
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
+    complete: bool = True
+    masks: tuple[str, ...] = ()
+    published: tuple[PublishedChecksum, ...] = ()
+    others: tuple[OtherCheckpoint, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class ScannedCheckpoint(_Record):
     """One checkpoint of a run. `step` comes from its path. `error` says why it is unreadable.
 
-    `non_finite` names the variables that are blamed for NaN or Inf, and is null if that was not
-    checked. `stats` has the variables that were followed by name.
+    `non_finite` names the variables that are blamed for NaN or Inf, and is null if no variable
+    was checked. `stats` has the variables that were followed by name.
     """
 
     uri: str
@@ -205,6 +259,8 @@ class ScannedCheckpoint(_Record):
     non_finite: tuple[str, ...] | None = None
     stats: tuple[VariableStats, ...] = ()
     skipped: tuple[Skipped, ...] = ()
+    notes: tuple[str, ...] = ()
+    complete: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,7 +273,7 @@ class FirstNonFinite(_Record):
 
 
 @dataclass(frozen=True, slots=True)
-class ScanResult(_Record):
+class ScanResult(Result):
     """The checkpoints of a run, in step order.
 
     `masks` names the variables that were infinite from the start, and are not blamed.
@@ -227,6 +283,8 @@ class ScanResult(_Record):
     checkpoints: tuple[ScannedCheckpoint, ...]
     first_non_finite: FirstNonFinite | None
     masks: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    complete: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,7 +302,7 @@ class ConvertedVariable(_Record):
 
 
 @dataclass(frozen=True, slots=True)
-class ConvertResult(_Record):
+class ConvertResult(Result):
     """The output that was written, or in a dry run would be. `uri` opens it."""
 
     source: str
@@ -255,3 +313,4 @@ class ConvertResult(_Record):
     nbytes: int
     variables: tuple[ConvertedVariable, ...]
     notes: tuple[str, ...]
+    complete: bool = True

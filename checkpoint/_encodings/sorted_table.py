@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from ...fs import Blob, limits
 from .._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
+from .._support.notes import unexplained_bytes
 from .checksum import ChecksummedBlob
 from .cursor import Cursor
 from .protobuf import read_varints
@@ -115,6 +116,8 @@ class SortedTable:
         numbers, _ = read_varints(footer, 0, 4, f"{blob.url}: the table's footer")
         self.meta_block, index_block = Handle(*numbers[:2]), Handle(*numbers[2:])
         self._check_order([self.meta_block, index_block], end)
+        excess = end - index_block.offset - index_block.size - _TRAILER_BYTES
+        self.notes = unexplained_bytes(blob.url, excess, "lie outside its table")
         limits.check("header_bytes", index_block.size, f"{blob.url}: the size of the block index")
         index = Block(blob, index_block).read()
         self._last_keys: list[bytes] = []

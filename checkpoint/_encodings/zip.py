@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ...fs import Blob, limits
 from .._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
+from .._support.notes import unexplained_bytes
 from .checksum import ChecksummedBlob
 from .deflate import InflatedBlob, check_inflated_metadata
 
@@ -24,6 +25,7 @@ _END = struct.Struct("<4s6xHIIH")
 _LOCATOR = struct.Struct("<4s4xQ4x")
 _END64 = struct.Struct("<4s28xQQQ")
 _TAIL = 0xFFFF + _END.size + _LOCATOR.size + _END64.size  # Room for the longest comment.
+_SHORT_TAIL = 1024
 _IN_ZIP64 = 0xFFFFFFFF
 _STORED, _DEFLATED = 0, 8
 _ENCRYPTED = 1
@@ -39,9 +41,23 @@ class Member(NamedTuple):
     crc: int
 
 
+def kind_of(head: bytes, name: str) -> str:
+    """Say what a file that starts as a zip archive is meant to be, going by its first member."""
+    first = head[_LOCAL.size :][: int.from_bytes(head[26:28], "little")]
+    if first.endswith(b".npy"):
+        return "an .npz file"
+    if first == b"metadata.json" or name.endswith(".keras"):
+        return "a Keras file"
+    is_pytorch = first.endswith(b"data.pkl") or name.endswith((".pt", ".pth", ".ckpt"))
+    return "a PyTorch file" if is_pytorch or first.endswith(b"/data/0") else "a zip archive"
+
+
 class ZipArchive:
-    def __init__(self, blob: Blob) -> None:
+    def __init__(self, blob: Blob, kind: str = "a zip archive") -> None:
+        """Read the directory. `kind` is what to call the file if that is missing."""
         self.blob = blob
+        self._kind = kind
+        self._unexplained = 0
         self.members: dict[str, Member] = {}
         """In the directory's order, without folders."""
         self._opened: dict[tuple[str, bool], Blob] = {}
@@ -50,6 +66,10 @@ class ZipArchive:
                 raise self._corrupt(f"the archive has two members named {member.name!r}")
             if not member.name.endswith("/"):
                 self.members[member.name] = member
+
+    @property
+    def notes(self) -> list[str]:
+        return unexplained_bytes(self.blob.url, self._unexplained, "lie outside its archive")
 
     def open(self, name: str, *, checked: bool = True) -> Blob:
         """Return a member, decompressed. If `checked`, reading all of it checks its CRC."""
@@ -107,6 +127,7 @@ class ZipArchive:
         limits.check("header_bytes", size, f"{self.blob.url}: the size of the zip directory")
         directory = self.blob.read(offset, size)
         at = seen = claimed = 0
+        first = offset
         while at < size:
             if not directory.startswith(b"PK\x01\x02", at) or at + _ENTRY.size > size:
                 raise self._corrupt(f"entry {seen:,} of the zip directory is damaged")
@@ -124,24 +145,22 @@ class ZipArchive:
                 raise self._corrupt(f"the archive's members overlap, at {name!r} or before it")
             at += extra_size + comment_size
             seen += 1
+            first = min(first, header)
             yield Member(name, full, stored, header, method, flags, crc)
+        self._unexplained += first
         if (seen - count) % 0x10000:  # Some writers let a 16-bit count wrap round.
             raise self._corrupt(f"the zip directory has {seen:,} entries and declares {count:,}")
 
     def _find_directory(self) -> tuple[int, int, int]:
-        tail = self.blob.read(max(self.blob.size - _TAIL, 0))
-        at = tail.rfind(EMPTY_MAGIC, 0, len(tail) - _END.size + len(EMPTY_MAGIC))
-        if at < 0 or len(tail) < _END.size:
-            raise CutShort(
-                f"{self.blob.url}: starts as a zip archive, but the directory that should end its "
-                f"{self.blob.size:,} bytes is missing."
-            )
-        _, count, size, offset, _ = _END.unpack_from(tail, at)
-        if at >= _LOCATOR.size and tail.startswith(b"PK\x06\x07", at - _LOCATOR.size):
-            _, position = _LOCATOR.unpack_from(tail, at - _LOCATOR.size)
-            magic, count, size, offset = _END64.unpack(self.blob.read(position, _END64.size))
-            if magic != b"PK\x06\x06":
-                raise self._corrupt("the zip64 end record is not where the archive says")
+        """Find the first archive's directory. Saving twice to an open file appends a second."""
+        stop, archives = self.blob.size, 1
+        while True:
+            count, size, offset, start, end = self._read_end(stop, archives == 1)
+            if start <= 0 or self.blob.read(start, len(MAGIC)) != MAGIC:
+                break
+            stop, archives = start, archives + 1
+            limits.check("shards", archives, f"{self.blob.url}: the number of archives in it")
+        self._unexplained = self.blob.size - end + max(start, 0)
         if offset + size > self.blob.size:
             raise self._corrupt(
                 f"the zip directory ends at byte {offset + size:,} of {self.blob.size:,}"
@@ -149,6 +168,31 @@ class ZipArchive:
         if count * _ENTRY.size > size:
             raise self._corrupt(f"the zip directory's {size:,} bytes cannot hold {count:,} entries")
         return count, size, offset
+
+    def _read_end(self, stop: int, is_last: bool) -> tuple[int, int, int, int, int]:
+        """Read the end records of the archive that ends by `stop`.
+
+        Return its directory's count, size and offset, and where the archive starts and ends.
+        """
+        base = max(stop - (_TAIL if is_last else _SHORT_TAIL), 0)
+        tail = self.blob.read(base, stop - base)
+        at = tail.rfind(EMPTY_MAGIC, 0, len(tail) - _END.size + len(EMPTY_MAGIC))
+        if at < 0 or len(tail) < _END.size:
+            raise CutShort(
+                f"{self.blob.url}: starts as {self._kind}, but the directory that should end its "
+                f"{stop:,} bytes is missing."
+            )
+        _, count, size, offset, comment = _END.unpack_from(tail, at)
+        end = min(base + at + _END.size + comment, stop)
+        if at >= _LOCATOR.size and tail.startswith(b"PK\x06\x07", at - _LOCATOR.size):
+            _, position = _LOCATOR.unpack_from(tail, at - _LOCATOR.size)
+            if (
+                at := tail.rfind(b"PK\x06\x06", 0, max(at - _LOCATOR.size - _END64.size + 4, 0))
+            ) >= 0:
+                _, count, size, offset = _END64.unpack_from(tail, at)
+            if at < 0 or position != offset + size:
+                raise self._corrupt("the zip64 end record is not where the archive says")
+        return count, size, offset, base + at - offset - size, end
 
     def _corrupt(self, cause: str) -> CorruptCheckpoint:
         return CorruptCheckpoint(f"{self.blob.url}: {cause}.")

@@ -23,7 +23,7 @@ class Contents(NamedTuple):
     problems: Sequence[CkptlensError] = ()
     """Damage that leaves the rest readable, such as a missing shard. Only `partial` opens it."""
     notes: Sequence[str] = ()
-    """Sentences that a person should know, such as that the values are in other files."""
+    """Sentences that a person should know. One that limits what can be examined is a `Caveat`."""
     checks: Sequence[Check] = ()
     format: str | None = None
     """The name to report, where it is not the format's own."""

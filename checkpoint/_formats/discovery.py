@@ -1,21 +1,51 @@
 """Finds the checkpoints in a folder, each once however many files it has."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from contextlib import suppress
+from typing import NamedTuple, NoReturn
 
-from ...fs import CkptlensError, StorageError
+from ...fs import AccessDenied, CkptlensError, FileChanged, StorageError
 from ...fs._internal import parallel_each
-from .._support.errors import parsing
+from .._support.errors import CutShort, parsing
+from .._support.file_roles import has_tensor_ending, is_draft
 from .._support.order import natural_sorted
 from .base import Format
-from .sniffing import sniff
+from .sniffing import is_stand_in, sniff, unrecognised
 from .target import Target
 
 # What lies beside checkpoints in numbers, and is not worth a request each to rule out.
 _NEVER_CHECKPOINTS = (
-    *(".csv", ".json", ".jsonl", ".log", ".md", ".py", ".toml", ".txt", ".yaml", ".yml"),
+    *(
+        ".csv",
+        ".json",
+        ".jsonl",
+        ".err",
+        ".log",
+        ".md",
+        ".out",
+        ".py",
+        ".toml",
+        ".txt",
+        ".yaml",
+        ".yml",
+    ),
     *(".gif", ".jpeg", ".jpg", ".png", ".wav"),
 )
+
+
+class _Untold(Format):
+    """Stands for the format of a file that is too damaged to tell."""
+
+    name = ""
+
+    def sniff(self, file: Target) -> bool:
+        return False
+
+    def open(self, target: Target) -> NoReturn:
+        raise unrecognised(target, None)
+
+
+UNTOLD = _Untold()
 
 
 class Found(NamedTuple):
@@ -24,11 +54,14 @@ class Found(NamedTuple):
     entry: Target
 
 
-def checkpoints_in(folder: Target, formats: Iterable[Format], *, by_content: bool) -> list[Found]:
+def checkpoints_in(
+    folder: Target, formats: Iterable[Format], *, by_content: bool, damaged_too: bool = False
+) -> list[Found]:
     """List the checkpoints directly in `folder`, in natural order, or the folder if it is one.
 
     A file with a checkpoint's usual ending counts unread, so that damaged ones are not passed
-    over. With `by_content`, the other files are sniffed.
+    over. With `by_content`, the other files are sniffed. With `damaged_too`, those count that may
+    be checkpoints which are cut off or being written.
     """
     formats = list(formats)
     found: dict[str, Found] = {}
@@ -45,8 +78,9 @@ def checkpoints_in(folder: Target, formats: Iterable[Format], *, by_content: boo
 
     def classify(name: str) -> None:
         likely = next((each for each in formats if name.endswith(each.suffixes)), None)
-        if likely is None and by_content and not name.endswith(_NEVER_CHECKPOINTS):
-            likely = _sniff_quietly(folder, name, formats)
+        if likely is None and by_content and not _is_bystander(name):
+            with suppress(AccessDenied):  # A name that leads out of its folder.
+                likely = _sniff_quietly(folder.child(name), formats, damaged_too)
         if likely is not None:
             found[name] = Found(likely, folder.child(name))
 
@@ -60,11 +94,23 @@ def checkpoints_in(folder: Target, formats: Iterable[Format], *, by_content: boo
     return [found[name] for name in natural_sorted(found)]
 
 
-def _sniff_quietly(folder: Target, name: str, formats: list[Format]) -> Format | None:
+def _is_bystander(name: str) -> bool:
+    return name.endswith(_NEVER_CHECKPOINTS) or ".tfevents." in name
+
+
+def _sniff_quietly(file: Target, formats: list[Format], damaged_too: bool) -> Format | None:
     try:
-        with parsing(folder.url):
-            return sniff(folder.child(name), formats)
+        with parsing(file.url):
+            if found := sniff(file, formats):
+                return found
+            is_suspect = damaged_too and has_tensor_ending(file.name)
+            is_suspect = is_suspect and (is_draft(file.name) or is_stand_in(file))
+    except FileChanged:
+        is_suspect = True
     except StorageError:
         raise  # Passing over it could make another checkpoint look like the only one.
+    except CutShort:
+        is_suspect = not file.name.endswith(".zip")
     except CkptlensError:
-        return None
+        is_suspect = False
+    return UNTOLD if is_suspect and damaged_too else None

@@ -25,6 +25,7 @@ from .._model.listing import Check, Listing
 from .._model.rows import Row, TensorSpec
 from .._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature, parsing
 from .._support.names import some_names
+from .._support.notes import Caveat, unexplained_bytes
 from .base import Format
 from .hdf5.markers import KERAS_WEIGHTS
 from .target import Target
@@ -52,6 +53,7 @@ class _Headers:
         self._file = file
         self._parsed: dict[tuple[int, bytes], _Header] = {}
         self._cost = 0
+        self.notes: list[str] = []
 
     def read(self, blob: Blob) -> _Header:
         start = blob.read(0, min(_USUAL_HEADER, max(blob.size, 12)))
@@ -96,7 +98,8 @@ class Numpy(Format):
         archive = target._zip()
         if archive is None:
             row, problem = _row("tensor", target.blob, headers, is_member=False)
-            return Listing.of([row], files=files, problems=[problem] if problem else [])
+            problems = [problem] if problem else []
+            return Listing.of([row], files=files, problems=problems, notes=headers.notes)
 
         def list_member(name: str) -> tuple[Row | None, CkptlensError | None]:
             try:
@@ -110,13 +113,14 @@ class Numpy(Format):
         arrays = [name for name in archive.members if _is_array(name)]
         others = [name for name in archive.members if not _is_array(name)]
         listed = parallel_map(list_member, arrays, target.blob._io.small_width)
-        note = f"The archive also holds {some_names(others)}, which is not listed."
+        kind = str if all(name.startswith("__MACOSX/") for name in others) else Caveat
+        note = kind(f"The archive also holds {some_names(others)}, which is not listed.")
         return Listing.of(
             (row for row, _ in listed if row),
             files=files,
             metadata={"other_members": others} if others else None,
             problems=[problem for _, problem in listed if problem],
-            notes=[note] if others else [],
+            notes=[*archive.notes, *sorted(headers.notes), *([note] if others else [])],
             checks=[Check(name, partial(archive.verify, name)) for name in others],
         )
 
@@ -144,6 +148,8 @@ def _row(
             f"{blob.url}: {name!r} ends at byte {offset + spec.nbytes:,}, "
             f"but the file has only {blob.size:,} bytes."
         )
+    excess = blob.size - offset - spec.nbytes
+    headers.notes += unexplained_bytes(blob.url, excess, "follow the array")
     # A member is a blob of its own, so as a plain row it would share no request with the next.
     is_plain = spec.dtype._is_numeric and not (is_member or fortran_order or descr.big_endian)
     return Row(name, spec, blob, offset) if is_plain else row, None

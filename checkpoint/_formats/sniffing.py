@@ -1,23 +1,45 @@
 """Tells a file's format from its content, or says what the file is if it is no checkpoint."""
 
+import re
 from collections.abc import Iterable
 
-from .._support.errors import UnknownFormat
+from ...fs._internal import format_size
+from .._support.errors import OtherKind, UnknownFormat
 from .base import Format
 from .catalog import all_formats
 from .target import Target
 
 _HTML = "an HTML page, not a checkpoint. A download may have saved an error page"
-_NOT_CHECKPOINTS = {
-    b"version https://git-lfs": "a Git LFS pointer, not the weights. Run `git lfs pull`",
+_LFS_POINTER = b"version https://git-lfs"
+_STAND_INS = {
     b"<!doctype html": _HTML,
     b"<html": _HTML,
     b"<head": _HTML,
     b"<?xml": "an XML document, not a checkpoint. A download may have saved an error reply",
-    b"\x1f\x8b": "compressed with gzip. Unpack it first",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
-    b"\xfd7zxz": "compressed with xz. Unpack it first",
-    b"pk\x03\x04": "a zip archive, but not a checkpoint. If one is inside, unpack it first",
+}
+_UNPACK = "If a checkpoint is inside, unpack it first"
+_OTHER_KINDS = {
+    rb"\x1f\x8b": "compressed with gzip. Unpack it first",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
+    rb"\xfd7zXZ": "compressed with xz. Unpack it first",
+    rb"BZh[1-9]1AY&SY": "compressed with bzip2. Unpack it first",
+    rb"\x04\x22\x4d\x18": "compressed with lz4. Unpack it first",
+    rb"PK\x03\x04": f"a zip archive, but not a checkpoint. {_UNPACK}",
+    rb"7z\xbc\xaf\x27\x1c": f"a 7z archive. {_UNPACK}",
+    rb"Rar!\x1a\x07": f"a RAR archive. {_UNPACK}",
+    rb".{257}ustar": f"a tar archive. {_UNPACK}",
+    rb"....TFL3": "a TensorFlow Lite model, which ckptlens does not read",
+    rb"....ET\d\d": "an ExecuTorch program, which ckptlens does not read",
+    rb"lmgg|fmgg|tjgg|algg": "in GGML's format from before GGUF, which ckptlens does not read",
+    rb"ftrt|ptrt": "a TensorRT engine, which ckptlens does not read",
+    rb"MATLAB 5\.0 MAT-file": "a MATLAB file from before version 7.3, which ckptlens does not read",
+    rb"\x80[\x02-\x05][]}()c\x95]": "a pickle, but not of a kind that ckptlens reads",
+    rb"PAR1": "a Parquet table, not a checkpoint",
+    rb"ARROW1": "an Arrow table, not a checkpoint",
+    rb"SQLite format 3\0": "an SQLite database, not a checkpoint",
+    rb"%PDF-": "a PDF document, not a checkpoint",
+    rb"\x89PNG\r\n|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a": "an image, not a checkpoint",
+    rb"\x7fELF": "a program or a library, not a checkpoint",
 }
 
 
@@ -39,7 +61,22 @@ def diagnosis(file: Target) -> str | None:
     if not file.head:
         return "empty (0 bytes). A download or a save may have failed"
     start = file.head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    return next((what for mark, what in _NOT_CHECKPOINTS.items() if start.startswith(mark)), None)
+    if start.startswith(_LFS_POINTER):
+        size = re.search(rb"(?m)^size (\d{1,19})\s*$", start)
+        real = f", which are {format_size(int(size[1]))} ({int(size[1]):,} bytes)" if size else ""
+        return f"a Git LFS pointer, not the weights{real}. Run `git lfs pull`"
+    stand_in = next((what for mark, what in _STAND_INS.items() if start.startswith(mark)), None)
+    return stand_in or _other_kind(file)
+
+
+def is_stand_in(file: Target) -> bool:
+    """Tell whether the file is what a failed download leaves: nothing, a pointer or a page."""
+    return diagnosis(file) is not None and not _other_kind(file)
+
+
+def _other_kind(file: Target) -> str | None:
+    kinds = _OTHER_KINDS.items()
+    return next((what for mark, what in kinds if re.match(mark, file.head, re.DOTALL)), None)
 
 
 def unrecognised(file: Target, format_name: str | None) -> UnknownFormat:
@@ -47,4 +84,4 @@ def unrecognised(file: Target, format_name: str | None) -> UnknownFormat:
     cause = diagnosis(file) or f"not in {wanted}. It starts with {file.head[:16]!r}"
     if file.head and not any(file.head):
         cause = f"not in {wanted}. It starts with zeros, as an unfinished download can"
-    return UnknownFormat(f"{file.url}: the file is {cause}.")
+    return (OtherKind if _other_kind(file) else UnknownFormat)(f"{file.url}: the file is {cause}.")

@@ -36,7 +36,8 @@ class Target:
 
     @property
     def parent(self) -> Target:
-        return self._relative(self.location.parent)
+        """The folder that holds this. A mount, a bucket or a repository is its own parent."""
+        return self if self.location._is_storage_root else self._relative(self.location.parent)
 
     def child(self, relative: str) -> Target:
         """Return a path below this folder. One that leads out of it raises `AccessDenied`."""
@@ -66,6 +67,14 @@ class Target:
             return self.blob is not None
         except (NotFound, IsAFolder):
             return False
+
+    @property
+    def _is_folder(self) -> bool:
+        """Whether storage said so, or said that there is no file here and yet one below."""
+        if self._blob is not None or self._absence is None:
+            return False
+        below = (x for x in list(self._family.values()) if x._blob and x.parent is self)
+        return isinstance(self._absence, IsAFolder) or any(below)
 
     @property
     def head(self) -> bytes:
@@ -103,7 +112,7 @@ class Target:
             from .._encodings import zip
 
             if self.head.startswith((zip.MAGIC, zip.EMPTY_MAGIC)):
-                self._archive = zip.ZipArchive(self.blob)
+                self._archive = zip.ZipArchive(self.blob, zip.kind_of(self.head, self.name))
         return self._archive
 
     def _relative(self, location: Location) -> Target:

@@ -11,6 +11,7 @@ from .._engine.source import Array
 from .._model.listing import Listing
 from .._model.variable import Variable
 from .._support.errors import parsing
+from .._support.notes import Loss
 from .provenance import Opening, OpenRequest, Provenance, open_listing
 
 
@@ -105,6 +106,11 @@ class Checkpoint(Mapping[str, Variable]):
         if isinstance(opened := self._opened, Provenance):
             opened = self._opened = opened.reopen()
         return opened
+
+    @property
+    def _notes_and_problems(self) -> list[str]:
+        """The notes that every result which comes from this checkpoint carries."""
+        return [*self.notes, *map(Loss, self.problems)]
 
     @property
     def _listing(self) -> Listing:

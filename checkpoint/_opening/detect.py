@@ -1,5 +1,6 @@
 """Finds the format of whatever path a user gives, and the file or folder that it should open."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 
@@ -107,4 +108,7 @@ def _with_near_names(target: Target, error: Exception) -> Exception:
         return error
     names = (target.location.is_local and target.parent.entries) or {}
     near = [] if target.name in names else near_names(target.name, names)
-    return NothingAtPath(f"{error}{suggestion(near)}")
+    hint = " Paths here are written with /, not with a backslash." * (
+        "\\" in target.url and (os.sep == "/" or not target.location.is_local)
+    )
+    return NothingAtPath(f"{error}{suggestion(near)}{hint}")

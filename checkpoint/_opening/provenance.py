@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,7 +14,9 @@ from .._formats.target import Target
 from .._model.listing import Listing
 from .._model.variable import VariableOrigin
 from .._support.errors import parsing
+from .._support.notes import abridged
 from .detect import detect
+from .parts import part_notes
 from .validation import validated
 from .versions import Fingerprint, Versions
 
@@ -79,9 +82,15 @@ class Opening:
     It is pickled as its `Provenance`.
     """
 
-    def __init__(self, request: OpenRequest, versions: Versions) -> None:
+    def __init__(self, request: OpenRequest, target: Target, files: Mapping[str, int]) -> None:
         self.request = request
-        self.versions = versions
+        self.target = target
+        self.versions = Versions(request.location, target, files)
+
+    def files(self, urls: Iterable[str]) -> list[Target]:
+        """Return those of the files at `urls` that the format has named, as it saw them."""
+        wanted = set(urls)
+        return [each for each in list(self.target._family.values()) if each.url in wanted]
 
     def provenance(self) -> Provenance:
         import pickle
@@ -107,12 +116,23 @@ def open_listing(request: OpenRequest) -> tuple[Listing, Opening]:
         try:
             if listing.problems and not request.partial:
                 raise listing.problems[0]
-            opening = Opening(request, Versions(request.location, target, listing.files))
+            opening = Opening(request, target, listing.files)
             origin = VariableOrigin(target.url, sum(listing.files.values()), opening)
-            return validated(listing.replace(origin=origin)), opening
+            notes = abridged([*listing.notes, *_surroundings(target, entry, listing)])
+            return validated(listing.replace(origin=origin, notes=notes)), opening
         except BaseException:
             listing.close()
             raise
+
+
+def _surroundings(target: Target, entry: Target, listing: Listing) -> list[str]:
+    """Return the notes on what the path that was given holds, or belongs to, besides `listing`."""
+    notes = part_notes(entry, listing)
+    if target._is_folder and entry is not target:
+        from .neighbours import other_weights_notes
+
+        notes += other_weights_notes(target, entry, listing)
+    return notes
 
 
 def opening_of(listing: Listing) -> Opening:

@@ -1,31 +1,74 @@
-"""Turns an operation's arguments into open checkpoints and selected rows."""
+"""Turns an operation's arguments into open checkpoints and selected rows, and keeps their notes."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TypeAlias
+from collections.abc import Hashable, Iterable, Sequence
+from contextlib import ExitStack
+from typing import TypeAlias, TypeVar
 
 from ...fs import InvalidArgument, Location, Registry, default_registry
+from .._documents.results import Result, Skipped
 from .._model.listing import Listing
 from .._opening.checkpoint import Checkpoint, open_checkpoint
-from .._support.names import near_names
+from .._support.errors import Incomplete
+from .._support.names import near_names, some_names
+from .._support.notes import Caveat, about, abridged, is_complete, unmatched_patterns
 
 Uri: TypeAlias = str | os.PathLike[str] | Location
 Globs: TypeAlias = str | Iterable[str] | None
+Outcome = TypeVar("Outcome", bound=Result)
 
 
-@contextmanager
-def opened(
-    source: Uri | Checkpoint, registry: Registry | None, *, partial: bool = False
-) -> Iterator[Checkpoint]:
-    """Open `source` for the length of an operation. One that the caller opened stays open."""
-    if isinstance(source, Checkpoint):
-        yield source
-    else:
-        with open_checkpoint(source, registry=registry, partial=partial) as checkpoint:
-            yield checkpoint
+class Examination(ExitStack):
+    """What one operation has open, and the notes on it. A result gets them from `concluded`."""
+
+    def __init__(self, registry: Registry | None = None, *, strict: bool = False) -> None:
+        super().__init__()
+        self.notes: list[str] = []
+        self._registry = registry
+        self._strict = strict
+
+    def open(
+        self, source: Uri | Checkpoint, *, partial: bool = False, one_of_several: bool = False
+    ) -> Checkpoint:
+        """Open `source` until the examination ends. One that the caller opened stays open."""
+        if not isinstance(source, Checkpoint):
+            source = open_checkpoint(source, registry=self._registry, partial=partial)
+            self.enter_context(source)
+        notes = source._notes_and_problems
+        self.notes += [about(source.uri, note) for note in notes] if one_of_several else notes
+        return source
+
+    def select(self, checkpoint: Checkpoint, include: Globs, exclude: Globs) -> Listing:
+        """Return the rows that the globs select.
+
+        Selecting nothing is an error, so that a mistyped pattern cannot pass for a clean result.
+        """
+        include, exclude = as_list(include), as_list(exclude)
+        listing = checkpoint._listing.select(include, exclude)
+        if not listing and (include or exclude):
+            raise nothing_selected(checkpoint.uri, checkpoint, include, exclude)
+        listing.check_expansion()
+        self.notes += unmatched_patterns(checkpoint._listing.names, include, exclude)
+        return listing
+
+    def skip(self, skipped: Sequence[Skipped]) -> None:
+        if skipped:
+            names = some_names(list(dict.fromkeys(each.name for each in skipped)))
+            self.notes.append(Caveat(f"Skipped, and so not examined: {names}."))
+
+    def refuse_caveats(self) -> None:
+        """Raise now if the examination is strict and has a caveat, as before a write."""
+        if self._strict and not is_complete(self.notes):
+            raise Incomplete(abridged(self.notes))
+
+    def concluded(self, result: Outcome) -> Outcome:
+        """Return `result` with the notes, or raise it inside `Incomplete` if that is strict."""
+        result = result._with_notes(self.notes)
+        if self._strict and not result.complete:
+            raise Incomplete(result.notes, result)
+        return result
 
 
 def located(uri: Uri, registry: Registry | None) -> Location:
@@ -39,19 +82,6 @@ def identity_of(location: Location) -> Hashable:
 
 def as_list(texts: Globs) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts or ())
-
-
-def selected(checkpoint: Checkpoint, include: Globs, exclude: Globs) -> Listing:
-    """Return the rows that the globs select.
-
-    Selecting nothing is an error, so that a mistyped pattern cannot pass for a clean result.
-    """
-    include, exclude = as_list(include), as_list(exclude)
-    listing = checkpoint._listing.select(include, exclude)
-    if not listing and (include or exclude):
-        raise nothing_selected(checkpoint.uri, checkpoint, include, exclude)
-    listing.check_expansion()
-    return listing
 
 
 def nothing_selected(

@@ -4,8 +4,10 @@ import struct
 import zlib
 from collections.abc import Iterable
 from types import TracebackType
+from typing import Any
 
 from ...fs import CkptlensError, InvalidArgument, LimitExceeded, NotFound, OutOfRange, limits
+from .notes import Caveat
 
 CUT_SHORT = "An upload or download may have stopped early."
 
@@ -18,6 +20,26 @@ class UnknownFormat(CkptlensError):
 
 class NoSingleCheckpoint(UnknownFormat):
     """The path is a folder with no checkpoint in it, or with several. It is private."""
+
+
+class OtherKind(UnknownFormat):
+    """The file's signature names a kind that is not read, so it may be sound. It is private."""
+
+
+class Incomplete(CkptlensError):
+    """A strict operation met a caveat, so its result would not cover all that was asked about."""
+
+    code = "incomplete"
+
+    def __init__(self, notes: Iterable[str], result: Any = None) -> None:
+        self.notes = list(notes)
+        self.result = result
+        """What the operation found in the rest, if it got that far."""
+        super().__init__(self.notes)
+
+    def __str__(self) -> str:
+        caveats = [note for note in self.notes if isinstance(note, Caveat)]
+        return f"Strict, and not everything was examined. {' '.join(caveats)}"
 
 
 class CorruptCheckpoint(CkptlensError):

@@ -7,14 +7,14 @@ then --rename.
 import argparse
 
 from ...checkpoint import ConvertResult, convert
-from ...checkpoint._operations.convert.convert import LossNote
 from ...fs import Registry
 from ...fs._internal import format_size
 from .._options.common import add_checkpoint, opened
 from .._options.operation import add_operation, add_renaming, operation_keywords
 from .._output.figures import arrow
+from .._output.notes import print_notes
 from .._output.tables import print_table
-from .._output.terminal import Cell, complain, format_shape, plural, print_json, say
+from .._output.terminal import Cell, format_shape, plural, print_json, say
 
 EXAMPLES = """
 ckptlens convert last.ckpt model.safetensors --include 'state_dict.*' --strip-prefix state_dict.
@@ -62,6 +62,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             max_shard_size=arguments.max_shard_size,
             force=arguments.force,
             dry_run=arguments.dry_run,
+            strict=arguments.strict,
             registry=registry,
             **work,
         )
@@ -69,8 +70,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         print_json(result.to_json())
     else:
         _print(result)
-    for note in result.notes[len(checkpoint.problems) :]:  # `opened` has told of those.
-        complain(note, "warning" if isinstance(note, LossNote) else "note")
+    print_notes(result.notes)
     return 0
 
 

@@ -13,6 +13,7 @@ from ...checkpoint._operations.diff.diff import ROUNDED, SAME
 from ...fs import Registry
 from .._options.operation import add_operation, add_renaming, operation_keywords
 from .._output.figures import arrow, figure, share
+from .._output.notes import concluded
 from .._output.tables import print_table
 from .._output.terminal import Cell, Style, complain, format_shape, print_json, say
 
@@ -82,13 +83,13 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         print_json(result._lazy_json())
     else:
         _print_table([x for x in result.variables if arguments.all or x.verdict != "equal"])
-        _print_totals(result, counts, is_undecided)
-        for note in (*result.notes, *_hints(result, counts, arguments)):
-            complain(note, "note")
+        _print_totals(result, counts, is_undecided, bool(arguments.include or arguments.exclude))
+    notes = *result.notes, *_hints(result, counts, arguments)
+    status = concluded(arguments, notes, found=not (result.same or is_undecided))
     if is_undecided:
         complain("some variables cannot be read, so they were not compared. --exclude omits them.")
         return 2
-    return int(not result.same)
+    return status
 
 
 def _print_table(entries: list[VariableDiff]) -> None:
@@ -129,14 +130,23 @@ def _change(*sides: str | None) -> str:
     return f" {arrow()} ".join(dict.fromkeys(filter(None, sides)))
 
 
-def _print_totals(result: DiffResult, counts: Counter[str], is_undecided: bool) -> None:
+def _print_totals(
+    result: DiffResult, counts: Counter[str], is_undecided: bool, is_selection: bool
+) -> None:
     what = "Same" if result.same else "Undecided" if is_undecided else "Different"
-    cells: list[Cell] = [(what + " structure" * result.structure_only, "bold")]
+    if result.structure_only:
+        what += " structure"
+    elif result.same and result.metadata_differs:
+        what += " tensors"
+    is_partial = result.same and not result.complete
+    cells: list[Cell] = [(f"{what} in part", "yellow") if is_partial else (what, "bold")]
     for verdict, style in _STYLES.items():
         if counts[verdict]:
             word = "differ" if verdict == "differs" and counts[verdict] > 1 else verdict
             cells += [", " if cells[1:] else ": ", (f"{counts[verdict]:,} {word}", style)]
-    say(*cells, (" (no values were read)" * result.structure_only, "dim"))
+    limits = ["no values were read"] * result.structure_only
+    limits += ["only the chosen variables"] * (is_selection and result.same)
+    say(*cells, (f" ({'; '.join(limits)})" if limits else "", "dim"))
 
 
 def _hints(result: DiffResult, counts: Counter[str], arguments: argparse.Namespace) -> list[str]:

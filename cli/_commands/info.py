@@ -12,8 +12,9 @@ from ...checkpoint._documents.listing import (
 from ...fs import Registry
 from ...fs._internal import format_size
 from .._options.common import add_checkpoint, add_json, opened
+from .._output.notes import print_notes
 from .._output.tables import print_table
-from .._output.terminal import Cell, complain, plural, print_json, say
+from .._output.terminal import Cell, plural, print_json, say
 
 EXAMPLES = """
 ckptlens info model.gguf
@@ -38,15 +39,12 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         if arguments.key is not None:
             entry = metadata_document(checkpoint, arguments.key)
             print_json(entry) if arguments.json else _print_whole(entry["value"])
-            return 0
-        document = checkpoint_document(checkpoint)
-    if arguments.json:
-        print_json(document)
-    else:
-        _print_summary(document)
-        _print_metadata(document["metadata"])
-        for note in checkpoint.notes:
-            complain(note, "note")
+        elif arguments.json:
+            print_json(checkpoint_document(checkpoint))
+        else:
+            _print_summary(document := checkpoint_document(checkpoint))
+            _print_metadata(document["metadata"])
+    print_notes(checkpoint._notes_and_problems, in_json=arguments.json)
     return 0
 
 

@@ -8,7 +8,7 @@ from operator import add
 from typing import get_args
 
 from ...checkpoint import InvalidArgument
-from ...checkpoint._documents.listing import variables_document
+from ...checkpoint._documents.listing import selection_notes, variables_document
 from ...checkpoint._documents.table import pages
 from ...checkpoint._model.listing import Listing
 from ...checkpoint._model.rows import TensorSpec
@@ -16,6 +16,7 @@ from ...checkpoint._views.sorting import SortKey, sorted_by
 from ...fs import Registry
 from ...fs._internal import format_size, printable
 from .._options.common import add_checkpoint, add_json, add_selection, opened, positive_int
+from .._output.notes import print_notes
 from .._output.tables import Column, padded, table_lines, width_of
 from .._output.terminal import complain, format_shape, plural, print_json, say
 
@@ -51,8 +52,9 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
     with opened(arguments, registry) as checkpoint:
         variables = checkpoint._listing.select(arguments.include, arguments.exclude)
     variables = sorted_by(variables, arguments.sort)
+    notes = selection_notes(checkpoint, arguments.include or (), arguments.exclude or ())
     if arguments.json:
-        print_json(variables_document(variables, len(variables)))
+        print_json(variables_document(variables, len(variables), notes))
     elif arguments.csv:
         _print_csv(variables)
     else:
@@ -65,8 +67,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         _print_totals(variables, len(checkpoint))
         if arguments.include and len(checkpoint) and not variables:
             complain("A glob must match the whole name, so put * around a part of one.", "note")
-        for note in checkpoint.notes:
-            complain(note, "note")
+    print_notes(notes, in_json=arguments.json)
     return 0
 
 

@@ -14,6 +14,7 @@ from ...fs import Registry
 from ...fs._internal import format_size
 from .._options.operation import add_operation, operation_keywords
 from .._output.figures import STATS_HEADINGS, mention_skipped, stats_columns
+from .._output.notes import concluded
 from .._output.tables import print_table
 from .._output.terminal import Cell, plural, print_json, say
 
@@ -52,7 +53,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         print_json(result.to_json())
     else:
         _print(result, arguments.finite)
-    return int(any(each.error or each.non_finite for each in result.checkpoints))
+    found = any(each.error or each.non_finite for each in result.checkpoints)
+    return concluded(arguments, result.notes, found=found)
 
 
 def _print(result: ScanResult, finite: bool) -> None:
@@ -64,7 +66,9 @@ def _print(result: ScanResult, finite: bool) -> None:
 
     has_status = finite or any(each.error for each in checkpoints)
     headings = ("STEP", "CHECKPOINT", "FORMAT", "VARIABLES", "PARAMETERS", "SIZE", "STATUS")
-    rows = ([*place(each), *_facts(each), *[_status(each)] * has_status] for each in checkpoints)
+    rows = (
+        [*place(each), *_facts(each), *[_status(each, finite)] * has_status] for each in checkpoints
+    )
     print_table(headings[: 6 + has_status], rows, "><<>>>" + "<" * has_status)
 
     followed: dict[str, list[list[Cell]]] = defaultdict(list)
@@ -78,7 +82,7 @@ def _print(result: ScanResult, finite: bool) -> None:
         say((name, "bold"))
         print_table((*headings[:2], *STATS_HEADINGS), steps, "><" + ">" * len(STATS_HEADINGS))
     say()
-    _print_findings(result, finite)
+    _print_findings(result)
     mention_skipped(list({x.name: x for each in checkpoints for x in each.skipped}.values()))
 
 
@@ -89,17 +93,21 @@ def _facts(each: ScannedCheckpoint) -> list[Cell]:
     return [(each.format or "-", "cyan"), *sizes]
 
 
-def _status(each: ScannedCheckpoint) -> Cell:
+def _status(each: ScannedCheckpoint, finite: bool) -> Cell:
     if each.error:
         return "unreadable", "yellow"
     if each.non_finite:
         return f"NaN or Inf in {plural(len(each.non_finite), 'variable')}", "red"
-    if each.non_finite is not None and each.skipped:
-        return f"finite, {len(each.skipped):,} skipped", "yellow"
-    return "" if each.non_finite is None else "finite", "green"
+    if each.non_finite is None:
+        return "nothing to examine" * finite, "dim"
+    if len(each.skipped) == each.variables:
+        return "skipped", "yellow"
+    if each.skipped:
+        return f"{len(each.skipped):,} skipped, the rest finite", "yellow"
+    return ("finite", "green") if each.complete else ("finite in part", "yellow")
 
 
-def _print_findings(result: ScanResult, finite: bool) -> None:
+def _print_findings(result: ScanResult) -> None:
     errors = [each.error for each in result.checkpoints if each.error]
     for error in errors:
         say(("unreadable: ", "yellow"), error.message)
@@ -119,9 +127,10 @@ def _print_findings(result: ScanResult, finite: bool) -> None:
             (f"{count}. ", "bold"), (f"NaN or Inf first appears{step}", "red"), f", in {first.uri}:"
         )
         _print_names(first.variables)
-    elif finite and len(errors) < len(result.checkpoints):
-        where = " in the others" if errors else ""
-        say((f"{count}. ", "bold"), (f"No {'new ' * bool(result.masks)}NaN or Inf{where}", "green"))
+    elif any(each.non_finite is not None for each in result.checkpoints):
+        where = " in the others" * bool(errors) if result.complete else " in what was examined"
+        verdict = f"No {'new ' * bool(result.masks)}NaN or Inf{where}"
+        say((f"{count}. ", "bold"), (verdict, "yellow" if where else "green"))
     else:
         say((count, "bold"))
 

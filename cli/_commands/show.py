@@ -7,13 +7,15 @@ from math import prod
 
 import numpy as np
 
-from ...checkpoint import Checkpoint, InvalidArgument, Variable
+from ...checkpoint import Checkpoint, Incomplete, InvalidArgument, Variable
 from ...checkpoint._documents.listing import tensor_document
 from ...checkpoint._engine.indexing import Index, Selection, parse_slice, select
 from ...checkpoint._engine.source import Array
+from ...checkpoint._support.notes import is_complete
 from ...fs import Location, Registry, limits
 from ...fs._internal import format_size
-from .._options.common import add_checkpoint, add_json, opened
+from .._options.common import add_checkpoint, add_json, add_strict, opened
+from .._output.notes import print_notes
 from .._output.progress import progress_bar
 from .._output.terminal import complain, format_shape, print_json, say
 
@@ -41,19 +43,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_json(output)
     output.add_argument("--out", metavar="FILE.npy", help="save the values, on any writable scheme")
     parser.add_argument("--force", action="store_true", help="let --out replace a file")
+    add_strict(parser, "refuse")
 
 
 def run(arguments: argparse.Namespace, registry: Registry) -> int:
     index = parse_slice(arguments.slice)
     with opened(arguments, registry) as checkpoint:
         variable = checkpoint[arguments.name]
+        notes = checkpoint._notes_and_problems
+        if arguments.strict and not is_complete(notes):
+            raise Incomplete(notes)
         if arguments.out:
             _save(checkpoint, variable, index, registry.locate(arguments.out), arguments.force)
         elif arguments.json:
             _check_printable(variable, select(index, variable.shape, variable._what).shape)
-            print_json(tensor_document(variable, variable[index]))
+            print_json(tensor_document(checkpoint, variable, variable[index]))
         else:
             _print_values(variable, select(index, variable.shape, variable._what), arguments)
+    print_notes(notes, in_json=arguments.json)
     return 0
 
 

@@ -6,8 +6,8 @@ complex numbers by their magnitude, and quantised blocks by the floats that they
 
 import argparse
 from functools import lru_cache
-from itertools import pairwise, repeat
-from math import ceil, hypot
+from itertools import filterfalse, pairwise, repeat
+from math import ceil, hypot, isnan, nan
 
 from ...checkpoint import Histogram, VariableStats
 from ...checkpoint._documents.results import RecordTable
@@ -15,8 +15,9 @@ from ...checkpoint._documents.table import Columns
 from ...checkpoint._operations.stats.stats import stats_in_columns
 from ...fs import Registry
 from .._options.common import add_checkpoint, opened, positive_int
-from .._options.operation import add_operation, operation_keywords
+from .._options.operation import add_allow_masks, add_operation, operation_keywords
 from .._output.figures import STATS_HEADINGS, figure, mention_skipped, share, stats_columns
+from .._output.notes import concluded
 from .._output.tables import Column, print_pages, print_table
 from .._output.terminal import Cell, can_print, format_shape, plural, print_json, say
 
@@ -42,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--bins", type=positive_int, metavar="N", help="bins of each (default 20)")
     parser.add_argument("--finite", action="store_true", help="exit with 1 if there is NaN or Inf")
+    add_allow_masks(parser)
     add_operation(parser)
 
 
@@ -52,6 +54,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             checkpoint,
             names=arguments.names + arguments.name,
             histogram=arguments.histogram or bool(options),
+            finite=arguments.finite,
+            allow_masks=arguments.allow_masks,
             **options,
             **work,
         )
@@ -61,10 +65,9 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         print_json(result._lazy_json())
     else:
         _print_variables(variables)
-        _print_totals(variables)
+        _print_totals(variables, result.complete)
         mention_skipped(result.skipped)
-    pages = variables.column_pages()
-    return int(arguments.finite and any(any(page["nan"]) or any(page["inf"]) for page in pages))
+    return concluded(arguments, result.notes, found=arguments.finite and bool(result.non_finite))
 
 
 def _print_variables(variables: RecordTable[VariableStats]) -> None:
@@ -92,18 +95,23 @@ def _print_variables(variables: RecordTable[VariableStats]) -> None:
             _print_chart(each, each.histogram)
 
 
-def _print_totals(variables: RecordTable[VariableStats]) -> None:
-    values = nan = inf = bad = 0
-    l2 = 0.0
+def _print_totals(variables: RecordTable[VariableStats], complete: bool) -> None:
+    values = nans = inf = bad = 0
+    l2 = 0.0  # Of the finite values.
     for page in variables.column_pages():
         values += sum(page["size"])
-        nan += sum(page["nan"])
+        nans += sum(page["nan"])
         inf += sum(page["inf"])
         bad += sum(map(any, zip(page["nan"], page["inf"], strict=True)))
-        l2 = hypot(l2, *page["l2"])
+        l2 = hypot(l2, *filterfalse(isnan, page["l2"]))
     verdict: Cell = "all finite", "green"
+    if not values:
+        verdict = "nothing was measured", "yellow"
+    elif not complete:
+        verdict = "finite, but not everything was examined", "yellow"
     if bad:
-        verdict = f"{nan:,} NaN and {inf:,} Inf in {plural(bad, 'variable')}", "red"
+        verdict = f"{nans:,} NaN and {inf:,} Inf in {plural(bad, 'variable')}", "red"
+    l2 = nan if bad and nans + inf == values else l2
     totals = f"{plural(len(variables), 'variable')}, {plural(values, 'value')}, L2 {figure(l2)}: "
     say((totals, "bold"), verdict)
 

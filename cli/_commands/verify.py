@@ -1,19 +1,22 @@
-"""Is it whole? Check the structure, the shards, the sizes and every checksum that is stored.
+"""Is it whole? Check the structure, the shards, the sizes and every checksum that is at hand.
 
-The exit status is 1 for damage, even if the checkpoint cannot be opened, and 2 if the path is
-missing or storage fails.
+For a folder, it goes through every checkpoint directly in it. The exit status is 1 for damage, even
+if the checkpoint cannot be opened, and 2 if the path is missing, the file is of another kind or
+storage fails.
 """
 
 import argparse
+from collections import Counter
 from collections.abc import Sequence
 
-from ...checkpoint import Problem, VerifyResult, verify
-from ...checkpoint._operations.verify import CutShortMessage
+from ...checkpoint import OtherCheckpoint, Problem, VerifyResult, verify
+from ...checkpoint._operations.verify.variables import CutShortMessage
 from ...fs import Registry
-from .._options.operation import add_operation, operation_keywords
+from .._options.operation import add_allow_masks, add_operation, operation_keywords
 from .._output.figures import mention_skipped
+from .._output.notes import concluded
 from .._output.tables import print_table
-from .._output.terminal import Cell, complain, plural, print_json, say
+from .._output.terminal import Cell, plural, print_json, say
 
 EXAMPLES = """
 ckptlens verify s3://bucket/upload/model.pt
@@ -21,6 +24,7 @@ ckptlens verify train/ckpt-900 --finite --json
 """
 
 _MAX_CUT_OFF = 3
+_MAX_OTHERS = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,17 +32,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--finite", action="store_true", help="also read every float, and report NaN and Inf"
     )
+    add_allow_masks(parser)
     add_operation(parser)
 
 
 def run(arguments: argparse.Namespace, registry: Registry) -> int:
     with operation_keywords(arguments, "verify") as work:
-        result = verify(arguments.uri, finite=arguments.finite, registry=registry, **work)
+        result = verify(
+            arguments.uri,
+            finite=arguments.finite,
+            allow_masks=arguments.allow_masks,
+            registry=registry,
+            **work,
+        )
     if arguments.json:
         print_json(result.to_json())
     else:
-        _print(result, arguments.finite)
-    return int(not result.ok)
+        _print_facts(result)
+        _print_problems(result.problems)
+        _print_verdict(result, arguments.finite, bool(arguments.include or arguments.exclude))
+        mention_skipped(result.skipped)
+    return concluded(arguments, result.notes, found=not result.ok)
 
 
 def _print_problems(problems: Sequence[Problem]) -> None:
@@ -54,34 +68,54 @@ def _print_problems(problems: Sequence[Problem]) -> None:
         say((f"and {more} cut off, which --json lists", "dim"))
 
 
-def _print(result: VerifyResult, finite: bool) -> None:
+def _print_facts(result: VerifyResult) -> None:
+    facts: list[tuple[str, Cell]] = []
     if result.format is not None:
         size = f"{plural(result.files, 'file')}, {plural(result.variables, 'variable')}"
-        facts: list[tuple[str, Cell]] = [("Format", f"{result.format}, {size}")]
-        if result.checksum_good or result.other_checksums:
-            others = f", and {plural(result.other_checksums, 'other part')}"
-            good = plural(result.checksum_good, "variable") + others * bool(result.other_checksums)
-            facts.append(("Checksum good", (good, "green")))
-        if result.no_checksum:
-            count = plural(result.no_checksum, "variable")
-            facts.append(
-                ("No checksum", (f"{count}, where a flipped bit would not show", "yellow"))
-            )
-        if damaged := {x.variable for x in result.problems if x.code != "non_finite"} - {None}:
-            facts.append(("Damaged", (plural(len(damaged), "variable"), "red")))
-        if result.skipped:
-            facts.append(("Not examined", (f"{len(result.skipped):,}", "yellow")))
+        facts.append(("Format", f"{result.format}, {size}"))
+    if result.checksum_good or result.other_checksums:
+        others = f", and {plural(result.other_checksums, 'other part')}"
+        good = plural(result.checksum_good, "variable") + others * bool(result.other_checksums)
+        facts.append(("Checksum good", (good, "green")))
+    if result.no_checksum:
+        count = plural(result.no_checksum, "variable")
+        facts.append(("No checksum", (f"{count}, where a flipped bit would not show", "yellow")))
+    for source, count_of in Counter(x.source for x in result.published if x.ok).items():
+        facts.append(("As published", (f"{plural(count_of, 'file')}, by {source}", "green")))
+    if damaged := {x.variable for x in result.problems if x.code != "non_finite"} - {None}:
+        facts.append(("Damaged", (plural(len(damaged), "variable"), "red")))
+    if result.skipped:
+        facts.append(("Not examined", (f"{len(result.skipped):,}", "yellow")))
+    for number, other in enumerate(result.others[:_MAX_OTHERS]):
+        facts.append(("" if number else "Beside it", _other(other)))
+    if len(result.others) > _MAX_OTHERS:
+        facts.append(("", (f"and {len(result.others) - _MAX_OTHERS:,} more", "dim")))
+    if facts:
         print_table(None, [((label, "bold"), value) for label, value in facts], "<<")
         say()
-    _print_problems(result.problems)
-    found = ": no damage found" + ", and no NaN or Inf" * finite
-    if result.ok and result.skipped:
-        say(("OK in part", "yellow"), f"{found}, but not everything could be examined")
-    elif result.ok:
-        say(("OK", "green"), found)
-    else:
+
+
+def _other(other: OtherCheckpoint) -> Cell:
+    name = other.uri.rpartition("/")[2]
+    if not other.ok:
+        return f"{name}: has a problem", "red"
+    if other.format is None:
+        return f"{name}: not examined", "yellow"
+    unprotected = f", {other.no_checksum:,} with no checksum" * bool(other.no_checksum)
+    return f"{name}: {plural(other.variables, 'variable')}{unprotected}"
+
+
+def _print_verdict(result: VerifyResult, finite: bool, is_selection: bool) -> None:
+    if not result.ok:
         say()
         say(("FAILED", "red"), f": {plural(len(result.problems), 'problem')}")
-    mention_skipped(result.skipped)
-    for note in result.notes:
-        complain(note, "note")
+        return
+    has_values = finite and (result.variables or any(x.variables for x in result.others))
+    but_masks = " outside masks" * bool(result.masks)
+    if result.complete:
+        chosen = " in the chosen variables" * is_selection
+        values = f", and no NaN or Inf{but_masks}" if has_values else ""
+        say(("OK", "green"), f": no damage found{chosen}{values}")
+    else:
+        sought = f"damage, NaN or Inf{but_masks}" if has_values else "damage"
+        say(("OK in part", "yellow"), f": no {sought} found, but not everything was examined")

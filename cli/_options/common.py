@@ -4,7 +4,6 @@ import argparse
 
 from ...checkpoint import Checkpoint, open_checkpoint
 from ...fs import Registry
-from .._output.terminal import complain
 
 
 def add_checkpoint(parser: argparse.ArgumentParser) -> None:
@@ -19,13 +18,9 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
 
 
 def opened(arguments: argparse.Namespace, registry: Registry) -> Checkpoint:
-    """Open the checkpoint that the options name, and warn of what --partial let pass."""
-    checkpoint = open_checkpoint(
+    return open_checkpoint(
         arguments.uri, registry=registry, format=arguments.format, partial=arguments.partial
     )
-    for problem in checkpoint.problems:
-        complain(str(problem), "warning")
-    return checkpoint
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +35,14 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 
 def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
+
+
+def add_strict(parser: argparse.ArgumentParser, outcome: str = "exit with 2") -> None:
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help=f"{outcome} if anything goes unexamined, such as a shard or a mistyped pattern",
+    )
 
 
 def positive_int(text: str) -> int:

@@ -10,15 +10,16 @@ from ...checkpoint._views.renaming import Rule, split_rule
 from ...fs import InvalidArgument, StorageError
 from .._output.progress import progress_bar
 from .._output.terminal import complain
-from .common import add_json, add_selection, positive_int
+from .common import add_json, add_selection, add_strict, positive_int
 
 _CONNECT_SECONDS = 10
 
 
 def add_operation(parser: argparse.ArgumentParser, *, cluster: bool = True) -> None:
-    """Add the options that `operation_keywords` reads, and --json."""
+    """Add the options that `operation_keywords` reads, --json and --strict."""
     add_selection(parser)
     add_json(parser)
+    add_strict(parser)
     parser.add_argument(
         "--workers",
         type=positive_int,
@@ -31,6 +32,14 @@ def add_operation(parser: argparse.ArgumentParser, *, cluster: bool = True) -> N
             metavar="ADDRESS",
             help="run on the workers of this Dask scheduler, such as tcp://head:8786",
         )
+
+
+def add_allow_masks(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-masks",
+        action="store_true",
+        help="with --finite, report and do not blame -inf, or one infinite number",
+    )
 
 
 def add_renaming(parser: argparse.ArgumentParser, whose: str) -> None:

@@ -73,6 +73,14 @@ class Backend(ABC):
         """Open a result of `real_path`, refusing a link that has appeared in it since."""
         return self.open(path, url)
 
+    def is_root(self, path: str) -> bool:
+        """Tell whether `path` is a whole bucket or repository, which nothing lies beside."""
+        return False
+
+    def published_sha256(self, path: str, url: str) -> str | None:
+        """Return the digest that storage vouches for. An ETag is not one."""
+        return None
+
     def is_link(self, path: str, url: str) -> bool:
         return False
 

@@ -202,6 +202,21 @@ class Location:
     def _is_top(self) -> bool:
         return len(self._parts) <= self._root.mount_depth
 
+    @property
+    def _is_storage_root(self) -> bool:
+        return self._is_top or self._root.backend.is_root(self._path)
+
+    def _published_sha256(self) -> str | None:
+        return self._root.backend.published_sha256(self._path, self.url)
+
+    def _real_path(self) -> str:
+        """Return the path that links lead to, with slashes. It must not be shown."""
+        backend = self._root.backend
+        real = (
+            backend.real_path(self._path, self.url) if backend.has_links else "/".join(self._parts)
+        )
+        return real.replace("\\", "/")
+
     def _open(self, header_hint: int = 0) -> Blob:
         """Open the file, whose header is probably about `header_hint` bytes long."""
         if self._confined and (real := self._root.real_path_inside(self._parts, self.url)):

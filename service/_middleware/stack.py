@@ -13,7 +13,7 @@ from .observer import Observer
 
 _EXPOSED_HEADERS = (
     *("Content-Disposition", "ETag", "Retry-After"),
-    *("X-Request-Id", "X-Tensor-Dtype", "X-Tensor-Shape"),
+    *("X-Notes", "X-Request-Id", "X-Tensor-Dtype", "X-Tensor-Shape"),
 )
 
 

@@ -13,6 +13,7 @@ from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service
 from .._support.replies import Reply, encode_json, entity_tag
 from .._support.schema import model_of
+from .notes import RequestNotes
 from .parameters import (
     API,
     PAGE_SIZE,
@@ -33,26 +34,34 @@ _MEMORY_PER_JSON_BYTE = 8
 
 
 @router.get("/checkpoint", response_model=model_of(documents.CheckpointSummary))
-async def checkpoint(request: Request, service: InjectedService, uri: Uri) -> Response:
+async def checkpoint(
+    request: Request, service: InjectedService, notes: RequestNotes, uri: Uri
+) -> Response:
     """The format, files, totals and metadata of a checkpoint."""
-    return await service.describe(request.scope, uri, partial(_metadata_document, service, None))
+    return await service.describe(
+        request.scope, uri, notes, partial(_metadata_document, service, None)
+    )
 
 
 @router.get("/metadata", response_model=model_of(documents.MetadataEntry))
 async def metadata(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
     uri: Uri,
     key: Annotated[str, Query(description="A key of the checkpoint's `metadata`.")],
 ) -> Response:
     """One entry of the metadata in full, such as a vocabulary."""
-    return await service.describe(request.scope, uri, partial(_metadata_document, service, key))
+    return await service.describe(
+        request.scope, uri, notes, partial(_metadata_document, service, key)
+    )
 
 
 @router.get("/variables", response_model=model_of(documents.VariablePage))
 async def variables(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
     uri: Uri,
     include: Include = (),
     exclude: Exclude = (),
@@ -63,28 +72,33 @@ async def variables(
     """Names, shapes, dtypes and stored sizes, a page at a time."""
 
     def document(opened: OpenCheckpoint) -> documents.VariablePage:
-        chosen = opened.select(include, exclude, sort)
+        chosen, on_selection = opened.select(include, exclude, sort)
         page, total = page_of(offset, limit), len(chosen)
         rows = chosen.take(range(total)[page])
-        return documents.variables_document(rows, total, next_link(request, page, total))
+        return documents.variables_document(
+            rows, total, on_selection, next_link(request, page, total)
+        )
 
-    return await service.describe(request.scope, uri, document)
+    return await service.describe(request.scope, uri, notes, document)
 
 
-@router.get("/variable", response_model=model_of(documents.VariableEntry))
-async def variable(request: Request, service: InjectedService, uri: Uri, name: Name) -> Response:
+@router.get("/variable", response_model=model_of(documents.VariableSummary))
+async def variable(
+    request: Request, service: InjectedService, notes: RequestNotes, uri: Uri, name: Name
+) -> Response:
     """One variable's shape, dtype and stored size."""
 
-    def document(opened: OpenCheckpoint) -> documents.VariableEntry:
-        return documents.variable_document(opened.checkpoint._listing[name])
+    def document(opened: OpenCheckpoint) -> documents.VariableSummary:
+        return documents.variable_document(opened.checkpoint, name)
 
-    return await service.describe(request.scope, uri, document)
+    return await service.describe(request.scope, uri, notes, document)
 
 
 @router.get("/files", response_model=model_of(FolderPage))
 async def files(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
     uri: Uri,
     offset: Offset = 0,
     limit: Limit = PAGE_SIZE,
@@ -94,7 +108,7 @@ async def files(
 
     def reply() -> Reply:
         page = page_of(offset, limit)
-        document = folder_document(location, page)
+        document = documents.with_notes(folder_document(location, page), notes)
         body = encode_json(document | {"next": next_link(request, page, document["total"])})
         return Reply(body, entity_tag(body))
 

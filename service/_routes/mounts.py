@@ -10,6 +10,7 @@ from .._middleware.access import require_admin
 from .._state.service import InjectedService
 from .._support.problems import Problem
 from .._support.schema import Document
+from .notes import RequestNotes
 from .parameters import API
 
 router = APIRouter(prefix=API, tags=["Mounts"])
@@ -28,6 +29,7 @@ class Mount(Document):
 
 class Mounts(Document):
     mounts: list[Mount]
+    notes: list[str] = Field([], description="Only if the request had an unknown parameter.")
 
 
 class NewMount(BaseModel):
@@ -42,10 +44,10 @@ async def _admin_only(request: Request, service: InjectedService) -> None:
     require_admin(request.scope, service.settings)
 
 
-@router.get("/mounts")
-async def mounts(service: InjectedService) -> Mounts:
+@router.get("/mounts", response_model_exclude_defaults=True)
+async def mounts(service: InjectedService, notes: RequestNotes) -> Mounts:
     """The schemes that URIs can start with."""
-    return Mounts(mounts=list(map(_shown, service.registry.mounts())))
+    return Mounts(mounts=list(map(_shown, service.registry.mounts())), notes=notes)
 
 
 @router.put(

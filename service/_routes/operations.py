@@ -15,6 +15,7 @@ from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service, mount_of
 from .._state.threads import JobProgress
 from .._support.replies import Reply, encode_json, header, preferred
+from .notes import RequestNotes, Strict
 from .parameters import API, UNCHANGED, Exclude, Include, Texts, Uri
 from .streams import NDJSON, ProgressLines
 
@@ -31,6 +32,7 @@ _LIGHT_ELEMENTS = 1 << 20
 
 _Stream = Annotated[bool, Query(description="Send NDJSON: progress lines, then the result.")]
 _Finite = Annotated[bool, Query(description="Also look for NaN and infinities.")]
+_AllowMasks = Annotated[bool, Query(description="Do not blame what looks like a mask.")]
 _Tolerance = Annotated[float, Query(ge=0, allow_inf_nan=False)]
 
 
@@ -38,12 +40,16 @@ _Tolerance = Annotated[float, Query(ge=0, allow_inf_nan=False)]
 async def stats(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
+    strict: Strict,
     uri: Uri,
     name: Annotated[tuple[str, ...], Query(description="Exact names. Default: all.")] = (),
     include: Include = (),
     exclude: Exclude = (),
     histogram: bool = False,
     bins: Annotated[int, Query(ge=1, le=1000)] = 20,
+    finite: Annotated[bool, Query(description="Name those with NaN or Inf.")] = False,
+    allow_masks: _AllowMasks = False,
     stream: _Stream = False,
 ) -> Response:
     """min, max, mean, std, L2 norm and counts of NaN, infinities and zeros."""
@@ -54,9 +60,18 @@ async def stats(
     ) -> Body:
         def work() -> Body:
             result = stats_in_columns(
-                opened.checkpoint, name, include, exclude, histogram, bins, progress=progress
+                opened.checkpoint,
+                names=name,
+                include=include,
+                exclude=exclude,
+                histogram=histogram,
+                bins=bins,
+                finite=finite,
+                allow_masks=allow_masks,
+                progress=progress,
+                strict=strict,
             )
-            return finish(encode_json(result._lazy_json()))
+            return finish(encode_json(result._with_notes(notes)._lazy_json()))
 
         named = list(filter(None, map(opened.checkpoint.get, name)))
         service.checkpoints.will_read(opened, named or None)
@@ -83,6 +98,8 @@ async def stats(
 async def diff(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
+    strict: Strict,
     a: Uri,
     b: Uri,
     include: Include = (),
@@ -112,32 +129,44 @@ async def diff(
         rename=rename,
         by_content=by_content,
         structure_only=structure_only,
+        strict=strict,
     )
-    return await _respond(request.scope, service, stream, locations, operation, open_both)
+    return await _respond(request.scope, service, notes, stream, locations, operation, open_both)
 
 
 @router.get("/verify", response_model=results.VerifyResult)
 async def verify(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
+    strict: Strict,
     uri: Uri,
     include: Include = (),
     exclude: Exclude = (),
     finite: _Finite = False,
+    allow_masks: _AllowMasks = False,
     stream: _Stream = False,
 ) -> Response:
     """Structure, sizes and every stored checksum. Damage is a finding, with status 200."""
     location = service.locate(request.scope, uri)
     operation = partial(
-        checkpoint.verify, location, include=include, exclude=exclude, finite=finite
+        checkpoint.verify,
+        location,
+        include=include,
+        exclude=exclude,
+        finite=finite,
+        allow_masks=allow_masks,
+        strict=strict,
     )
-    return await _respond(request.scope, service, stream, [location], operation)
+    return await _respond(request.scope, service, notes, stream, [location], operation)
 
 
 @router.get("/scan", response_model=results.ScanResult)
 async def scan(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
+    strict: Strict,
     uri: Uri,
     finite: _Finite = False,
     name: Annotated[tuple[str, ...], Query(description="Variables to give stats of.")] = (),
@@ -148,9 +177,15 @@ async def scan(
     """Every checkpoint below a folder, in step order."""
     location = service.locate(request.scope, uri)
     operation = partial(
-        checkpoint.scan, location, finite=finite, names=name, include=include, exclude=exclude
+        checkpoint.scan,
+        location,
+        finite=finite,
+        names=name,
+        include=include,
+        exclude=exclude,
+        strict=strict,
     )
-    return await _respond(request.scope, service, stream, [location], operation)
+    return await _respond(request.scope, service, notes, stream, [location], operation)
 
 
 def _streams(scope: Scope, asked: bool) -> bool:
@@ -160,9 +195,10 @@ def _streams(scope: Scope, asked: bool) -> bool:
 async def _respond(
     scope: Scope,
     service: Service,
+    notes: list[str],
     stream: bool,
     locations: list[Location],
-    operation: Callable[..., results._Record],
+    operation: Callable[..., results.Result],
     open_inputs: Callable[[], Awaitable[list[OpenCheckpoint]]] | None = None,
 ) -> Response:
     """Run `operation` as a job on what `open_inputs` gives. Both repeat if a file changes."""
@@ -175,7 +211,7 @@ async def _respond(
 
             def work() -> Body:
                 result = operation(*(each.checkpoint for each in inputs), progress=progress)
-                return finish(encode_json(result.to_json()))
+                return finish(encode_json(result._with_notes(notes).to_json()))
 
             return await progress.wait_for(service.jobs.run(mounts, work))
 

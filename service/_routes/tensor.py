@@ -1,5 +1,6 @@
 """The route for a variable's values: JSON up to a limit, or binary, a chunk at a time."""
 
+import json
 import re
 from contextlib import ExitStack
 from itertools import takewhile
@@ -8,16 +9,18 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 
-from ...checkpoint import Variable
-from ...checkpoint._documents.listing import Tensor, tensor_document
+from ...checkpoint import Incomplete, Variable
+from ...checkpoint._documents.listing import Tensor, tensor_document, with_notes
 from ...checkpoint._engine.indexing import Index, parse_slice, select
 from ...checkpoint._operations.convert.encoding import encode_tensor
+from ...checkpoint._support.notes import is_complete
 from ...fs import limits
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service, mount_of
 from .._support.problems import Problem
 from .._support.replies import REVALIDATE, Reply, encode_json, header, preferred
 from .._support.schema import model_of
+from .notes import RequestNotes, Strict
 from .parameters import API, UNCHANGED, Name, Uri
 from .streams import Download
 
@@ -36,6 +39,8 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _LIGHT_BYTES = 1 << 20
 _LIGHT_JSON_VALUES = 100_000
 _TEXT_BYTES_PER_VALUE = 16
+_MAX_HEADER_NOTE = 500
+_MAX_HEADER_BYTES = 3000
 
 
 @router.get(
@@ -49,6 +54,8 @@ _TEXT_BYTES_PER_VALUE = 16
 async def tensor(
     request: Request,
     service: InjectedService,
+    notes: RequestNotes,
+    strict: Strict,
     uri: Uri,
     name: Name,
     slice: Annotated[str, Query(description="A NumPy index, such as `0:2,::4`.")] = "",
@@ -57,7 +64,7 @@ async def tensor(
     """The values of a variable, or of a slice of it. Only the bytes that are needed are fetched.
 
     `raw` is the bare elements, little-endian in C order, described by `X-Tensor-Shape` and
-    `X-Tensor-Dtype`.
+    `X-Tensor-Dtype`. A binary reply has any notes in `X-Notes`, as a JSON list.
     """
     index = parse_slice(slice)
     chosen = format or _accepted_format(header(request.scope, b"accept"))
@@ -68,10 +75,16 @@ async def tensor(
         variable = checkpoint.get(name) or await service.pool(opened.location).run(
             lambda: checkpoint[name]
         )
+        all_notes = [*checkpoint._notes_and_problems, *notes]
+        if strict and not is_complete(all_notes):
+            raise Incomplete(all_notes)
         service.checkpoints.will_read(opened, [variable])
         if chosen == "json":
-            return await _as_json(service, opened, variable, index, tag)
-        return await _as_binary(service, opened, variable, index, tag, chosen)
+            return await _as_json(service, opened, variable, index, tag, notes)
+        reply = await _as_binary(service, opened, variable, index, tag, chosen)
+        if all_notes:
+            reply.headers["x-notes"] = _notes_header(all_notes)
+        return reply
 
     return await service.answer(request.scope, uri, respond)
 
@@ -84,7 +97,12 @@ def _accepted_format(accept: str) -> TensorFormat:
 
 
 async def _as_json(
-    service: Service, opened: OpenCheckpoint, variable: Variable, index: Index, tag: str
+    service: Service,
+    opened: OpenCheckpoint,
+    variable: Variable,
+    index: Index,
+    tag: str,
+    notes: list[str],
 ) -> Reply:
     shape = select(index, variable.shape, variable._what).shape
     count = prod(takewhile(bool, shape))  # An empty array can still be a great many empty lists.
@@ -96,7 +114,8 @@ async def _as_json(
         raise Problem(413, error.code, f"{error} {advice}")
 
     def reply() -> Reply:
-        return Reply(encode_json(tensor_document(variable, variable[index])), tag)
+        document = tensor_document(opened.checkpoint, variable, variable[index])
+        return Reply(encode_json(with_notes(document, notes)), tag)
 
     if count <= _LIGHT_JSON_VALUES:
         return await service.pool(opened.location).run(reply)
@@ -133,6 +152,14 @@ async def _as_binary(
         held.callback(lambda: opened)  # The checkpoint stays open while something refers to it.
         patience = service.settings.timeout_seconds
         return Download(first, pieces, headers, pool, patience, held.pop_all())
+
+
+def _notes_header(notes: list[str]) -> str:
+    """Spell notes as JSON in printable ASCII, within the size that proxies allow a header."""
+    shown = [note[:_MAX_HEADER_NOTE] for note in notes]
+    while len(text := json.dumps(shown).replace("\x7f", "\\u007f")) > _MAX_HEADER_BYTES:
+        shown = shown[:-1] or [notes[0][: _MAX_HEADER_BYTES // 16]]
+    return text
 
 
 def _attachment(name: str, extension: str) -> str:

@@ -15,6 +15,7 @@ from functools import lru_cache, partial
 from time import monotonic
 
 from ...checkpoint import Checkpoint, Variable
+from ...checkpoint._documents.listing import selection_notes
 from ...checkpoint._model.listing import Listing
 from ...checkpoint._opening.provenance import OpenRequest, open_listing
 from ...checkpoint._views.sorting import sorted_by
@@ -71,8 +72,9 @@ class OpenCheckpoint:
 
 def _select(
     checkpoint: Checkpoint, include: tuple[str, ...], exclude: tuple[str, ...], sort: str
-) -> Listing:
-    return sorted_by(checkpoint._listing.select(include, exclude), sort)
+) -> tuple[Listing, list[str]]:
+    chosen = sorted_by(checkpoint._listing.select(include, exclude), sort)
+    return chosen, selection_notes(checkpoint, include, exclude)
 
 
 class _Revalidation:

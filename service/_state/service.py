@@ -8,6 +8,7 @@ from fastapi import Depends, Request
 from starlette.responses import Response
 from starlette.types import Scope
 
+from ...checkpoint._documents.listing import with_notes
 from ...checkpoint._opening.provenance import OpenRequest
 from ...fs import CkptlensError, FileChanged, Location, Registry
 from ...fs._internal import ExpiringLRU
@@ -118,13 +119,15 @@ class Service:
         return await self.retrying(attempt, location)
 
     async def describe(
-        self, scope: Scope, uri: str, document: Callable[[OpenCheckpoint], Any]
+        self, scope: Scope, uri: str, notes: list[str], document: Callable[[OpenCheckpoint], Any]
     ) -> Response:
         """Answer with a JSON document that is light work to make, and cache the reply."""
 
         async def respond(opened: OpenCheckpoint, tag: str) -> Response:
             pool = self.pool(opened.location)
-            reply = await pool.run(lambda: Reply(encode_json(document(opened)), tag))
+            reply = await pool.run(
+                lambda: Reply(encode_json(with_notes(document(opened), notes)), tag)
+            )
             self.cache_reply(scope, opened, reply)
             return reply
 

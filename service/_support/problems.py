@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from ... import checkpoint, fs
+from ...checkpoint._model.metadata import to_json
 from .replies import encode_json
 from .schema import Document
 
@@ -40,6 +41,7 @@ class ProblemDocument(Document):
     detail: str
     request_id: str
     near_names: list[str] = Field([], description="With `unknown_variable`.")
+    notes: list[str] = Field([], description="With `incomplete`.")
 
 
 class Problem(Exception):
@@ -105,6 +107,8 @@ def as_problem(error: BaseException, scope: Scope) -> Problem:
             return timed_out(str(error))
         if isinstance(error, checkpoint.UnknownVariable):
             return Problem(status, error.code, str(error), near_names=error.near_names)
+        if isinstance(error, checkpoint.Incomplete):
+            return Problem(status, error.code, str(error), notes=to_json(error.notes))
         return Problem(status, error.code, str(error))
     if isinstance(error, RequestValidationError):
         # Values are left out, since a mount's options hold secrets.

@@ -61,6 +61,7 @@ def test_a_tree_sums_up_what_is_below_its_depth(model):
 def test_ls_filters_and_sorts(model):
     document = json.loads(call("ls", model, "--json", "--exclude=st*", "--sort", "-name").stdout)
     assert document == {
+        "notes": [],
         "total": 2,
         "next": None,
         "variables": [
@@ -220,7 +221,7 @@ def test_json_that_is_printed_in_parts_is_the_whole_document(tmp_path, count):
     path = write_safetensors(tmp_path / "model.safetensors", dict.fromkeys(names, (1,)))
     entries = [{"name": name, "shape": [1], "dtype": "float32", "nbytes": 4} for name in names]
     listing = {"total": count, "next": None, "variables": entries}
-    assert call("ls", path, "--json").stdout == json.dumps(listing) + "\n"
+    assert call("ls", path, "--json").stdout == json.dumps(listing | {"notes": []}) + "\n"
     assert json.loads(call("stats", path, "--json").stdout) == stats(path).to_json()
 
 

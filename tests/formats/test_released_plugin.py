@@ -64,9 +64,9 @@ def assert_all_read(checkpoint, names=NAMES):
     assert read == dict.fromkeys(names, VALUES.tolist())
 
 
-def test_the_plugin_imports_every_public_name():
+def test_the_plugin_imports_every_name_that_was_released():
     assert len(plugin.__all__) >= 17
-    assert [name for name in plugin.__all__ if not hasattr(released_plugin, name)] == []
+    assert [name for name in plugin.__all__ if not hasattr(released_plugin, name)] == ["Caveat"]
 
 
 def test_ls(write):

@@ -136,7 +136,7 @@ def test_a_histogram_copes_with_any_range(saved, values, counts):
 def test_the_document_is_strict_json_where_nothing_is_finite(saved):
     result = stats(saved({"empty": np.zeros((0, 2), "f4"), "nan": np.full(3, np.nan)}))
     empty, nan = json.loads(json.dumps(result.to_json(), allow_nan=False))["variables"]
-    assert (nan["min"], nan["std"], nan["l2"], nan["nan"]) == ("NaN", "NaN", 0, 3)
+    assert (nan["min"], nan["std"], nan["l2"], nan["nan"]) == ("NaN", "NaN", "NaN", 3)
     assert (empty["mean"], empty["size"]) == ("NaN", 0)
 
 

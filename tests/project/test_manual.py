@@ -1,8 +1,9 @@
 """The manual's examples run, its links lead somewhere, and it leaves nothing out.
 
-A page's blocks run in order in a scratch folder with a copy of examples/. `python` blocks are
-executed, `console` blocks must print what they show (`...` is anything), `toml` blocks must load,
-and the `ckptlens` lines of `sh` blocks must parse. `<!-- not run: why -->` exempts a block.
+A page's blocks run in order in a scratch folder with a copy of examples/. `python` blocks must
+assert their values, or print what a `text` block right after them shows. `console` blocks must
+print what they show (`...` is anything), `toml` blocks must load, and the `ckptlens` lines of `sh`
+blocks must parse. `<!-- not run: why -->` exempts a block.
 """
 
 import argparse
@@ -42,6 +43,11 @@ def pages_with(language):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
+def is_shown(printed, shown):
+    leniency = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    return doctest.OutputChecker().check_output(shown, printed, leniency)
+
+
 @pytest.fixture
 def scratch(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
@@ -50,10 +56,14 @@ def scratch(tmp_path):
 
 
 @pages_with("python")
-def test_python_examples_run(page, scratch):
-    script = "\n".join(blocks(page, "python"))
+def test_python_examples_give_the_values_that_are_shown(page, scratch):
+    script = "\nprint('\\f', end='')\n".join(blocks(page, "python"))
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, **scratch)
     assert done.returncode == 0, done.stderr
+    for code, printed in zip(blocks(page, "python"), done.stdout.split("\f"), strict=True):
+        shown = re.search(f"{re.escape(code)}```\n```text\n(.*?)```", page.read_text(), re.DOTALL)
+        assert shown or "assert " in code, code
+        assert is_shown(printed, shown[1] if shown else ""), (code, printed)
 
 
 @pages_with("console")
@@ -63,8 +73,7 @@ def test_commands_print_what_is_shown(page, scratch):
         command, shown = step.split("\n", 1)
         merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         printed = subprocess.run(command, shell=True, **merged, **scratch).stdout
-        leniency = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
-        assert doctest.OutputChecker().check_output(shown, printed, leniency), (command, printed)
+        assert is_shown(printed, shown), (command, printed)
 
 
 @pages_with("sh")

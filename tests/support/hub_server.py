@@ -36,6 +36,8 @@ class HubServer(FolderServer):
         self.gates = {}
         """The token that opens each gated repository."""
         self.page_size = 1000
+        self.can_list = True
+        self._digests = {}
 
     def commit(self, repo, files, branch="main"):
         commit = hashlib.sha1(repr((repo, files)).encode()).hexdigest()
@@ -43,12 +45,14 @@ class HubServer(FolderServer):
             path = self.root / commit / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(data)
+            if len(data) >= _LARGE:
+                self._digests[path] = hashlib.sha256(data).hexdigest()
         self.revisions.setdefault(repo, {}).update({branch: commit, commit: commit})
         return commit
 
     def route(self, request):
         match = _API.fullmatch(request.target) or _DOWNLOAD.fullmatch(request.target)
-        if not match:
+        if not match or (match["route"] == "tree" and not self.can_list):
             return Reply(404)
         repo, file = match["repo"], unquote(match["file"])
         authorization = request.headers["Authorization"]
@@ -68,7 +72,9 @@ class HubServer(FolderServer):
             return _error(404, "EntryNotFound", pin)
         if path.stat().st_size >= _LARGE:
             signed = f"{self.cdn.url}/{commit}/{quote(file)}?Signature=a%2Fb"
-            return Reply(302, {"Location": signed, **pin})
+            return Reply(
+                302, {"Location": signed, "X-Linked-Etag": f'"{self._digests.get(path)}"', **pin}
+            )
         reply = file_reply(path, request)
         reply.headers.update(pin)
         return reply
@@ -82,6 +88,7 @@ class HubServer(FolderServer):
                 "type": "directory" if path.is_dir() else "file",
                 "path": path.relative_to(top).as_posix(),
                 "size": path.stat().st_size,
+                **({"lfs": {"oid": self._digests[path]}} if path in self._digests else {}),
             }
             for path in sorted((top / folder).iterdir())
         ]

@@ -23,6 +23,7 @@ from ..._encodings.pickle.objects import (
 from ..._encodings.pickle.unpickler import Unpickler
 from ..._engine.dtypes import DType
 from ..._support.errors import CorruptCheckpoint, Malformed
+from ..._support.notes import unexplained_bytes
 from ..pytorch.dtypes import dtype_of
 from ..pytorch.store import natural, naturals
 
@@ -54,12 +55,15 @@ class Index:
         self.files: dict[str, int] = {}
         """How long each file must be."""
         self.globals: dict[str, Global] = {}
+        self.notes: list[str] = []
 
     def add(self, blob: Blob) -> None:
         """Take in the index of the whole checkpoint, or of one rank."""
         self._url = blob.url
         self._budget = Budget(blob.url, blob.size)
-        saved = Unpickler(blob, self._budget, self.globals, blob.size).load()
+        unpickler = Unpickler(blob, self._budget, self.globals, blob.size)
+        saved = unpickler.load()
+        self.notes += unexplained_bytes(blob.url, unpickler.cursor.remaining, "follow the pickle")
         root = self._fields(saved, "storage_data", "state_dict_metadata")
         pieces = dict(map(self._piece, pairs_of(root["storage_data"], self._budget)))
         entries = fields_of(root["state_dict_metadata"], self._budget)

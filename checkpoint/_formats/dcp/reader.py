@@ -13,6 +13,7 @@ from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CutShort, parsing
 from ..._support.names import unique_name
+from ..._support.notes import unexplained_bytes
 from ..parts import open_parts
 from ..pytorch.leaves import MIN_ROOM
 from ..pytorch.tree import Tree
@@ -54,6 +55,7 @@ def read_listing(target: Target) -> Listing:
         files=found.files,
         metadata=partial(_metadata, pieces, index.objects, set(index.globals)),
         problems=found.problems,
+        notes=[*index.notes, *found.notes],
         checks=[Check(x, partial(pieces.verify_object, x, at)) for x, at in index.objects.items()],
         close=pieces.decoders.clear,
     )
@@ -79,7 +81,8 @@ def _data_file(index: Index, name: str, folder: Target) -> Listing:
     cut = CutShort(
         f"{file.url}: its last piece ends at byte {needed:,}, but the file has only {size:,} bytes."
     )
-    return Listing(files={file.url: size}, problems=[cut] if size < needed else [])
+    notes = unexplained_bytes(file.url, size - needed, "follow its last piece")
+    return Listing(files={file.url: size}, problems=[cut] if size < needed else [], notes=notes)
 
 
 def _assembled(pieces: Pieces, name: str, entry: Entry) -> Source:

@@ -14,10 +14,11 @@ from ..._model.rows import Row, TensorSpec
 from ..._support.errors import (
     CorruptCheckpoint,
     CutShort,
-    UnknownFormat,
+    OtherKind,
     UnsupportedFeature,
 )
 from ..._support.names import unique_name
+from ..._support.notes import unexplained_bytes
 from .tree import ForeignExtension, StoredArray, read_tree
 
 _CHUNKED = "__msgpack_chunked_array__"
@@ -65,12 +66,13 @@ def read_listing(blob: Blob, separator: str, *, numbers_are_variables: bool = Fa
     if end is None and not rows:
         raise cut
     if not rows and any(isinstance(x, bytes | ForeignExtension) for x in others.values()):
-        raise UnknownFormat(f"{blob.url}: is msgpack, but its binary data is not Flax arrays.")
+        raise OtherKind(f"{blob.url}: is msgpack, but its binary data is not Flax arrays.")
     return Listing.of(
         rows.values(),
         files={blob.url: blob.size},
         metadata=lambda: {name: _metadata_value(blob, name, leaf) for name, leaf in others.items()},
         problems=[cut] if end is None else [],
+        notes=unexplained_bytes(blob.url, blob.size - (end or blob.size), "follow the tree"),
         checks=[Check(blob.url, partial(_check_no_excess, blob, end or blob.size))],
     )
 

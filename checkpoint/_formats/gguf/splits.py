@@ -9,6 +9,7 @@ from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CorruptCheckpoint, CutShort
+from ..._support.notes import Membership, Part, unexplained_bytes
 from ..parts import open_parts
 from ..target import Target
 from .header import Entry, Header, read_header
@@ -24,8 +25,9 @@ def open_model(target: Target, split_name: Match[str] | None) -> Listing:
     if not (isinstance(count, int) and isinstance(number, int)):
         raise CorruptCheckpoint(f"{target.url}: its split.no and split.count are not integers.")
     if number:
-        note = f"This is split {number + 1:,} of {count:,}. Opening the first gives them all."
-        return first.replace(notes=[note])
+        note = Part(f"This is split {number + 1:,} of {count:,}. Opening the first gives them all.")
+        note.membership = Membership(split_name[1] if split_name else target.url, number, count)
+        return first.replace(notes=[*first.notes, note])
     if not split_name or (int(split_name[2]), int(split_name[3])) != (1, count):
         renamed = NotFound(
             f"{target.url}: is the first of {count:,} splits, but the others cannot be found, "
@@ -83,7 +85,10 @@ def _list_file(blob: Blob, header: Header) -> Listing:
         is_sound = end <= blob.size and offset % header.alignment == 0
         place = blob if is_plain and is_sound and not header.big_endian else None
         rows.append(Row(name, spec, place or partial(_source, blob, header, entry), start))
-    listing = Listing.of(rows, files={blob.url: blob.size}, problems=problems)
+    padded = sum(row.spec.nbytes + -row.spec.nbytes % header.alignment for row in rows)
+    excess = blob.size - header.values_start - padded
+    notes = unexplained_bytes(blob.url, excess, "belong to no tensor")
+    listing = Listing.of(rows, files={blob.url: blob.size}, problems=problems, notes=notes)
     check = partial(_check_no_overlap, blob.url, listing, header.values_start)
     return listing.replace(checks=[Check(blob.url, check)])
 

@@ -62,5 +62,8 @@ def open_archive(archive: ZipArchive) -> Listing:
 
     crcs = [Check(f"{url} ({name})", partial(check_member, name)) for name in archive.members]
     return listing.replace(
-        files={url: archive.blob.size}, metadata=metadata, checks=[*crcs, *listing.checks]
+        files={url: archive.blob.size},
+        metadata=metadata,
+        notes=[*archive.notes, *listing.notes],
+        checks=[*crcs, *listing.checks],
     )

@@ -10,6 +10,7 @@ from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CorruptCheckpoint, CutShort
+from ..._support.notes import Caveat, unexplained_bytes
 from .dataset import Dataset, Element
 from .file import File, refusal
 
@@ -48,7 +49,8 @@ def open_file(whole: Blob, start: int, archive_size: int | None = None) -> Listi
         files={whole.url: whole.size},
         metadata=attributes,
         problems=problems,
-        notes=_notes(external_links),
+        notes=_notes(external_links)
+        + unexplained_bytes(blob.url, blob.size - file.superblock.size, "follow its HDF5 data"),
         checks=[Check(f"{blob.url} (attributes)", check_attributes)],
     )
 
@@ -79,7 +81,7 @@ def _notes(external_links: list[str]) -> list[str]:
     if not external_links:
         return []
     more = f" and {len(external_links) - 1:,} more" if len(external_links) > 1 else ""
-    return [f"Links to other files are not followed: {external_links[0]!r}{more}."]
+    return [Caveat(f"Links to other files are not followed: {external_links[0]!r}{more}.")]
 
 
 def _source(dataset: Dataset) -> Source:

@@ -11,6 +11,7 @@ from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CorruptCheckpoint, CutShort
 from ..._support.names import unique_name
+from ..._support.notes import Caveat, unexplained_bytes
 from ..target import Target
 from .model import FLOAT_FIELDS, RAW_DATA, STRING_DATA, Model, Span, Tensor, Weight
 
@@ -29,7 +30,6 @@ _DTYPES = {code: DType.named(name) for code, name in enumerate(_NAMES.split(), 1
     28: DType.named("float6_e3m2fn").packed(4, 3),
 }
 _NOTABLE_CONSTANT_BYTES = 1 << 20
-_HASH_STEP = 8 << 20
 
 _DataFiles = dict[str, Blob | CkptlensError]
 
@@ -79,9 +79,29 @@ def open_model(target: Target) -> Listing:
         files={file.url: file.size for file in files},
         metadata=model.metadata,
         problems=list(dict.fromkeys(problems)),
-        notes=notes,
+        notes=notes + _unused_data(weights, data_files) if not problems else notes,
         checks=_checks(external, data_files),
     )
+
+
+def _unused_data(weights: list[Weight], data_files: _DataFiles) -> list[str]:
+    """Return caveats for data files with bytes before or after every tensor. Saving appends."""
+    spans: dict[Blob, list[tuple[int, int]]] = {}
+    for weight in weights:
+        for tensor in weight.values, weight.indices:
+            file = tensor and tensor.external and data_files[tensor.external.get("location", "")]
+            if (
+                tensor
+                and isinstance(file, Blob)
+                and (span := _raw_span(file, data_files, tensor, ""))
+            ):
+                spans.setdefault(file, []).append((span.offset, span.offset + span.length))
+    return [
+        note
+        for file, used in spans.items()
+        for unused in [min(used)[0] + file.size - max(end for _, end in used)]
+        for note in unexplained_bytes(file.url, unused, "belong to no tensor of this model")
+    ]
 
 
 def _checks(external: list[dict[str, str]], data_files: _DataFiles) -> list[Check]:
@@ -103,7 +123,8 @@ def _weights(model: Model, *, is_whole: bool) -> tuple[list[Weight], list[str]]:
     held = sum(_dtype(each.values).stored_bytes(prod(each.dims)) for each in model.constants)
     if held < _NOTABLE_CONSTANT_BYTES:
         return model.initializers, []
-    return model.initializers, [f"Constant nodes hold {held:,} more bytes, which are not listed."]
+    note = Caveat(f"Constant nodes hold {held:,} more bytes, which are not listed.")
+    return model.initializers, [note]
 
 
 def _dtype(tensor: Tensor) -> DType:
@@ -178,16 +199,12 @@ def _raw_span(blob: Blob, data_files: _DataFiles, tensor: Tensor, what: str) -> 
 
 
 def _check_sha1(file: Blob, expected: set[str]) -> bool:
-    import hashlib
+    from ..._encodings.digests import file_digests
 
-    digest = hashlib.sha1(usedforsecurity=False)
-    for offset in range(0, file.size, _HASH_STEP):
-        piece = bytearray(min(_HASH_STEP, file.size - offset))
-        file.read_into(offset, piece)
-        digest.update(piece)
-    if wrong := expected - {digest.hexdigest()}:
+    digest = file_digests(file, ["sha1"])["sha1"]
+    if wrong := expected - {digest}:
         raise CorruptCheckpoint(
             f"{file.url}: fails its SHA-1 checksum: the model has {min(wrong)[:64]!r}, "
-            f"computed {digest.hexdigest()!r}. The file is damaged, or belongs to another model."
+            f"computed {digest!r}. The file is damaged, or belongs to another model."
         )
     return True

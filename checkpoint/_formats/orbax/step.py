@@ -9,6 +9,7 @@ from ..._encodings.zstd import Decoders
 from ..._model.listing import Listing
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint
 from ..._support.names import unique_name
+from ..._support.notes import Caveat
 from ..parts import open_parts
 from ..target import Target
 from . import layout
@@ -26,7 +27,7 @@ def read_step(folder: Target) -> Listing:
         folder = latest
         notes.append(f"This is step {folder.name!r}, the latest in the folder.")
     if not layout.is_finished(folder):
-        notes.append("The save that wrote this checkpoint has not finished, or never did.")
+        notes.append(Caveat("The save that wrote this checkpoint has not finished, or never did."))
     step = layout.read_document(folder, layout.STEP_METADATA)
     paths, others = _find_items(folder, step.get("item_handlers"))
     decoders = Decoders()

@@ -31,6 +31,7 @@ class ArchiveStore(Store):
     def __init__(self, archive: ZipArchive, budget: Budget) -> None:
         super().__init__(archive.blob, budget)
         self.archive = archive
+        self.notes += archive.notes
         main = next(filter(is_main_pickle, archive.members), None)
         if main is None:
             if kind := unsupported_kind(archive.members):

@@ -3,8 +3,9 @@
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.pickle.objects import items_of
 from ..._model.listing import Listing
-from ..._support.errors import UnknownFormat
+from ..._support.errors import OtherKind
 from ..._support.names import unique_name
+from ..._support.notes import Part
 from ..target import Target
 from .archive import ArchiveStore
 from .signatures import is_stream, is_tar
@@ -13,10 +14,12 @@ from .stream import PlainStore, StreamStore
 from .tree import Tree
 from .view import View
 
-_ZERO_3_NOTE = (
+_ZERO_3_NOTE = Part(
     "This is a DeepSpeed ZeRO-3 model file, whose parameters are empty placeholders. Their values "
     "are in the *_optim_states.pt files, flattened and split between the ranks."
 )
+_DTENSOR_NOTE = Part("It holds DTensors. Each is shown as the part that the saving rank had.")
+_SHARDED_NOTE = Part("It holds ShardedTensors. Only the saving rank's shards of each are shown.")
 _NO_STATE_NOTE = "Its state_dict() is empty, so every other tensor in the file is shown."
 _UNREACHED_NOTE = "No key leads to its tensors, so their storages are shown, flat."
 _FULL_NOTE = "It has more plain values than can be kept as metadata. The later ones are left out."
@@ -26,9 +29,8 @@ def read_listing(target: Target) -> Listing:
     store = _store_of(target)
     tree = _read_tree(store)
     if isinstance(store, PlainStore) and not tree.rows:
-        raise UnknownFormat(
-            f"{target.url}: the file is a pickle, but has no tensor or array in it."
-        )
+        raise OtherKind(f"{target.url}: the file is a pickle, but has no tensor or array in it.")
+    store.notes += _distribution_notes(tree)
     if _is_zero_3(tree):
         store.notes.append(_ZERO_3_NOTE)
     if tree.leaves.is_full:
@@ -89,6 +91,16 @@ def _read_tree(store: Store) -> Tree:
     if tree.rows:
         store.notes.append(_UNREACHED_NOTE)
     return tree
+
+
+def _distribution_notes(tree: Tree) -> list[str]:
+    """Return a caveat if any tensor is a piece of one that was spread over several ranks."""
+    kinds = {name.rpartition(".")[2] for name in tree.store.globals if name.startswith("torch.")}
+    if "ShardedTensor" in kinds:
+        return [_SHARDED_NOTE]
+    specs = (row.spec for row in tree.rows.values()) if "DTensorSpec" in kinds else ()
+    is_cut = any(spec.traits.global_shape not in (None, spec.shape) for spec in specs)
+    return [_DTENSOR_NOTE] if is_cut or kinds & {"Partial", "_Partial", "_NormPartial"} else []
 
 
 def _is_zero_3(tree: Tree) -> bool:

@@ -14,6 +14,7 @@ from ....fs import Blob
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.pickle.objects import items_of
 from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
+from ..._support.notes import unexplained_bytes
 from .signatures import STREAM_MAGIC
 from .store import Storage, Store
 
@@ -81,11 +82,7 @@ class StreamStore(CountedStore):
                     f"{blob.size:,} bytes."
                 )
             )
-        elif end < blob.size:
-            self.notes.append(
-                f"{blob.size - end:,} bytes follow the last storage. If several objects were "
-                "saved to this file, only the first is shown."
-            )
+        self.notes += unexplained_bytes(blob.url, blob.size - end, "follow the last storage")
         return root
 
 
@@ -95,4 +92,9 @@ class PlainStore(CountedStore):
     layout = "plain pickle"
 
     def load(self) -> Any:
-        return self._unpickler(self.blob).load()
+        unpickler = self._unpickler(self.blob)
+        root = unpickler.load()
+        self.notes += unexplained_bytes(
+            self.blob.url, unpickler.cursor.remaining, "follow the pickle"
+        )
+        return root

@@ -15,11 +15,13 @@ from ....fs import Blob, limits
 from ..._encodings.pickle.objects import Global, Record, items_of, unresolved
 from ..._encodings.pickle.unpickler import Unpickler
 from ..._support.errors import CorruptCheckpoint, CutShort, Malformed
+from ..._support.notes import unexplained_bytes
 from .dtypes import dtype_of
 from .store import Storage, natural
 from .stream import COUNT_BYTES, CountedStore
 
 _BLOCK = 512
+_RECORD = 20 * _BLOCK  # An archive ends with two empty blocks, and is padded to this.
 _MAX_HEADERS = 32
 _MEMBERS = (b"storages", b"tensors", b"pickle")
 _RANK = struct.Struct("<I4x")
@@ -35,6 +37,10 @@ class TarStore(CountedStore):
         storages, tensors, main = (self._unpickler(self.blob.window(*spans[x])) for x in _MEMBERS)
         self._read_storages(storages, spans[b"storages"][0])
         self._read_tensors(tensors)
+        end = max(start + size for start, size in spans.values())
+        end += -end % _BLOCK + 2 * _BLOCK
+        excess = self.blob.size - end - -end % _RECORD
+        self.notes += unexplained_bytes(self.blob.url, excess, "follow its archive")
         return main.load()
 
     def _resolve(self, reference: Any) -> Any:

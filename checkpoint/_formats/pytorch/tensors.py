@@ -27,10 +27,6 @@ from .stream import StreamStore
 from .view import View
 
 _UTILS = "torch._utils._rebuild_"
-_DTENSOR_NOTE = (
-    "It holds DTensors. Each is shown as the part that the saving rank had, which is the whole "
-    "tensor only if it was replicated."
-)
 _META_NOTE = "Some tensors were on the meta device. They have a shape and a dtype, but no values."
 _SPARSE_PARTS = {f"torch.sparse_{x}": 3 for x in ("csr", "csc", "bsr", "bsc")}
 _SPARSE_PARTS["torch.sparse_coo"] = 2
@@ -174,7 +170,8 @@ class Tensors:
         return Row(name, TensorSpec(shape, parts[-1].spec.dtype, nbytes), source)
 
     def _meta(self, name: str, record: Record) -> Row:
-        self._note(_META_NOTE)
+        if _META_NOTE not in self._store.notes:
+            self._store.notes.append(_META_NOTE)
         dtype, shape = unpack(record.args, 2)
         spec = TensorSpec(naturals(shape, self._url), dtype_of(dtype), 0)
         error = UnsupportedFeature(f"{self._url}: {name!r} is a meta tensor, which has no values.")
@@ -190,7 +187,6 @@ class Tensors:
         """Unwrap a subclass that has no values of its own, only tensors among its attributes."""
         attributes = attributes_of(record, self._store.budget) or {}
         if "_local_tensor" in attributes and "_spec" in attributes:
-            self._note(_DTENSOR_NOTE)
             global_shape = naturals(unpack(record.args, 3)[2], self._url)
             self._traits = self._traits._replace(global_shape=global_shape)
             return attributes["_local_tensor"]
@@ -202,10 +198,6 @@ class Tensors:
 
     def _array(self, name: str, record: Record) -> Any:
         return arrays.array(name, record, self._store)
-
-    def _note(self, note: str) -> None:
-        if note not in self._store.notes:
-            self._store.notes.append(note)
 
 
 _PLAIN = tuple(f"{_UTILS}tensor{version}" for version in ("", "_v2", "_v3"))

@@ -15,6 +15,7 @@ from ..._engine.source import Source
 from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
+from ..._support.notes import unexplained_bytes
 from .dtypes import DTYPES
 
 Offsets: TypeAlias = "array[int]"
@@ -58,6 +59,7 @@ def read_listing(blob: Blob) -> Listing:
         files={blob.url: blob.size},
         metadata=next((each for each in metadata if isinstance(each, dict)), None),
         problems=[_cut_short(listing, blob, end)] if end > blob.size else [],
+        notes=unexplained_bytes(blob.url, blob.size - end, "follow the last tensor"),
         checks=[Check(blob.url, partial(_check_no_excess, blob, end))],
     )
 

@@ -1,11 +1,13 @@
 """Opens the shards that an index names, and joins what they hold."""
 
+import re
 from itertools import filterfalse
 from typing import Any
 
-from ....fs import CkptlensError
+from ....fs import CkptlensError, NotFound
 from ..._model.listing import Listing
 from ..._support.errors import CorruptCheckpoint
+from ..._support.names import some_names
 from ..base import list_with
 from ..parts import open_parts
 from ..sniffing import identify
@@ -13,6 +15,7 @@ from ..target import Target
 from .index import Index
 
 _KEYED_BY_VARIABLE = ("safetensors", "pytorch")
+_NUMBERED = r"(?s)(.*)-\d+-of-(\d{1,9})(\..+)"
 
 
 def open_shards(target: Target) -> Listing:
@@ -31,7 +34,7 @@ def open_shards(target: Target) -> Listing:
     parts = open_parts(target, names, target.sibling, open_shard, "shard")
     shards = {name: part for name, part in zip(names, parts, strict=True) if part.format}
     if not shards:
-        raise parts[0].problems[0]
+        raise _stale(target, names) or parts[0].problems[0]
     own = index.metadata if isinstance(index.metadata, dict) else None
     joined = Listing.join(
         [Listing(files={target.url: target.blob.size}), *parts, Listing(metadata=own)]
@@ -46,6 +49,26 @@ def open_shards(target: Target) -> Listing:
         return joined
     broken = _broken_promises(weight_map, joined, shards, target.url)
     return joined.replace(problems=[*joined.problems, *broken])
+
+
+def _stale(index: Target, promised: list[str]) -> NotFound | None:
+    """Return an error for an index that has none of its shards, if a whole other set is there."""
+    entries = index.parent.entries or {}
+    if any(name in entries for name in promised):
+        return None
+    sets: dict[tuple[str, int, str], list[str]] = {}
+    for match in filter(None, map(re.compile(_NUMBERED).fullmatch, entries)):
+        sets.setdefault((match[1], int(match[2]), match[3]), []).append(match[0])
+    whole = [names for (_, total, _), names in sets.items() if len(names) == total]
+    single = re.sub(r"\.index(\.\w+)?\.json$", "", index.name)
+    if not whole and not (single != index.name and single in entries):
+        return None
+    there = some_names(whole[0] if whole else [single])
+    return NotFound(
+        f"{index.url}: the index is stale. None of the {len(promised):,} shards that it names is "
+        f"there, but a complete set of {len(whole[0]) if whole else 1:,} is: {there}. "
+        "Write the index again, or open those files one by one."
+    )
 
 
 def _one_row_each(shards: dict[str, Listing], weight_map: dict[str, Any], url: str) -> list[int]:

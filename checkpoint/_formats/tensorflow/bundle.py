@@ -57,13 +57,15 @@ class _Bundle:
 
     def listing(self) -> Listing:
         content = self._index.blob.read()  # All of it is needed, so take it in one request.
-        found = _all_entries(SortedTable(BytesBlob(content, self._url)))
+        table = SortedTable(BytesBlob(content, self._url))
+        found = _all_entries(table)
         key, value = next(found, (b"", b""))
         header = self._read_header(b"" if key else value)
         self._byte_order = header["byte_order"]
         tensors = self._list_entries(found).replace(
             files={self._url: len(content)},
             metadata=header,
+            notes=table.notes,
             checks=[Check(self._url, lambda: True)],  # Its CRCs have just passed.
         )
         sliced = Listing.of(self._sliced_rows())

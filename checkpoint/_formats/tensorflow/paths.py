@@ -38,7 +38,7 @@ def table_meant_by(target: Target, tensorflow: Format) -> Target | None:
     try:
         is_file = target.is_file
     except AccessDenied:  # A bucket that hides its listing says so of a prefix too.
-        return _try_prefix(target.parent, target.name)
+        return None if target.parent is target else _try_prefix(target.parent, target.name)
     if not is_file:
         return _with_prefix(target) or _matching_glob(target)
     if not target.blob.size:  # Some savers leave an empty file at the prefix.

@@ -8,6 +8,7 @@ from ....fs import Blob, FileChanged, IsAFolder, NotFound, limits
 from ..._encodings.checksum import crc
 from ..._model.listing import Check, Listing
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, CutShort, MissingShard
+from ..._support.notes import unexplained_bytes
 from ..parts import open_parts
 from ..target import Target
 
@@ -57,7 +58,9 @@ class Shards:
                 return Listing(files={file.url: self._ends[number]}, checks=[check])
             else:
                 raise self._missing(number)
-            return Listing(files={file.url: size}, problems=self._problems(number, size))
+            notes = unexplained_bytes(file.url, size - self._ends[number], "follow the last tensor")
+            problems = self._problems(number, size)
+            return Listing(files={file.url: size}, problems=problems, notes=notes)
 
         return open_parts(self._index, numbers, self._file, survey_one)
 

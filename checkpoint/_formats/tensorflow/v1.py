@@ -53,8 +53,10 @@ def open_v1(first: Target) -> Listing:
         if file is not first and not first.parent.has_file(name):
             raise NotFound(file.url)
         *_, values = opened[name] = _read_shard(file)
-        checks = [Check(file.url, values.verify)] if isinstance(values, ValueTable) else []
-        return Listing(files={file.url: file.blob.size}, checks=checks)
+        listing = Listing(files={file.url: file.blob.size})
+        if not isinstance(values, ValueTable):
+            return listing
+        return listing.replace(checks=[Check(file.url, values.verify)], notes=values.table.notes)
 
     parts = open_parts(first, names, locate, open_shard, "shard")
     shards = [opened[name] for name in names if name in opened]

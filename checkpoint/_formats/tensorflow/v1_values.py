@@ -40,12 +40,12 @@ class ValueTable:
     """The slices in one table. Threads that race here repeat some work and get equal results."""
 
     def __init__(self, table: SortedTable) -> None:
-        self._table = table
+        self.table = table
         self._blocks: dict[Handle, Block] = {}
         self._contents: dict[Handle, tuple[Blob, dict[bytes, tuple[int, int]]]] = {}
 
     def source(self, key: bytes, shape: tuple[int, ...], dtype: DType, what: str) -> Source:
-        handle = self._table.block_for(key)
+        handle = self.table.block_for(key)
         content, spans = self._content(handle)
         if key not in spans:
             raise CorruptCheckpoint(f"{what} is listed, but the table has no values for it.")
@@ -64,20 +64,20 @@ class ValueTable:
 
     def verify(self) -> bool:
         """Check every block. Those that hold variables share the work with the variables."""
-        handles = [*self._table.blocks, self._table.meta_block]
-        width = self._table.blob._io.bulk_width
+        handles = [*self.table.blocks, self.table.meta_block]
+        width = self.table.blob._io.bulk_width
         parallel_each(lambda handle: self._block(handle).stored._verify(), handles, width)
         return True
 
     def _block(self, handle: Handle) -> Block:
         return self._blocks.get(handle) or self._blocks.setdefault(
-            handle, Block(self._table.blob, handle)
+            handle, Block(self.table.blob, handle)
         )
 
     def _content(self, handle: Handle) -> tuple[Blob, dict[bytes, tuple[int, int]]]:
         """Return a block's uncompressed bytes, and where each value is in them."""
         if handle not in self._contents:
-            block, url = self._block(handle), self._table.blob.url
+            block, url = self._block(handle), self.table.blob.url
             content: Blob = block.stored
             if block.compression or handle.size <= SMALL_BLOCK:
                 data = block.read()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from ....fs import InvalidArgument, Location, Registry
@@ -15,8 +15,9 @@ from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
 from ..._support.errors import UnsupportedFeature
+from ..._support.notes import Loss
 from ..._views.renaming import Rules, parse_rules, prefix_rules, renamed
-from ..inputs import Globs, Uri, as_list, located, opened, selected
+from ..inputs import Examination, Globs, Uri, as_list, located
 from .encoding import as_read, widened
 from .hdf5_writer import Hdf5Writer
 from .output import INDEX_SUFFIX, Output
@@ -29,10 +30,6 @@ _FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8
 _ALIASES = {"fp64": "float64", "fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
 _MAX_NAMED = 3
 _MAX_EXCLUDED = 8
-
-
-class LossNote(str):
-    """A note that tells of lost data, which the command line shows as a warning."""
 
 
 def convert(
@@ -51,6 +48,7 @@ def convert(
     registry: Registry | None = None,
     workers: int | None = None,
     progress: Progress | None = None,
+    strict: bool = False,
 ) -> ConvertResult:
     """Write the chosen variables to a file, or to `model.*` in a folder, whole or not at all.
 
@@ -64,19 +62,22 @@ def convert(
         raise InvalidArgument("Only safetensors can be sharded, and into more than 0 bytes.")
     rules = prefix_rules(as_list(strip_prefix)) + parse_rules(rename)
 
-    with opened(source, registry) as checkpoint:
-        listing = selected(checkpoint, include, exclude)
+    with Examination(registry, strict=strict) as examination:
+        checkpoint = examination.open(source)
+        listing = examination.select(checkpoint, include, exclude)
         if not listing:
             raise InvalidArgument(f"{checkpoint.uri}: there is no variable to convert.")
         origins, notes = renamed(listing.names, rules, checkpoint.uri)
         entries = _entries(listing, origins, writer, floats)
+        examination.notes += notes
         if scaled := [x.name for x in entries if listing.traits(x.source.name).quantization]:
-            notes.append(
-                LossNote(
+            examination.notes.append(
+                Loss(
                     f"Loss: the scales and zero points of {_some(scaled)} are not written, only "
                     "the stored integers. They are in the source's metadata."
                 )
             )
+        examination.refuse_caveats()
         io = checkpoint._location._io
         with Job(io, workers, progress) as job:
             parallel_each(lambda entry: entry.source._resolve(), entries, io.small_width)
@@ -88,6 +89,8 @@ def convert(
                 metadata = _metadata(checkpoint)
                 with output.publishing() as write_shards:
                     write_shards(lambda file, shard: writer.write(file, shard, read, metadata))
+                    examination.notes += _overflow_notes(read.overflowed, entries, floats)
+                    examination.refuse_caveats()
                     job.conclude()  # The last chance to cancel comes before anything appears.
 
     written = tuple(
@@ -104,7 +107,8 @@ def convert(
         for file, shard in zip(output.files, shards, strict=False)
         for entry in shard
     )
-    return ConvertResult(
+    examination.notes += _dtype_notes(written, writer, floats)
+    result = ConvertResult(
         checkpoint.uri,
         output.entry.url,
         writer.name,
@@ -112,8 +116,9 @@ def convert(
         tuple(file.url for file in output.files),
         sum(entry.nbytes for entry in entries),
         written,
-        (*map(str, checkpoint.problems), *notes, *_notes(written, writer, floats)),
+        (),
     )
+    return examination.concluded(result)
 
 
 def _destination(uri: Uri, to: str | None, registry: Registry | None) -> tuple[Location, Writer]:
@@ -213,7 +218,9 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
     return {"format": "pt"} if checkpoint.format in ("pytorch", "pytorch-dcp") else {}
 
 
-def _notes(written: Sequence[ConvertedVariable], writer: Writer, floats: DType | None) -> list[str]:
+def _dtype_notes(
+    written: Sequence[ConvertedVariable], writer: Writer, floats: DType | None
+) -> list[str]:
     changes = Counter(
         (each.source_dtype, each.dtype)
         for each in written
@@ -226,14 +233,18 @@ def _notes(written: Sequence[ConvertedVariable], writer: Writer, floats: DType |
         notes.append(
             "HDF5 has no bfloat16. It is opaque with a dtype attribute, as Keras writes it."
         )
-    if spoilt := [each.name for each in written if each.overflowed]:
-        notes.append(
-            LossNote(
-                f"Overflow: {sum(each.overflowed for each in written):,} of the values are too "
-                f"large for {floats} and are no longer finite, in {_some(spoilt)}."
-            )
-        )
     return notes
+
+
+def _overflow_notes(
+    overflowed: Mapping[str, int], entries: list[Entry], floats: DType | None
+) -> list[str]:
+    spoilt = [entry.name for entry in entries if overflowed[entry.name]]
+    message = (
+        f"Overflow: {sum(overflowed.values()):,} of the values are too large for {floats} "
+        f"and are no longer finite, in {_some(spoilt)}."
+    )
+    return [Loss(message)] if spoilt else []
 
 
 def _some(names: Sequence[str]) -> str:

@@ -10,18 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 from ....fs import InvalidArgument, Registry
 from ....fs._internal import Job, Progress, slowest_io
-from ..._documents.results import DiffResult, VariableDiff, Verdict
+from ..._documents.results import DiffResult, Skipped, VariableDiff, Verdict
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
 from ..._support.names import matcher
+from ..._support.notes import Caveat, unmatched_patterns
 from ..._support.order import natural_sorted
 from ..._views.renaming import Rules, parse_rules, renamed
 from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
-from ..inputs import Globs, Uri, as_list, nothing_selected, opened
+from ..inputs import Examination, Globs, Uri, as_list, nothing_selected
 from ..numeric.comparison import Difference, Tolerance
 from .matching import Match, confirm, match_by_content
+from .metadata import differing_metadata
 from .pairs import compare, is_transposed
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ def diff(
     workers: int | None = None,
     client: Client | None = None,
     progress: Progress | None = None,
+    strict: bool = False,
 ) -> DiffResult:
     """Give a verdict on each variable of two checkpoints, which may differ in format and dtypes.
 
@@ -63,9 +66,15 @@ def diff(
             "Pairing by content needs the values, so it cannot be structure only."
         )
     rules = parse_rules(rename)
-    with opened(a, registry) as first, opened(b, registry) as second:
+    include, exclude = as_list(include), as_list(exclude)
+    with Examination(registry, strict=strict) as examination:
+        first, second = (examination.open(side, one_of_several=True) for side in (a, b))
         origins, notes = renamed(first, rules, first.uri)
-        pairs = _pairs(first, second, origins, as_list(include), as_list(exclude))
+        pairs = _pairs(first, second, origins, include, exclude)
+        if include or exclude:
+            notes += unmatched_patterns({*first, *origins, *second}, include, exclude)
+        if not pairs:
+            notes.append(Caveat("Neither checkpoint holds a variable to compare."))
         io = slowest_io([first._location._io, second._location._io])
         with Job(io, workers, progress):
             if structure_only:
@@ -74,9 +83,13 @@ def diff(
                 sides, tolerance = (first._listing, second._listing), Tolerance(rtol, atol)
                 entries = _by_values(Executor(io, client), *sides, pairs, tolerance, by_content)
                 entries = [_with_scales(entry, first, second) for entry in entries]
-    damage = [str(problem) for problem in (*first.problems, *second.problems)]
-    same = not damage and all(entry.verdict in SAME for entry in entries)
-    return DiffResult(first.uri, second.uri, same, structure_only, (*entries,), (*damage, *notes))
+        keys, metadata_notes = differing_metadata(first, second)
+    examination.notes += notes + metadata_notes
+    examination.skip([Skipped(x.name, str(x.note)) for x in entries if x.verdict == "unreadable"])
+    is_whole = not (first.problems or second.problems)
+    same = is_whole and all(entry.verdict in SAME for entry in entries)
+    result = DiffResult(first.uri, second.uri, same, structure_only, (*entries,), ())
+    return examination.concluded(replace(result, metadata_differs=tuple(keys)))
 
 
 def _pairs(

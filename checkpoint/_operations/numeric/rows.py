@@ -40,7 +40,7 @@ def _figures(wide: Array) -> Array:
     low, high = np.fmin.reduce(wide, axis=1) + 0.0, np.fmax.reduce(wide, axis=1) + 0.0
     wide[odd] = 0
     mean = np.clip(np.vecdot(wide, ones) / count, low, high) + 0.0
-    l2 = np.sqrt(np.vecdot(wide, wide))
+    l2 = np.where(count, np.sqrt(np.vecdot(wide, wide)), np.nan)
     wide -= mean[:, None]
     wide[odd] = 0
     residue = np.vecdot(wide, ones) / count  # What rounding left in the mean.

@@ -41,7 +41,7 @@ class Summary(NamedTuple):
     def moments(self) -> tuple[float, float, float]:
         """Return the mean, the population standard deviation and the L2 norm."""
         if not self.finite:
-            return nan, nan, 0.0
+            return nan, nan, nan if self.nan or self.inf else 0.0
         mean = quotient(self.total, self.finite << POINT)
         std = root(self.finite * self.squares - self.total**2, self.finite)
         return mean, std, root(self.squares)

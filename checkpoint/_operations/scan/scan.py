@@ -24,10 +24,13 @@ from ..._model.variable import Variable
 from ..._opening.checkpoint import open_checkpoint
 from ..._support.errors import UnknownVariable, UnsupportedFeature
 from ..._support.names import matcher, near_names
+from ..._support.notes import Caveat, about, is_complete, unmatched_patterns
 from ..execution.executor import Executor
 from ..finite import NonFinite, can_be_non_finite, non_finite
-from ..inputs import Globs, Uri, as_list, located, nothing_selected
+from ..inputs import Examination, Globs, Uri, as_list, located, nothing_selected
 from ..stats.measure import measure
+from .gaps import empty_saves, save_of, saves_without_weights, without_whole_parts
+from .live import unfinished_notes
 from .steps import series_of
 from .walk import Candidate, checkpoints_below, is_about_storage
 
@@ -69,6 +72,7 @@ def scan(
     workers: int | None = None,
     client: Client | None = None,
     progress: Progress | None = None,
+    strict: bool = False,
 ) -> ScanResult:
     """List every checkpoint below `folder` in step order, an unreadable one with its error.
 
@@ -78,21 +82,53 @@ def scan(
     root, names = located(folder, registry), as_list(names)
     question = _Question(finite, matcher(names), as_list(include), as_list(exclude), {})
     with Job(root._io, workers, progress):
-        candidates = checkpoints_below(root)
+        candidates, folders = checkpoints_below(root)
         if not candidates:
             raise NotFound(f"{root.url}: there is no checkpoint in this folder or below it.")
         expect_progress(len(candidates))
         read = partial(_read, Executor(root._io, client), question, root.url)
         readings = parallel_map(read, candidates, min(2 * root._io.small_width, _MAX_OPEN))
-    candidates, readings = _without_sidecars(candidates, readings)
+        pairs = list(zip(candidates, readings, strict=True))
+        unfinished = unfinished_notes([(x, y.entry.error.code) for x, y in pairs if y.entry.error])
+    examination = Examination(strict=strict)
+    examination.notes += unfinished.values()
+    examination.notes += saves_without_weights(root.url, candidates)
+    examination.notes += empty_saves(root.url, candidates, folders)
+    candidates, readings = _without_sidecars([x for x in pairs if x[0].path not in unfinished])
     _check_something_matched(root.url, readings, names, question)
     entries = [reading.entry for reading in readings]
     masks: list[str] = []
     if finite:
         entries, masks = _blame(candidates, readings)
+    entries = _with_notes(examination, question, candidates, entries)
     first = next((entry for entry in entries if entry.non_finite), None)
     culprit = FirstNonFinite(first.uri, first.step, first.non_finite or ()) if first else None
-    return ScanResult(root.url, tuple(entries), culprit, tuple(masks))
+    return examination.concluded(ScanResult(root.url, tuple(entries), culprit, tuple(masks)))
+
+
+def _with_notes(
+    examination: Examination,
+    question: _Question,
+    candidates: list[Candidate],
+    entries: list[ScannedCheckpoint],
+) -> list[ScannedCheckpoint]:
+    """Settle each entry's notes, and give the examination those and the run's own."""
+    each_notes, gaps = without_whole_parts([entry.notes for entry in entries])
+    examination.notes += gaps
+    if question.layouts and (question.include or question.exclude):
+        known = {key.name for keys in question.layouts for key in keys}
+        examination.notes += unmatched_patterns(known, question.include, question.exclude)
+    saves = [save_of(candidate) or candidate.path for candidate in candidates]
+    examined = {save for save, x in zip(saves, entries, strict=True) if x.variables or x.error}
+    settled = []
+    for save, entry, notes in zip(saves, entries, each_notes, strict=True):
+        if save not in examined and (question.finite or question.include or question.exclude):
+            notes.append(Caveat("No variable was selected, here or elsewhere at this step."))
+        examination.notes += (about(entry.uri, note) for note in notes)
+        complete = is_complete(notes) and not (entry.skipped or entry.error)
+        settled.append(replace(entry, notes=tuple(notes), complete=complete))
+    examination.skip([each for entry in entries for each in entry.skipped])
+    return settled
 
 
 def _read(executor: Executor, question: _Question, root_url: str, candidate: Candidate) -> _Reading:
@@ -105,6 +141,7 @@ def _read(executor: Executor, question: _Question, root_url: str, candidate: Can
                 listing = checkpoint._listing
                 chosen = listing.select(question.include, question.exclude)
                 entry = replace(entry, format=checkpoint.format, **chosen.totals()._asdict())
+                entry = replace(entry, notes=tuple(checkpoint._notes_and_problems))
                 entry, suspects = _measure(executor, question, entry, listing, chosen)
         except CkptlensError as error:
             is_the_path_given = candidate.location.url == root_url and candidate.format is None
@@ -151,10 +188,9 @@ def _non_finite_or_skipped(variable: Variable) -> NonFinite | Skipped:
 
 
 def _without_sidecars(
-    candidates: list[Candidate], readings: list[_Reading]
+    pairs: list[tuple[Candidate, _Reading]],
 ) -> tuple[list[Candidate], list[_Reading]]:
     """Drop files with no tensors, such as `scheduler.pt`, that lie beside a checkpoint."""
-    pairs = list(zip(candidates, readings, strict=True))
     filled = {
         (dirname(candidate.path), candidate.step) for candidate, reading in pairs if reading.keys
     }
@@ -207,19 +243,14 @@ def _blame(
                 series = series_of(candidate.path)
                 blamed = []
                 for key, counts in suspects:
-                    if not _is_like_a_mask(key, counts):
+                    if not counts.is_like_a_mask(prod(key.shape)):
                         blamed.append(key.name)
                     elif series not in begun and key not in earlier:
                         masks[key] = max(masks.get(key, 0), counts.inf)
                     elif counts.inf > masks.get(key, 0):
                         blamed.append(key.name)
                 begun.add(series)
-                entry = replace(entry, non_finite=tuple(blamed))
+                entry = replace(entry, non_finite=tuple(blamed) if entry.variables else None)
             entries.append(entry)
         earlier.update(*(reading.keys for _, reading in at_step))
     return entries, list(dict.fromkeys(key.name for key in masks))
-
-
-def _is_like_a_mask(key: _Key, counts: NonFinite) -> bool:
-    """Tell whether it has only -inf, or is a lone infinite number such as the best loss."""
-    return not counts.nan and (counts.inf == counts.negative_inf or prod(key.shape) == 1)

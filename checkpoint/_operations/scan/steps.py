@@ -18,6 +18,8 @@ _STEP_WORDS = (
 )
 _NOT_STEPS = re.compile(
     r"\d+-of-\d+|\d{4}-\d\d-\d\d[-_T\d]*|q\d_\d|(?:rank|shard|rng_state|version|run|seed)[-_]?\d+"
+    r"|(?:world[-_]?size|random_states|consolidated\.|(?<![a-z])(?:[tpdem]p|ws|gpu|node|fold))[-_]?\d+"
+    r"|layer_\d+-model_\d+"
     r"|(?<!\d)\d(?:\.\d+)?e-\d+|(?<![\d.])\d\.\d+",
     re.IGNORECASE,
 )

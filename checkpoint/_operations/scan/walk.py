@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ....fs import CkptlensError, FileChanged, Location, StorageError, limits
+from ....fs import CkptlensError, FileChanged, FileInfo, Location, StorageError, limits
 from ....fs._internal import parallel_map
 from ..._formats.catalog import all_formats
 from ..._formats.discovery import checkpoints_in
@@ -23,6 +23,8 @@ class Candidate(NamedTuple):
     error: CkptlensError | None = None
     is_linked: bool = False
     step: int | None = None
+    listed: FileInfo | None = None
+    """What its folder's listing said of it."""
 
 
 def is_about_storage(error: CkptlensError) -> bool:
@@ -30,16 +32,19 @@ def is_about_storage(error: CkptlensError) -> bool:
     return isinstance(error, StorageError) and not isinstance(error, FileChanged)
 
 
-def checkpoints_below(root: Location) -> list[Candidate]:
+def checkpoints_below(root: Location) -> tuple[list[Candidate], list[str]]:
+    """Return the checkpoints, and the paths of the folders that were searched."""
     if not Target(root).entries:  # A file, a prefix, or storage that does not list.
-        return _in_step_order([Candidate(root.name, root)])
+        return _in_step_order([Candidate(root.name, root)]), []
     found: list[Candidate] = []
+    paths: list[str] = []
     level, linked, seen = [Candidate("", root)], list[Candidate](), set[object]()
     # Links wait until no real folder is left, so that `latest` never stands in for its target.
     while level or linked:
         if not level:
             level, linked = linked, []
         level = _unseen(level, seen)
+        paths += (folder.path for folder in level)
         searched = parallel_map(_search, level, root._io.small_width)
         found += [candidate for candidates, _ in searched for candidate in candidates]
         below = [folder for _, folders in searched for folder in folders]
@@ -59,7 +64,7 @@ def checkpoints_below(root: Location) -> list[Candidate]:
         proper = [candidate for candidate in found if candidate.path not in alias_paths]
         _unseen(proper, seen)
         found = proper + _unseen(aliases, seen)
-    return _in_step_order(found)
+    return _in_step_order(found), paths
 
 
 def _in_step_order(candidates: list[Candidate]) -> list[Candidate]:
@@ -87,7 +92,7 @@ def _search(folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
         if not (entries := target.entries):
             folder.location.children()  # If it was refused, this says so.
             return [], []
-        found = checkpoints_in(target, all_formats(), by_content=True)
+        found = checkpoints_in(target, all_formats(), by_content=True, damaged_too=True)
     except CkptlensError as error:
         if is_about_storage(error):
             raise
@@ -96,11 +101,12 @@ def _search(folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
         return [folder._replace(path=folder.path or target.name, format=found[0].format.name)], []
 
     def below(name: str, format: str | None = None) -> Candidate:
-        is_linked = name in entries and entries[name].is_link
+        listed = entries.get(name)
+        is_linked = listed is not None and listed.is_link
         path = f"{folder.path}/{name}".removeprefix("/")
-        return Candidate(path, folder.location._below(name), format, None, is_linked)
+        return Candidate(path, folder.location._below(name), format, None, is_linked, None, listed)
 
-    candidates = [below(each.entry.name, each.format.name) for each in found]
+    candidates = [below(each.entry.name, each.format.name or None) for each in found]
     taken = {each.entry.name for each in found}
     return candidates, [
         below(name)

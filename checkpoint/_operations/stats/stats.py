@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 
 from ....fs import InvalidArgument, Registry
 from ....fs._internal import Job, Progress
-from ..._documents.results import StatsResult
+from ..._documents.results import RecordTable, StatsResult, VariableStats
+from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint
 from ..._support.errors import UnsupportedFeature
+from ..._support.notes import Caveat
 from ..execution.executor import Executor
-from ..inputs import Globs, Uri, as_list, opened, selected
+from ..finite import mask_notes, non_finite
+from ..inputs import Examination, Globs, Uri, as_list
 from .measure import measure
 
 if TYPE_CHECKING:
@@ -32,44 +35,90 @@ def stats(
     workers: int | None = None,
     client: Client | None = None,
     progress: Progress | None = None,
+    finite: bool = False,
+    allow_masks: bool = False,
+    strict: bool = False,
 ) -> StatsResult:
     """Compute statistics of the variables that are in `names` or match `include`, or else of all.
 
-    A histogram reads the values a second time. With a Dask `client`, its workers do the reading.
+    A histogram reads the values a second time. `finite` names the variables with NaN or Inf, and
+    `allow_masks` does too but spares masks. With a Dask `client`, its workers do the reading.
     `progress(done, total)` is called often, on this thread, and cancels the work by raising.
     """
-    with opened(source, registry) as checkpoint:
+    with Examination(registry, strict=strict) as examination:
         result = stats_in_columns(
-            checkpoint, names, include, exclude, histogram, bins, workers, client, progress
+            examination.open(source),
+            names=names,
+            include=include,
+            exclude=exclude,
+            histogram=histogram,
+            bins=bins,
+            finite=finite,
+            allow_masks=allow_masks,
+            workers=workers,
+            client=client,
+            progress=progress,
         )
-    return replace(result, variables=tuple(result.variables))
+    return examination.concluded(replace(result, variables=tuple(result.variables)))
 
 
 def stats_in_columns(
     checkpoint: Checkpoint,
+    *,
     names: Globs = None,
     include: Globs = None,
     exclude: Globs = None,
     histogram: bool = False,
     bins: int = 20,
+    finite: bool = False,
+    allow_masks: bool = False,
     workers: int | None = None,
     client: Client | None = None,
     progress: Progress | None = None,
+    strict: bool = False,
 ) -> StatsResult:
     """Do what `stats` does, but leave `variables` a `RecordTable`, at a fifth of the memory."""
     if not 1 <= bins <= _MAX_BINS:
         raise InvalidArgument(f"A histogram has 1 to {_MAX_BINS:,} bins, not {bins:,}.")
+    examination = Examination(strict=strict)
+    examination.open(checkpoint)
     named, include = dict.fromkeys(as_list(names)), as_list(include)
     listing = checkpoint._listing.named(named)
     if not named:
-        listing = selected(checkpoint, include, exclude)
+        listing = examination.select(checkpoint, include, exclude)
     elif include:
-        others = dict.fromkeys(selected(checkpoint, include, exclude).names)
+        others = dict.fromkeys(examination.select(checkpoint, include, exclude).names)
         listing = checkpoint._listing.named(named | others)
+    if not listing:
+        examination.notes.append(Caveat(f"{checkpoint.uri}: holds no variable to measure."))
     io = checkpoint._location._io
+    executor = Executor(io, client)
     with Job(io, workers, progress):
-        measured, skipped = measure(Executor(io, client), listing, bins if histogram else 0)
+        measured, skipped = measure(executor, listing, bins if histogram else 0)
+        result = StatsResult(checkpoint.uri, measured, skipped)
+        if finite or allow_masks:
+            suspects, masks = _non_finite_and_masks(executor, listing, measured)
+            spared = set(masks if allow_masks else ())
+            blamed = tuple(name for name in suspects if name not in spared)
+            result = replace(result, non_finite=blamed, masks=tuple(masks))
+            examination.notes += mask_notes(masks, allow_masks)
     for each in skipped:
         if each.name in named:
             raise UnsupportedFeature(f"{each.name!r} has no statistics: {each.reason}")
-    return StatsResult(checkpoint.uri, measured, skipped)
+    examination.skip(skipped)
+    return examination.concluded(result)
+
+
+def _non_finite_and_masks(
+    executor: Executor, listing: Listing, measured: RecordTable[VariableStats]
+) -> tuple[list[str], list[str]]:
+    """Name the variables with NaN or Inf, and the masks among them, which takes the signs."""
+    has_nan = {
+        name: nan > 0
+        for page in measured.column_pages()
+        for name, nan, inf in zip(page["name"], page["nan"], page["inf"], strict=True)
+        if nan or inf
+    }
+    infinite = listing.named(name for name, nan in has_nan.items() if not nan)
+    counts = zip(infinite, executor.map(non_finite, infinite), strict=True)
+    return list(has_nan), [row.name for row, each in counts if each.is_like_a_mask(row.spec.size)]

@@ -55,6 +55,9 @@ class ObjectStoreBackend(GenericBackend):
         with start(path, url, overwrite=overwrite, seekable=seekable) as file:
             yield file
 
+    def is_root(self, path: str) -> bool:
+        return not self._could_be_file(path)
+
     def is_link(self, path: str, url: str) -> bool:
         return False
 

@@ -19,7 +19,7 @@ from ..http.address import Address
 from ..http.backend import HttpBackend
 from ..http.options import HttpOptions
 from ..remote import Remote
-from .client import HubClient, find_token
+from .client import HubClient, Tree, find_token
 from .path import COMMIT, HubPath
 
 _ENDPOINT = "https://huggingface.co"
@@ -41,7 +41,7 @@ class HubBackend(Backend):
         self.remote = remote = Remote(cache, ("hub", parsed.identity), parsed.retry)
         self._client = HubClient(self._endpoint, parsed, remote)
         self._http = HttpBackend(remote, self._client)
-        self._listings: ExpiringLRU[HubPath, list[FileInfo] | None]
+        self._listings: ExpiringLRU[HubPath, Tree | None]
         self._listings = ExpiringLRU(None, _MAX_LISTINGS)
         # Only a pinned view has these. Otherwise each open sees where a branch is now.
         self._commits: ExpiringLRU[HubPath, str | None] | None = None
@@ -81,6 +81,18 @@ class HubBackend(Backend):
         entries = self._entries(at, url)
         return None if entries is None else list(entries)
 
+    def is_root(self, path: str) -> bool:
+        try:
+            return not HubPath.parse(path, "", self._revision).file
+        except InvalidArgument:
+            return True
+
+    def published_sha256(self, path: str, url: str) -> str | None:
+        at = self._resolve(path, url)
+        folder, name = posixpath.split(at.file)
+        listing = self._listing(at._replace(file=folder), url)
+        return listing.digests.get(name) if listing else self._client.linked_digest(at, url)
+
     def flush(self) -> None:
         self._listings.clear()
         self._http.flush()
@@ -100,6 +112,10 @@ class HubBackend(Backend):
         return at._replace(revision=commit) if commit else at
 
     def _entries(self, at: HubPath, url: str) -> list[FileInfo] | None:
+        listing = self._listing(at, url)
+        return listing.entries if listing else None
+
+    def _listing(self, at: HubPath, url: str) -> Tree | None:
         if not COMMIT.fullmatch(at.revision):
             return self._client.entries(at, url)
         # Not `get_or_compute`: a shared error would show one mount's name to another's user.

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._support.errors import AccessDenied, CkptlensError, NotFound, StorageError
 from ..._support.limits import limits
@@ -19,11 +19,20 @@ from .path import COMMIT, HubPath
 
 _NEXT_PAGE = re.compile(r'<([^<>]*)>\s*;\s*rel="?next\b')
 _RATE_LIMIT_RESET = re.compile(r"\bt=([0-9]{1,9})")
+_SHA256 = re.compile("[0-9a-f]{64}")
 _TOKEN_ADVICE = "set HF_TOKEN or the option token"
 
 
 class UnknownRevision(NotFound):
     """The repository lacks the branch, tag or commit, so the file's name is not at fault."""
+
+
+class Tree(NamedTuple):
+    """The listing of one folder."""
+
+    entries: list[FileInfo]
+    digests: dict[str, str]
+    """The SHA-256 of each file that is in LFS, by name. A gated repository hides them."""
 
 
 def find_token() -> str | None:
@@ -78,9 +87,9 @@ class HubClient(HttpClient):
             commit = summary.get("sha") if isinstance(summary, dict) else None
         return commit if isinstance(commit, str) and COMMIT.fullmatch(commit) else None
 
-    def entries(self, path: HubPath, url: str) -> list[FileInfo] | None:
+    def entries(self, path: HubPath, url: str) -> Tree | None:
         """Return the entries of the folder `path`, or None if a mirror cannot list."""
-        found: list[FileInfo] = []
+        found = Tree([], {})
         page: Address | None = self._address(path.tree, url)
         seen = set()
         while page:
@@ -93,10 +102,21 @@ class HubClient(HttpClient):
                 if len(seen) > 1:
                     raise StorageError(f"{url}: a page of the listing is missing.") from None
                 return None
-            found += _parse_entries(entries, path.file, url)
+            _add_entries(found, entries, path.file, url)
             limits.check("shards", len(seen), f"{url}: the number of pages in the listing")
-            limits.check("variables", len(found), f"{url}: the number of entries")
+            limits.check("variables", len(found.entries), f"{url}: the number of entries")
         return found
+
+    def linked_digest(self, path: HubPath, url: str) -> str | None:
+        """Ask the download route for an LFS file's SHA-256, for a mirror that cannot list."""
+
+        def attempt() -> str:
+            address = self._address(path.download, url)
+            with self.request("HEAD", address, url, follow=lambda *_: False) as reply:
+                return (reply.header("X-Linked-Etag") or "").strip('"')
+
+        digest = self._remote.call(attempt)
+        return digest if _SHA256.fullmatch(digest) else None
 
     def _address(self, route: str, url: str) -> Address:
         return parse_address(self._endpoint + route, url)
@@ -151,10 +171,9 @@ class _NoSuchRoute(StorageError):
     """The server is a mirror with only a part of the API, or with nothing at that address."""
 
 
-def _parse_entries(entries: object, folder: str, url: str) -> list[FileInfo]:
+def _add_entries(tree: Tree, entries: object, folder: str, url: str) -> None:
     if not isinstance(entries, list):
         raise StorageError(f"{url}: the Hub's listing is not a list.")
-    found = []
     for entry in entries:
         match entry:
             case {"type": "directory", "path": str(path)}:
@@ -165,5 +184,7 @@ def _parse_entries(entries: object, folder: str, url: str) -> list[FileInfo]:
                 raise StorageError(f"{url}: the Hub's listing has an entry that makes no sense.")
         parent, _, name = path.rpartition("/")
         if parent == folder and name not in ("", ".", ".."):
-            found.append(FileInfo(name, is_folder, size))
-    return found
+            tree.entries.append(FileInfo(name, is_folder, size))
+            match entry:
+                case {"lfs": {"oid": str(digest)}} if _SHA256.fullmatch(digest):
+                    tree.digests[name] = digest

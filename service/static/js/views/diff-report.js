@@ -20,7 +20,7 @@ const TONES = new Map([
 ]);
 
 export function diffReport(result, params) {
-  const { same, variables } = result;
+  const { same, complete, variables } = result;
   const counts = new Map([...TONES.keys()].map((verdict) => [verdict, 0]));
   for (const { verdict } of variables) counts.set(verdict, counts.get(verdict) + 1);
   const present = [...counts].filter(([, count]) => count);
@@ -55,7 +55,7 @@ export function diffReport(result, params) {
     variables.length - counts.get("equal") - counts.get("close") - counts.get("moved");
   const caveat = result.structure_only && h("p", "Only names, shapes and dtypes were compared.");
   const verdict = same
-    ? callout("good", "The same", caveat)
+    ? callout(complete ? "good" : "warn", complete ? "The same" : "The same in part", caveat)
     : callout(
         "warn",
         `${formatCount(changed)} of ${plural(variables.length, "variable")} changed`,

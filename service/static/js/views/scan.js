@@ -15,7 +15,7 @@ import {
   linkButton,
   variableLink,
 } from "../widgets/parts.js";
-import { callout, loading, successive } from "../widgets/status.js";
+import { callout, loading, notes, successive } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 
 const MOST_NAMES = 12;
@@ -74,6 +74,7 @@ function report(run, name, measure, signal) {
   const ignored = `Infinite from the start, and so taken for masks: ${masks.slice(0, MOST_NAMES).join(", ")}`;
   return [
     finding(run),
+    notes(run.notes),
     masks.length > 0 && h("p.muted.prose", ignored, masks.length > MOST_NAMES && ", …"),
     isMissing && callout("warn", `No checkpoint has numbers named ${name}`),
     plot(run, measure, signal),
@@ -85,10 +86,11 @@ function finding(run) {
   const { checkpoints, first_non_finite: first } = run;
   const checked = checkpoints.filter(({ non_finite, error }) => non_finite && !error);
   if (!first) {
-    const unchecked = checkpoints.length - checked.length;
-    const title = `No NaN or Inf in ${plural(checked.length, "checkpoint")}`;
+    const unchecked = checkpoints.filter(({ error }) => error).length;
+    const what = run.complete ? "" : "what was examined of ";
+    const title = `No NaN or Inf in ${what}${plural(checked.length, "checkpoint")}`;
     const rest = unchecked > 0 && h("p", `${formatCount(unchecked)} more could not be read.`);
-    return checked.length > 0 && callout(unchecked ? "warn" : "good", title, rest);
+    return checked.length > 0 && callout(unchecked || !run.complete ? "warn" : "good", title, rest);
   }
   const { uri, step, variables } = first;
   const before = checkpoints.slice(
@@ -185,10 +187,10 @@ function columns(run) {
   ].filter(Boolean);
 }
 
-function state({ error, non_finite }) {
+function state({ error, non_finite, complete }) {
   if (error) return [badge("unreadable", "bad"), h("p.muted.prose", error.message)];
   if (!non_finite) return h("span.muted", "not checked");
-  if (!non_finite.length) return badge("finite", "good");
+  if (!non_finite.length) return complete ? badge("finite", "good") : badge("finite in part", "warn");
   return badge(`${formatCount(non_finite.length)} not finite`, "bad");
 }
 

@@ -26,7 +26,8 @@ export function verifyView(params, signal) {
 }
 
 function report(result) {
-  const { uri, ok, problems, skipped } = result;
+  const { uri, ok, complete, problems, skipped } = result;
+  const clean = complete ? "No problems found" : "No problems found in what was examined";
   const unproven =
     result.no_checksum > 0 &&
     h("p", "Where no checksum is stored, a changed value cannot be told from a true one.");
@@ -48,7 +49,7 @@ function report(result) {
   ]);
   return [
     ok
-      ? callout("good", "No problems found", unproven)
+      ? callout(complete ? "good" : "warn", clean, unproven)
       : callout("bad", `${plural(problems.length, "problem")} found`),
     result.format && h("section.card", { "aria-label": "Summary" }, totals),
     notes(result.notes),

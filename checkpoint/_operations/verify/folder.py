@@ -1,0 +1,86 @@
+"""Finds what else a folder holds, besides the checkpoint that it opens as."""
+
+from collections.abc import Container
+from contextlib import suppress
+from typing import NamedTuple
+
+from ....fs import CkptlensError, FailedPrecondition, NotFound
+from ....fs._internal import parallel_map
+from ..._formats.catalog import all_formats
+from ..._formats.discovery import Found, checkpoints_in
+from ..._formats.target import Target
+from ..._support.names import some_names
+from ..._support.notes import Caveat
+
+_MAX_SEARCHED = 64  # Folders below each subfolder. Beyond that it is taken to hold checkpoints.
+
+
+class Companions(NamedTuple):
+    files: list[Target]
+    """What to verify, in order. One that an earlier one turns out to include needs nothing more."""
+    notes: list[str]
+
+
+def companions_in(folder: Target, format: str | None, own_files: Container[str]) -> Companions:
+    """Find the other checkpoints directly in `folder`, and say which are left out."""
+    if folder.entries is None:
+        return Companions([], [Caveat(f"{folder.url}: cannot be listed, to find its other files.")])
+    formats = list(all_formats())
+    found = checkpoints_in(folder, formats, by_content=True, damaged_too=True)
+    if found and found[0].entry is folder:  # The folder is one checkpoint, with files beside it.
+        formats.remove(found[0].format)
+        found = checkpoints_in(folder, formats, by_content=False)
+    # Shards that their index no longer names are in its group, and in no checkpoint.
+    found += (
+        Found(each, folder.child(name))
+        for name, info in folder.entries.items()
+        for each in formats
+        if "-of-" in name and name.endswith(each.suffixes) and not info.is_folder
+    )
+    found = [each for each in found if each.entry.url not in own_files]
+
+    notes: list[str] = []
+    if format and format.startswith("tensorflow"):
+        if steps := [each.entry.name for each in found if each.format.name == "tensorflow"]:
+            notes.append(
+                Caveat(f"{folder.url}: its other steps are left out: {some_names(steps)}.")
+            )
+        found = [each for each in found if each.format.name != "tensorflow"]
+    return Companions(list(dict.fromkeys(each.entry for each in found)), notes)
+
+
+def subfolder_notes(folder: Target, examined: list[str]) -> list[str]:
+    """Name the subfolders that hold checkpoints, and none of the files that were `examined`."""
+    below = [
+        each
+        for each in _subfolders(folder)
+        if not any(url.startswith((f"{each.url}/", f"{each.url}\\")) for url in examined)
+    ]
+    holds = parallel_map(_may_hold_checkpoints, below, folder.location._io.small_width)
+    names = [each.name for each, held in zip(below, holds, strict=True) if held]
+    message = f"{folder.url}: the checkpoints in subfolders are left out: {some_names(names)}."
+    return [Caveat(message)] if names else []
+
+
+def _subfolders(folder: Target) -> list[Target]:
+    entries = (folder.entries or {}).items()
+    names = [name for name, info in entries if info.is_folder and not name.startswith(".")]
+    return [Target(folder.location._below(name)) for name in names]
+
+
+def _may_hold_checkpoints(top: Target) -> bool:
+    pending = [top]
+    for _ in range(_MAX_SEARCHED):
+        if not pending:
+            return False
+        try:
+            with suppress(FailedPrecondition, NotFound):
+                folder = pending.pop()
+                if folder.entries is None or checkpoints_in(
+                    folder, all_formats(), by_content=False
+                ):
+                    return True
+                pending += _subfolders(folder)
+        except CkptlensError:
+            return True
+    return bool(pending)

@@ -1,0 +1,247 @@
+"""The verify operation, which checks that a checkpoint, and the folder that it is in, is whole."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ....fs import (
+    AccessDenied,
+    CkptlensError,
+    FileChanged,
+    InvalidArgument,
+    LimitExceeded,
+    Location,
+    NotFound,
+    Registry,
+    StorageError,
+)
+from ....fs._internal import Job, Progress
+from ..._documents.results import OtherCheckpoint, Problem, Skipped, VerifyResult
+from ..._formats.target import Target
+from ..._model.listing import Listing
+from ..._opening.checkpoint import Checkpoint, open_checkpoint
+from ..._opening.detect import detect
+from ..._support.errors import NoSingleCheckpoint, OtherKind, parsing
+from ..._support.file_roles import is_draft
+from ..._support.notes import Caveat, Loss, OtherWeights, Part, about
+from ..execution.chunks import DAMAGE
+from ..execution.executor import Executor
+from ..finite import mask_notes
+from ..inputs import Examination, Globs, Uri, as_list, located
+from .folder import companions_in, subfolder_notes
+from .published import check_published
+from .variables import Finding, examine_variables, run_checks
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+def verify(
+    source: Uri | Checkpoint,
+    *,
+    finite: bool = False,
+    include: Globs = None,
+    exclude: Globs = None,
+    registry: Registry | None = None,
+    workers: int | None = None,
+    client: Client | None = None,
+    progress: Progress | None = None,
+    allow_masks: bool = False,
+    strict: bool = False,
+) -> VerifyResult:
+    """Check the structure, the sizes and every checksum, and with `finite` the values too.
+
+    For a folder, that covers every checkpoint directly in it. Damage is reported, even if it keeps
+    a checkpoint from opening. A path at which there is nothing, a file of another kind, or storage
+    that fails, raises: that says nothing about any checkpoint.
+    """
+    include, exclude = as_list(include), as_list(exclude)
+    location = source._location if isinstance(source, Checkpoint) else located(source, registry)
+    with Examination(registry, strict=strict) as examination:
+        examination.enter_context(Job(location._io, workers, progress))
+        work = _Verification(Executor(location._io, client), finite, allow_masks, include, exclude)
+        try:
+            checkpoint = examination.open(
+                source if isinstance(source, Checkpoint) else location, partial=True
+            )
+        except DAMAGE as error:
+            if not _is_damage(error, location):
+                raise
+            main, target = _Report(location.url), Target(location._pinned())
+            main.problems.append(Problem(error.code, str(error)))
+            if target.is_file:
+                work.files[target.url] = target
+        else:
+            main = work.examine(checkpoint, _selection(examination, checkpoint, include, exclude))
+            target = checkpoint._opening.target
+
+        # Here missing parts are problems, and other sets of weights are verified too.
+        examination.notes = [
+            str(note) if isinstance(note, OtherWeights) else note
+            for note in examination.notes
+            if not isinstance(note, Loss)
+        ]
+        folder = target if target._is_folder else None
+        others = work.examine_others(folder, main.format) if folder else []
+        others = [x for x in others if main.format or x.problems != main.problems]  # Itself again.
+        published = check_published(work.files.values(), folder)
+
+    verdicts: dict[str, bool] = {}
+    for each in published.checksums:
+        verdicts[each.file] = verdicts.get(each.file, True) and each.ok
+    problems = [*main.problems]
+    problems += (replace(x, variable=None) for other in others for x in other.problems)
+    problems += published.problems
+    skipped = [*main.skipped]
+    skipped += (Skipped(about(x.uri, y.name), y.reason) for x in others for y in x.skipped)
+    masks = [*main.masks, *(about(other.uri, name) for other in others for name in other.masks)]
+    examination.notes += work.notes + published.notes + mask_notes(masks, allow_masks)
+    examination.skip(skipped)
+    result = VerifyResult(
+        main.uri,
+        not problems,
+        tuple(dict.fromkeys(problems)),
+        main.format,
+        len(main.files),
+        main.variables,
+        *main.checksum_counts(verdicts),
+        other_checksums=main.other_checksums,
+        skipped=tuple(skipped),
+        masks=tuple(masks),
+        published=tuple(published.checksums),
+        others=tuple(other.summary(verdicts) for other in others),
+    )
+    return examination.concluded(result)
+
+
+class _Report:
+    """What was found in one checkpoint."""
+
+    def __init__(self, uri: str) -> None:
+        self.uri = uri
+        self.format: str | None = None
+        self.files: list[str] = []
+        self.problems: list[Problem] = []
+        self.skipped: list[Skipped] = []
+        self.masks: list[str] = []
+        self.variables = self.checksummed = self.other_checksums = 0
+        self.unprotected: Counter[str | None] = Counter()
+        """How many variables have no checksum of their own, by the file that holds them."""
+
+    def checksum_counts(self, published: Mapping[str, bool]) -> tuple[int, int]:
+        """Count the variables that passed a checksum, their file's included, and that have none."""
+        of_all = [published.get(url) for url in self.files if not url.endswith(".json")]
+        everywhere = all(of_all) if of_all and None not in of_all else None
+        counts: Counter[bool | None] = Counter()
+        for url, count in self.unprotected.items():
+            counts[published.get(url) if url in self.files else everywhere] += count
+        return self.checksummed + counts[True], counts[None]
+
+    def summary(self, published: Mapping[str, bool]) -> OtherCheckpoint:
+        ok = not self.problems and all(published.get(url, True) for url in self.files)
+        counts = self.checksum_counts(published)
+        return OtherCheckpoint(self.uri, ok, self.format, self.variables, *counts)
+
+
+class _Verification:
+    """The options of one call, and the files that it has been through."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        finite: bool,
+        allow_masks: bool,
+        include: list[str],
+        exclude: list[str],
+    ) -> None:
+        self._executor = executor
+        self._finite = finite
+        self._allow_masks = allow_masks
+        self._patterns = include, exclude
+        self._urls: dict[str, None] = {}
+        self.files: dict[str, Target] = {}
+        self.notes: list[str] = []
+
+    def examine(self, checkpoint: Checkpoint, listing: Listing) -> _Report:
+        report = _Report(checkpoint.uri)
+        report.format, report.files = checkpoint.format, checkpoint.files
+        report.variables = len(listing)
+        report.problems += (Problem(error.code, str(error)) for error in checkpoint.problems)
+        findings = examine_variables(self._executor, listing, self._finite)
+        for name, finding in zip(listing.names, findings, strict=True):
+            self._record(report, finding)
+            report.checksummed += finding.checksummed is True
+            if finding.checksummed is False:
+                report.unprotected[finding.file] += 1
+            if finding.is_mask:
+                report.masks.append(name)
+        for finding in run_checks(checkpoint):
+            self._record(report, finding)
+            report.other_checksums += finding.checksummed is True
+        self._urls |= dict.fromkeys(checkpoint.files)
+        self.files |= {file.url: file for file in checkpoint._opening.files(checkpoint.files)}
+        return report
+
+    def examine_others(self, folder: Target, format: str | None) -> list[_Report]:
+        companions = companions_in(folder, format, self._urls)
+        self.notes += companions.notes
+        reports = [self._examine_other(x) for x in companions.files if x.url not in self._urls]
+        self.notes += subfolder_notes(folder, list(self._urls))
+        return reports
+
+    def _examine_other(self, file: Target) -> _Report:
+        try:
+            with open_checkpoint(file.location, partial=True) as checkpoint:
+                self.notes += (
+                    about(checkpoint.uri, note)
+                    for note in checkpoint.notes
+                    if isinstance(note, Caveat) and not isinstance(note, Part)
+                )
+                listing = checkpoint._listing.select(*self._patterns)
+                if not checkpoint.problems:
+                    listing.check_expansion()
+                return self.examine(checkpoint, listing)
+        except CkptlensError as error:
+            if isinstance(error, StorageError) and not isinstance(error, FileChanged):
+                raise
+            report = _Report(file.url)
+            is_damage = isinstance(error, DAMAGE) and not isinstance(error, OtherKind)
+            if is_damage and not is_draft(file.name):
+                report.problems.append(Problem(error.code, str(error)))
+            else:
+                report.skipped.append(Skipped(file.url, str(error)))
+            if not isinstance(error, AccessDenied | FileChanged):
+                self.files[file.url] = file
+            return report
+
+    def _record(self, report: _Report, finding: Finding) -> None:
+        if finding.problem and not (finding.is_mask and self._allow_masks):
+            report.problems.append(finding.problem)
+        if finding.skipped:
+            report.skipped.append(finding.skipped)
+
+
+def _selection(
+    examination: Examination, checkpoint: Checkpoint, include: list[str], exclude: list[str]
+) -> Listing:
+    try:
+        return examination.select(checkpoint, include, exclude)
+    except (InvalidArgument, LimitExceeded):
+        if not checkpoint.problems:
+            raise
+        return checkpoint._listing.take([])  # The damage explains a missing name or an absurd size.
+
+
+def _is_damage(error: CkptlensError, location: Location) -> bool:
+    """Tell a damaged checkpoint from a path that leads to no single checkpoint."""
+    if isinstance(error, NotFound):
+        target = Target(location)
+        try:
+            with parsing(target.url):
+                detect(target)  # If this finds the checkpoint, what is missing is a part of it.
+        except NotFound:
+            return False
+    return not isinstance(error, NoSingleCheckpoint | OtherKind)
