@@ -43,7 +43,7 @@ _FAILED = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _MAY_START_WITH_A_DASH = ("--slice", "--sort")
-_LATER_FLAGS = ("--allow-masks", "--strict")
+_LATER_FLAGS = ("--allow-masks", "--base", "--strict", "--view")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

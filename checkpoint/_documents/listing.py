@@ -32,6 +32,8 @@ class CheckpointSummary(TypedDict):
     parameters: int
     nbytes: int
     dtypes: list[DTypeTotals]
+    view: str
+    steps: Annotated[list[str], "What was done to the stored tensors to give these."]
     notes: Notes
     metadata: Annotated[dict[str, Any], "Long lists are only described: see /metadata."]
 
@@ -97,6 +99,8 @@ def checkpoint_document(checkpoint: Checkpoint) -> CheckpointSummary:
         parameters=sum(entry["parameters"] for entry in dtypes),
         nbytes=sum(entry["nbytes"] for entry in dtypes),
         dtypes=dtypes,
+        view=checkpoint.view,
+        steps=to_json(checkpoint.steps),
         notes=to_json(checkpoint._notes_and_problems),
         metadata=to_json(checkpoint.metadata),
     )

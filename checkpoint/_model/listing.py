@@ -54,6 +54,7 @@ class Listing:
         problems: Sequence[CkptlensError] = (),
         notes: Sequence[str] = (),
         checks: Sequence[Check] = (),
+        steps: Sequence[str] = (),
         format: str | None = None,
         close: Callable[[], None] | None = None,
         origin: VariableOrigin = NO_ORIGIN,
@@ -64,6 +65,8 @@ class Listing:
         self.problems = problems
         self.notes = notes
         self.checks = checks
+        self.steps = steps
+        """What views have done to the stored rows, a phrase each."""
         self.format = format
         self.close = close or _nothing_to_close
         self.origin = origin
@@ -95,6 +98,7 @@ class Listing:
             problems=[problem for part in parts for problem in part.problems],
             notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
             checks=[check for part in parts for check in part.checks],
+            steps=list(dict.fromkeys(step for part in parts for step in part.steps)),
             format=next((part.format for part in parts if part.format), None),
             close=close,
         )
@@ -102,7 +106,25 @@ class Listing:
     def replace(self, **fields: Any) -> Listing:
         """Return a listing with other columns or facts."""
         kept = {name: value for name, value in vars(self).copy().items() if name[0] != "_"}
-        return Listing(**kept | fields)
+        changed = Listing(**kept | fields)
+        for cached, column in ("_spec_counts", "specs"), ("_rows_by_name", "names"):
+            if cached in vars(self) and column not in fields:
+                vars(changed)[cached] = vars(self)[cached]
+        return changed
+
+    def with_rows(self, rows: Iterable[Row]) -> Listing:
+        """Return a listing of other rows, with the same facts."""
+        new = Listing.of(rows)
+        return self.replace(
+            names=new.names, specs=new.specs, places=new.places, offsets=new.offsets
+        )
+
+    def with_step(self, step: str) -> Listing:
+        return self.replace(steps=[*self.steps, step])
+
+    def row(self, name: str) -> Row:
+        at = self.find(name)
+        return Row(name, self.specs[at], self.places[at], self.offsets[at])
 
     def prefixed(self, prefix: str) -> Listing:
         """Put `prefix` before every name and every key of the metadata."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 from typing import Any, Self
 
@@ -12,7 +11,8 @@ from .._model.listing import Listing
 from .._model.variable import Variable
 from .._support.errors import parsing
 from .._support.notes import Loss
-from .provenance import Opening, OpenRequest, Provenance, open_listing
+from .provenance import Opening, Provenance, open_listing
+from .request import OpenRequest, Uri, ViewName, viewing_of
 
 
 class Checkpoint(Mapping[str, Variable]):
@@ -25,6 +25,9 @@ class Checkpoint(Mapping[str, Variable]):
         self.uri = listing.origin.url
         """The path that was opened, free of secrets."""
         self.format = str(listing.format)
+        self.view: ViewName = opening.request.viewing.view
+        self.steps = list(listing.steps)
+        """What was done to the stored tensors to give these, such as joining ranks."""
         self.files = list(listing.files)
         self.problems: list[CkptlensError] = list(listing.problems)
         """The damage that `partial=True` let pass."""
@@ -81,7 +84,7 @@ class Checkpoint(Mapping[str, Variable]):
             names = [names]
         listing = self._listing if names is None else self._listing.named(names)
         listing.check_expansion()
-        return read_all(listing, self._location._io)
+        return read_all(listing, self._opening.io)
 
     def close(self) -> None:
         """Release what the format holds, such as a child process."""
@@ -137,18 +140,25 @@ class Checkpoint(Mapping[str, Variable]):
 
 
 def open_checkpoint(
-    uri: str | os.PathLike[str] | Location,
+    uri: Uri,
     *,
     registry: Registry | None = None,
     storage_options: Mapping[str, Any] | None = None,
     format: str | None = None,
     partial: bool = False,
+    view: ViewName = "stored",
+    base: Uri | None = None,
 ) -> Checkpoint:
     """Read the metadata of the checkpoint at `uri`: a file, an index, a prefix or a folder.
 
     The format is told from the content unless `format` names one. A missing shard or a cut-off
     file is an error; with `partial` it goes to `problems`, and what is whole can be read.
+
+    The `stored` view has every tensor in the files, and the `model` view the model's state dict. A
+    `base` is the model to apply an adapter to, and means the model view.
     """
     if not isinstance(uri, Location):
         uri = (registry or default_registry()).locate(uri, storage_options)
-    return Checkpoint(*open_listing(OpenRequest(uri, uri.url, format, partial)))
+    return Checkpoint(
+        *open_listing(OpenRequest(uri, uri.url, format, partial, viewing_of(view, base, registry)))
+    )

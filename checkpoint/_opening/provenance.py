@@ -2,61 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from ...fs import FileChanged, Location, NotFound, StorageError, default_registry
-from ...fs._internal import ForkSafeLock
+from ...fs._internal import ForkSafeLock, IoProfile, slowest_io
 from .._engine.source import Source
-from .._formats.base import list_with
 from .._formats.target import Target
 from .._model.listing import Listing
-from .._model.variable import VariableOrigin
 from .._support.errors import parsing
 from .._support.notes import abridged
-from .detect import detect
-from .parts import part_notes
-from .validation import validated
+from .listings import checked, model_listing, stored_listing
+from .request import OpenRequest
 from .versions import Fingerprint, Versions
 
 _reopening = ForkSafeLock()  # Makes the threads of a process share one listing.
 
 
-class OpenRequest(NamedTuple):
-    """Everything that decides what opening gives. Equal requests can share an open checkpoint."""
-
-    location: Location
-    url: str
-    """The name that was asked for, since two mounts can lead to one location."""
-    format: str | None = None
-    partial: bool = False
-
-
 class Provenance(NamedTuple):
     """A request and the versions that it found, as plain data for Dask and `pickle` to send."""
 
-    location: bytes
-    """The pickled location, which is hashable and has the storage's options and credentials."""
+    request: bytes
+    """The pickled request, which is hashable and has its storage's options and credentials."""
     url: str
-    format: str | None
-    partial: bool
     fingerprint: Fingerprint
 
     def reopen(self) -> tuple[Listing, Opening]:
         """Open the checkpoint in this process, refusing any other version of it."""
         import pickle
 
-        location = default_registry()._restore(pickle.loads(self.location))
+        request = _with_locations(pickle.loads(self.request), default_registry()._restore)
         try:
-            listing, opening = open_listing(
-                OpenRequest(location, self.url, self.format, self.partial)
-            )
+            listing, opening = open_listing(request)
         except NotFound as error:
             raise StorageError(
                 f"A worker cannot see the checkpoint. Workers read storage themselves. {error}"
             ) from None
-        if not self.fingerprint.matches(opening.versions.fingerprint):
+        if not self.fingerprint.matches(opening.fingerprint):
             listing.close()
             raise FileChanged(
                 f"{self.url}: a worker sees another version of it. The files may have changed, "
@@ -82,22 +65,44 @@ class Opening:
     It is pickled as its `Provenance`.
     """
 
-    def __init__(self, request: OpenRequest, target: Target, files: Mapping[str, int]) -> None:
+    def __init__(
+        self, request: OpenRequest, target: Target, files: Mapping[str, int], base: Opening | None
+    ) -> None:
         self.request = request
         self.target = target
-        self.versions = Versions(request.location, target, files)
+        self.base = base
+        """The opening of the model that an adapter was applied to."""
+        self._versions = Versions(request.location, target, files)
+
+    @property
+    def io(self) -> IoProfile:
+        own = self.request.location._io
+        return slowest_io([own, self.base.io]) if self.base else own
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        own = self._versions.fingerprint
+        return own.joined(self.base.fingerprint) if self.base else own
+
+    def is_current(self) -> bool:
+        """Ask storage whether carrying out the request again would give the same checkpoint."""
+        return self._versions.are_current() and (self.base is None or self.base.is_current())
+
+    def targets(self) -> Iterator[Target]:
+        """Yield every path that was looked at, as it was seen."""
+        yield from list(self.target._family.values())
+        yield from self.base.targets() if self.base else ()
 
     def files(self, urls: Iterable[str]) -> list[Target]:
-        """Return those of the files at `urls` that the format has named, as it saw them."""
+        """Return those of the files at `urls` that the format has named."""
         wanted = set(urls)
-        return [each for each in list(self.target._family.values()) if each.url in wanted]
+        return [each for each in self.targets() if each.url in wanted]
 
     def provenance(self) -> Provenance:
         import pickle
 
-        location, url, format, partial = self.request
-        spec = pickle.dumps(location._spec())
-        return Provenance(spec, url, format, partial, self.versions.fingerprint)
+        request = pickle.dumps(_with_locations(self.request, Location._spec))
+        return Provenance(request, self.request.url, self.fingerprint)
 
     def source_of(self, name: str) -> Source:
         return self.provenance().source_of(name)
@@ -107,38 +112,33 @@ class Opening:
 
 
 def open_listing(request: OpenRequest) -> tuple[Listing, Opening]:
-    """Detect the format, read its listing, check it, and put it in natural order."""
+    """Return the checked listing, in natural order, and the record of how it was opened."""
     target = Target(request.location._pinned())
-    with parsing(target.url):
-        reader, entry = detect(target, request.format)
-    with parsing(entry.url):
-        listing = list_with(reader, entry)
-        try:
-            if listing.problems and not request.partial:
-                raise listing.problems[0]
-            opening = Opening(request, target, listing.files)
-            origin = VariableOrigin(target.url, sum(listing.files.values()), opening)
-            notes = abridged([*listing.notes, *_surroundings(target, entry, listing)])
-            return validated(listing.replace(origin=origin, notes=notes)), opening
-        except BaseException:
-            listing.close()
-            raise
-
-
-def _surroundings(target: Target, entry: Target, listing: Listing) -> list[str]:
-    """Return the notes on what the path that was given holds, or belongs to, besides `listing`."""
-    notes = part_notes(entry, listing)
-    if target._is_folder and entry is not target:
-        from .neighbours import other_weights_notes
-
-        notes += other_weights_notes(target, entry, listing)
-    return notes
+    listing, entry = stored_listing(request, target)
+    base: Opening | None = None
+    try:
+        if request.viewing.view == "model":
+            with parsing(entry.url):
+                listing = checked(model_listing(listing, entry), target)
+        opening = Opening(request, target, listing.files, base)
+    except BaseException:
+        listing.close()
+        raise
+    origin = listing.origin._replace(reopener=opening)
+    return listing.replace(origin=origin, notes=abridged(listing.notes)), opening
 
 
 def opening_of(listing: Listing) -> Opening:
     """Return the opening that an open checkpoint's listing, or any part of it, came from."""
     assert isinstance(listing.origin.reopener, Opening)
     return listing.origin.reopener
+
+
+def _with_locations(request: OpenRequest, change: Any) -> OpenRequest:
+    """Turn a request's locations into plain data, or back."""
+    base = request.viewing.base
+    viewing = request.viewing._replace(base=None if base is None else change(base))
+    return request._replace(location=change(request.location), viewing=viewing)
 
 
 @lru_cache(maxsize=8)

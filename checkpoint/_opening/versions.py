@@ -18,6 +18,10 @@ class Fingerprint(NamedTuple):
     is_versioned: bool
     """Whether storage gives versions. If not, every opening has a new signature."""
 
+    def joined(self, other: "Fingerprint") -> "Fingerprint":
+        is_versioned = self.is_versioned and other.is_versioned
+        return Fingerprint(self.signature + other.signature, self.sizes + other.sizes, is_versioned)
+
     def matches(self, seen: "Fingerprint") -> bool:
         same_version = self.signature == seen.signature or not self.is_versioned
         return same_version and self.sizes == seen.sizes

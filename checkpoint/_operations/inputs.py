@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from typing import TypeAlias, TypeVar
 
-from ...fs import InvalidArgument, Location, Registry, default_registry
+from ...fs import InvalidArgument, Location, Registry
 from .._documents.results import Result, Skipped
 from .._model.listing import Listing
-from .._opening.checkpoint import Checkpoint, open_checkpoint
+from .._opening.checkpoint import Checkpoint
+from .._opening.provenance import open_listing
+from .._opening.request import OpenRequest, Uri, ViewName, located, viewing_of
 from .._support.errors import Incomplete
 from .._support.names import near_names, some_names
 from .._support.notes import Caveat, about, abridged, is_complete, unmatched_patterns
 
-Uri: TypeAlias = str | os.PathLike[str] | Location
 Globs: TypeAlias = str | Iterable[str] | None
 Outcome = TypeVar("Outcome", bound=Result)
 
@@ -23,9 +23,18 @@ Outcome = TypeVar("Outcome", bound=Result)
 class Examination(ExitStack):
     """What one operation has open, and the notes on it. A result gets them from `concluded`."""
 
-    def __init__(self, registry: Registry | None = None, *, strict: bool = False) -> None:
+    def __init__(
+        self,
+        registry: Registry | None = None,
+        *,
+        strict: bool = False,
+        view: ViewName | None = None,
+        base: Uri | None = None,
+    ) -> None:
         super().__init__()
         self.notes: list[str] = []
+        self.viewing = None if view is None and base is None else viewing_of(view, base, registry)
+        """None leaves an open checkpoint in its view, and opens a path in the stored one."""
         self._registry = registry
         self._strict = strict
 
@@ -33,9 +42,14 @@ class Examination(ExitStack):
         self, source: Uri | Checkpoint, *, partial: bool = False, one_of_several: bool = False
     ) -> Checkpoint:
         """Open `source` until the examination ends. One that the caller opened stays open."""
-        if not isinstance(source, Checkpoint):
-            source = open_checkpoint(source, registry=self._registry, partial=partial)
-            self.enter_context(source)
+        if isinstance(source, Checkpoint):
+            request = source._opening.request
+        else:
+            location = located(source, self._registry)
+            request = OpenRequest(location, location.url, partial=partial)
+        wanted = request._replace(viewing=self.viewing or request.viewing)
+        if not isinstance(source, Checkpoint) or wanted != request:
+            source = self.enter_context(Checkpoint(*open_listing(wanted)))
         notes = source._notes_and_problems
         self.notes += [about(source.uri, note) for note in notes] if one_of_several else notes
         return source
@@ -69,10 +83,6 @@ class Examination(ExitStack):
         if self._strict and not result.complete:
             raise Incomplete(result.notes, result)
         return result
-
-
-def located(uri: Uri, registry: Registry | None) -> Location:
-    return uri if isinstance(uri, Location) else (registry or default_registry()).locate(uri)
 
 
 def identity_of(location: Location) -> Hashable:

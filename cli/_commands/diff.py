@@ -11,6 +11,7 @@ from math import prod
 from ...checkpoint import DiffResult, VariableDiff, diff
 from ...checkpoint._operations.diff.diff import ROUNDED, SAME
 from ...fs import Registry
+from .._options.common import add_view
 from .._options.operation import add_operation, add_renaming, operation_keywords
 from .._output.figures import arrow, figure, share
 from .._output.notes import concluded
@@ -61,6 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--structure-only", action="store_true", help="compare names, shapes and dtypes, no values"
     )
     parser.add_argument("--all", action="store_true", help="list the equal variables too")
+    add_view(parser)
     add_operation(parser)
 
 
@@ -74,6 +76,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             rename=arguments.rename,
             by_content=arguments.by_content,
             structure_only=arguments.structure_only,
+            view=arguments.view,
+            base=arguments.base,
             registry=registry,
             **work,
         )

@@ -60,6 +60,7 @@ def _print_summary(document: CheckpointSummary) -> None:
         files = [*files[: _MAX_FILES - 1], f"and {len(files) - _MAX_FILES + 1:,} more"]
     facts = [
         ("Format", document["format"]),
+        *(("" if number else "Steps", step) for number, step in enumerate(document["steps"])),
         ("Variables", f"{document['variables']:,}"),
         ("Parameters", f"{document['parameters']:,}"),
         ("Size", format_size(document["nbytes"])),

@@ -12,6 +12,7 @@ from dataclasses import asdict
 from ...checkpoint import ScannedCheckpoint, ScanResult, scan
 from ...fs import Registry
 from ...fs._internal import format_size
+from .._options.common import add_view
 from .._options.operation import add_operation, operation_keywords
 from .._output.figures import STATS_HEADINGS, mention_skipped, stats_columns
 from .._output.notes import concluded
@@ -37,6 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="follow this variable's statistics over the steps; can be a glob, and repeated",
     )
+    add_view(parser)
     add_operation(parser)
 
 
@@ -46,6 +48,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             arguments.folder,
             finite=arguments.finite,
             names=arguments.name,
+            view=arguments.view,
+            base=arguments.base,
             registry=registry,
             **work,
         )

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from ...checkpoint import OtherCheckpoint, Problem, VerifyResult, verify
 from ...checkpoint._operations.verify.variables import CutShortMessage
 from ...fs import Registry
+from .._options.common import add_view
 from .._options.operation import add_allow_masks, add_operation, operation_keywords
 from .._output.figures import mention_skipped
 from .._output.notes import concluded
@@ -33,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--finite", action="store_true", help="also read every float, and report NaN and Inf"
     )
     add_allow_masks(parser)
+    add_view(parser)
     add_operation(parser)
 
 
@@ -42,6 +44,8 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             arguments.uri,
             finite=arguments.finite,
             allow_masks=arguments.allow_masks,
+            view=arguments.view,
+            base=arguments.base,
             registry=registry,
             **work,
         )

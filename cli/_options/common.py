@@ -15,11 +15,29 @@ def add_checkpoint(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on despite a missing shard or a cut-off file, with a warning",
     )
+    add_view(parser)
+
+
+def add_view(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--view",
+        choices=("stored", "model"),
+        default="stored",
+        help="every stored tensor (the default), or the model: joined, dequantised and unwrapped",
+    )
+    parser.add_argument(
+        "--base", metavar="URI", help="apply an adapter to this model; it means --view model"
+    )
 
 
 def opened(arguments: argparse.Namespace, registry: Registry) -> Checkpoint:
     return open_checkpoint(
-        arguments.uri, registry=registry, format=arguments.format, partial=arguments.partial
+        arguments.uri,
+        registry=registry,
+        format=arguments.format,
+        partial=arguments.partial,
+        view=arguments.view,
+        base=arguments.base,
     )
 
 

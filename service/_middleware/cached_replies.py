@@ -30,10 +30,10 @@ class CachedReplies:
             service.metrics.copy_storage_counts()
 
     async def _still_holds(self, scope: Scope, cached: CachedReply) -> bool:
-        if self._service.mount_behind(cached.location.url) is not cached.mount:
+        if self._service.mount_behind(cached.request.url) is not cached.mount:
             return False
         scope["route"] = cached.route
-        note_location(scope, cached.location)
+        note_location(scope, cached.request.location)
         with suppress(FileChanged):  # The route will try again.
-            return (await self._service.open(cached.location)).version == cached.version
+            return (await self._service.open(cached.request)).version == cached.version
         return False

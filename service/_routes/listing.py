@@ -24,6 +24,7 @@ from .parameters import (
     Name,
     Offset,
     Uri,
+    Wanted,
     next_link,
     page_of,
 )
@@ -35,11 +36,11 @@ _MEMORY_PER_JSON_BYTE = 8
 
 @router.get("/checkpoint", response_model=model_of(documents.CheckpointSummary))
 async def checkpoint(
-    request: Request, service: InjectedService, notes: RequestNotes, uri: Uri
+    request: Request, service: InjectedService, notes: RequestNotes, wanted: Wanted
 ) -> Response:
     """The format, files, totals and metadata of a checkpoint."""
     return await service.describe(
-        request.scope, uri, notes, partial(_metadata_document, service, None)
+        request.scope, wanted, notes, partial(_metadata_document, service, None)
     )
 
 
@@ -48,12 +49,12 @@ async def metadata(
     request: Request,
     service: InjectedService,
     notes: RequestNotes,
-    uri: Uri,
+    wanted: Wanted,
     key: Annotated[str, Query(description="A key of the checkpoint's `metadata`.")],
 ) -> Response:
     """One entry of the metadata in full, such as a vocabulary."""
     return await service.describe(
-        request.scope, uri, notes, partial(_metadata_document, service, key)
+        request.scope, wanted, notes, partial(_metadata_document, service, key)
     )
 
 
@@ -62,7 +63,7 @@ async def variables(
     request: Request,
     service: InjectedService,
     notes: RequestNotes,
-    uri: Uri,
+    wanted: Wanted,
     include: Include = (),
     exclude: Exclude = (),
     sort: Annotated[SortKey, Query(description="`size` is largest first; `-` reverses.")] = "name",
@@ -79,19 +80,19 @@ async def variables(
             rows, total, on_selection, next_link(request, page, total)
         )
 
-    return await service.describe(request.scope, uri, notes, document)
+    return await service.describe(request.scope, wanted, notes, document)
 
 
 @router.get("/variable", response_model=model_of(documents.VariableSummary))
 async def variable(
-    request: Request, service: InjectedService, notes: RequestNotes, uri: Uri, name: Name
+    request: Request, service: InjectedService, notes: RequestNotes, wanted: Wanted, name: Name
 ) -> Response:
     """One variable's shape, dtype and stored size."""
 
     def document(opened: OpenCheckpoint) -> documents.VariableSummary:
         return documents.variable_document(opened.checkpoint, name)
 
-    return await service.describe(request.scope, uri, notes, document)
+    return await service.describe(request.scope, wanted, notes, document)
 
 
 @router.get("/files", response_model=model_of(FolderPage))

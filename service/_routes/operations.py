@@ -9,14 +9,14 @@ from starlette.types import Scope
 
 from ... import checkpoint
 from ...checkpoint._documents import results
+from ...checkpoint._opening.request import OpenRequest
 from ...checkpoint._operations.stats.stats import stats_in_columns
-from ...fs import Location
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service, mount_of
 from .._state.threads import JobProgress
 from .._support.replies import Reply, encode_json, header, preferred
 from .notes import RequestNotes, Strict
-from .parameters import API, UNCHANGED, Exclude, Include, Texts, Uri
+from .parameters import API, UNCHANGED, Exclude, Include, Texts, Uri, View, Wanted
 from .streams import NDJSON, ProgressLines
 
 Body = TypeVar("Body", bytes, Reply)
@@ -42,7 +42,7 @@ async def stats(
     service: InjectedService,
     notes: RequestNotes,
     strict: Strict,
-    uri: Uri,
+    wanted: Wanted,
     name: Annotated[tuple[str, ...], Query(description="Exact names. Default: all.")] = (),
     include: Include = (),
     exclude: Exclude = (),
@@ -85,13 +85,12 @@ async def stats(
         return reply
 
     if not _streams(scope, stream):
-        return await service.answer(scope, uri, whole)
-    location = service.locate(scope, uri)
+        return await service.answer(scope, wanted, whole)
 
     async def attempt(progress: JobProgress) -> bytes:
-        return await run(await service.open(location), progress, bytes)
+        return await run(await service.open(wanted), progress, bytes)
 
-    return ProgressLines(lambda progress: service.retrying(lambda: attempt(progress), location))
+    return ProgressLines(lambda progress: service.retrying(lambda: attempt(progress), wanted))
 
 
 @router.get("/diff", response_model=results.DiffResult)
@@ -102,6 +101,7 @@ async def diff(
     strict: Strict,
     a: Uri,
     b: Uri,
+    viewing: View,
     include: Include = (),
     exclude: Exclude = (),
     rtol: _Tolerance = 0,
@@ -112,10 +112,10 @@ async def diff(
     stream: _Stream = False,
 ) -> Response:
     """What changed between two checkpoints, in any formats."""
-    locations = [service.locate(request.scope, uri) for uri in (a, b)]
+    sides = [service.request_for(request.scope, uri, viewing) for uri in (a, b)]
 
     async def open_both() -> list[OpenCheckpoint]:
-        both = [await service.open(location) for location in locations]
+        both = [await service.open(side) for side in sides]
         for opened in () if structure_only else both:
             service.checkpoints.will_read(opened)
         return both
@@ -131,7 +131,7 @@ async def diff(
         structure_only=structure_only,
         strict=strict,
     )
-    return await _respond(request.scope, service, notes, stream, locations, operation, open_both)
+    return await _respond(request.scope, service, notes, stream, sides, operation, open_both)
 
 
 @router.get("/verify", response_model=results.VerifyResult)
@@ -140,7 +140,7 @@ async def verify(
     service: InjectedService,
     notes: RequestNotes,
     strict: Strict,
-    uri: Uri,
+    wanted: Wanted,
     include: Include = (),
     exclude: Exclude = (),
     finite: _Finite = False,
@@ -148,17 +148,18 @@ async def verify(
     stream: _Stream = False,
 ) -> Response:
     """Structure, sizes and every stored checksum. Damage is a finding, with status 200."""
-    location = service.locate(request.scope, uri)
     operation = partial(
         checkpoint.verify,
-        location,
+        wanted.location,
+        view=wanted.viewing.view,
+        base=wanted.viewing.base,
         include=include,
         exclude=exclude,
         finite=finite,
         allow_masks=allow_masks,
         strict=strict,
     )
-    return await _respond(request.scope, service, notes, stream, [location], operation)
+    return await _respond(request.scope, service, notes, stream, [wanted], operation)
 
 
 @router.get("/scan", response_model=results.ScanResult)
@@ -167,7 +168,7 @@ async def scan(
     service: InjectedService,
     notes: RequestNotes,
     strict: Strict,
-    uri: Uri,
+    wanted: Wanted,
     finite: _Finite = False,
     name: Annotated[tuple[str, ...], Query(description="Variables to give stats of.")] = (),
     include: Include = (),
@@ -175,17 +176,18 @@ async def scan(
     stream: _Stream = False,
 ) -> Response:
     """Every checkpoint below a folder, in step order."""
-    location = service.locate(request.scope, uri)
     operation = partial(
         checkpoint.scan,
-        location,
+        wanted.location,
+        view=wanted.viewing.view,
+        base=wanted.viewing.base,
         finite=finite,
         names=name,
         include=include,
         exclude=exclude,
         strict=strict,
     )
-    return await _respond(request.scope, service, notes, stream, [location], operation)
+    return await _respond(request.scope, service, notes, stream, [wanted], operation)
 
 
 def _streams(scope: Scope, asked: bool) -> bool:
@@ -197,13 +199,13 @@ async def _respond(
     service: Service,
     notes: list[str],
     stream: bool,
-    locations: list[Location],
+    used: list[OpenRequest],
     operation: Callable[..., results.Result],
     open_inputs: Callable[[], Awaitable[list[OpenCheckpoint]]] | None = None,
 ) -> Response:
     """Run `operation` as a job on what `open_inputs` gives. Both repeat if a file changes."""
     # A pair counts as a mount of its own, so that a stalled side takes no slot from the other.
-    mounts = " ".join(sorted(set(map(mount_of, locations))))
+    mounts = " ".join(sorted({mount_of(each.location) for each in used}))
 
     async def produce(progress: JobProgress, finish: Callable[[bytes], Body]) -> Body:
         async def attempt() -> Body:
@@ -215,7 +217,7 @@ async def _respond(
 
             return await progress.wait_for(service.jobs.run(mounts, work))
 
-        return await service.retrying(attempt, *locations)
+        return await service.retrying(attempt, *used)
 
     if _streams(scope, stream):
         return ProgressLines(lambda progress: produce(progress, bytes))

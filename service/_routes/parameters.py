@@ -3,8 +3,11 @@
 from typing import Annotated, Any
 from urllib.parse import quote, urlencode
 
-from fastapi import Query, Request
+from fastapi import Depends, Query, Request
 from pydantic import AfterValidator
+
+from ...checkpoint._opening.request import OpenRequest, Viewing, ViewName, viewing_of
+from .._state.service import InjectedService
 
 API = "/api/v1"
 PAGE_SIZE = 1000
@@ -22,6 +25,29 @@ Limit = Annotated[int, Query(ge=1, description=f"Entries a page. {MAX_PAGE_SIZE:
 UNCHANGED: dict[int | str, dict[str, Any]] = {
     304: {"description": "`If-None-Match` holds the current ETag"}
 }
+
+
+async def _viewing(
+    service: InjectedService,
+    view: Annotated[
+        ViewName, Query(description="`model` joins, dequantises and unwraps.")
+    ] = "stored",
+    base: Annotated[str, Query(description="The model to apply an adapter to.")] = "",
+) -> Viewing:
+    return viewing_of(view, service.registry.locate(base, confined=True) if base else None, None)
+
+
+View = Annotated[Viewing, Depends(_viewing)]
+
+
+async def _wanted(
+    request: Request, service: InjectedService, uri: Uri, viewing: View
+) -> OpenRequest:
+    return service.request_for(request.scope, uri, viewing)
+
+
+Wanted = Annotated[OpenRequest, Depends(_wanted)]
+"""The checkpoint that the parameters `uri`, `view` and `base` name."""
 
 
 def page_of(offset: int, limit: int) -> slice:

@@ -21,7 +21,7 @@ from .._support.problems import Problem
 from .._support.replies import REVALIDATE, Reply, encode_json, header, preferred
 from .._support.schema import model_of
 from .notes import RequestNotes, Strict
-from .parameters import API, UNCHANGED, Name, Uri
+from .parameters import API, UNCHANGED, Name, Wanted
 from .streams import Download
 
 router = APIRouter(prefix=API, tags=["Values"])
@@ -56,7 +56,7 @@ async def tensor(
     service: InjectedService,
     notes: RequestNotes,
     strict: Strict,
-    uri: Uri,
+    wanted: Wanted,
     name: Name,
     slice: Annotated[str, Query(description="A NumPy index, such as `0:2,::4`.")] = "",
     format: Annotated[TensorFormat | None, Query(description="Default: by `Accept`.")] = None,
@@ -86,7 +86,7 @@ async def tensor(
             reply.headers["x-notes"] = _notes_header(all_notes)
         return reply
 
-    return await service.answer(request.scope, uri, respond)
+    return await service.answer(request.scope, wanted, respond)
 
 
 def _accepted_format(accept: str) -> TensorFormat:

@@ -17,7 +17,8 @@ from time import monotonic
 from ...checkpoint import Checkpoint, Variable
 from ...checkpoint._documents.listing import selection_notes
 from ...checkpoint._model.listing import Listing
-from ...checkpoint._opening.provenance import OpenRequest, open_listing
+from ...checkpoint._opening.provenance import open_listing
+from ...checkpoint._opening.request import OpenRequest
 from ...checkpoint._views.sorting import sorted_by
 from ...fs import Blob
 from ...fs._internal import ExpiringLRU
@@ -42,7 +43,7 @@ class OpenCheckpoint:
         self.location = request.location
         self.checkpoint = checkpoint = Checkpoint(*open_listing(request))
         weakref.finalize(self, checkpoint.close)
-        self.version = checkpoint._opening.versions.fingerprint.signature
+        self.version = checkpoint._opening.fingerprint.signature
         listing = checkpoint._listing
         self.trusted_until = 0.0
         self.select = lru_cache(maxsize=2)(partial(_select, checkpoint))
@@ -169,7 +170,7 @@ class OpenCheckpoints:
     def _check_or_open(self, request: OpenRequest) -> OpenCheckpoint:
         began = monotonic()
         opened = self._cache.get(request)
-        if opened and opened.checkpoint._opening.versions.are_current():
+        if opened and opened.checkpoint._opening.is_current():
             self._hits.inc()
         else:
             self._misses.inc()

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from ...checkpoint._documents.listing import with_notes
-from ...checkpoint._opening.provenance import OpenRequest
+from ...checkpoint._opening.request import OpenRequest, Viewing
 from ...fs import CkptlensError, FileChanged, Location, Registry
 from ...fs._internal import ExpiringLRU
 from .._support.problems import drop_tracebacks
@@ -29,7 +29,7 @@ _LARGEST_SHARE = 4  # No reply may take more than a quarter of the cache.
 class CachedReply(NamedTuple):
     """The reply to one request, which holds for as long as the checkpoint has this version."""
 
-    location: Location
+    request: OpenRequest
     mount: object
     version: str
     route: Any
@@ -47,10 +47,6 @@ def note_location(scope: Scope, location: Location) -> None:
 
 def request_key(scope: Scope) -> tuple[str, bytes, str]:
     return scope["path"], scope["query_string"], header(scope, b"accept")
-
-
-def _request_for(location: Location) -> OpenRequest:
-    return OpenRequest(location, location.url)
 
 
 class Service:
@@ -82,6 +78,10 @@ class Service:
         scope["ckptlens.mount"] = mount
         return location
 
+    def request_for(self, scope: Scope, uri: str, viewing: Viewing) -> OpenRequest:
+        location = self.locate(scope, uri)
+        return OpenRequest(location, location.url, viewing=viewing)
+
     def mount_behind(self, uri: str) -> object:
         """Return an object that is replaced whenever the scheme of `uri` is mounted anew."""
         return self.registry._mounts.get(uri.partition("://")[0].lower())
@@ -92,34 +92,42 @@ class Service:
             mount, MountPool(f"{mount}://", settings.threads_per_mount, settings.timeout_seconds)
         )
 
-    async def open(self, location: Location) -> OpenCheckpoint:
-        return await self.checkpoints.current(_request_for(location), self.pool(location))
+    async def open(self, request: OpenRequest) -> OpenCheckpoint:
+        return await self.checkpoints.current(request, self.pool(request.location))
 
-    async def retrying(self, attempt: Callable[[], Awaitable[Result]], *used: Location) -> Result:
+    async def retrying(
+        self, attempt: Callable[[], Awaitable[Result]], *used: OpenRequest
+    ) -> Result:
         """Make a second attempt if a file was replaced during the first."""
         try:
             return await attempt()
         except FileChanged as error:
             drop_tracebacks(error)
-            for location in used:
-                self.checkpoints.forget(_request_for(location))
+            for request in used:
+                self.checkpoints.forget(request)
         return await attempt()
 
     async def answer(
-        self, scope: Scope, uri: str, respond: Callable[[OpenCheckpoint, str], Awaitable[Response]]
+        self,
+        scope: Scope,
+        request: OpenRequest,
+        respond: Callable[[OpenCheckpoint, str], Awaitable[Response]],
     ) -> Response:
         """Call `respond(opened, tag)` on the current checkpoint, unless the client has that tag."""
-        location = self.locate(scope, uri)
 
         async def attempt() -> Response:
-            opened = await self.open(location)
+            opened = await self.open(request)
             tag = entity_tag(opened.version, *request_key(scope))
             return Reply(b"", tag) if client_has(scope, tag) else await respond(opened, tag)
 
-        return await self.retrying(attempt, location)
+        return await self.retrying(attempt, request)
 
     async def describe(
-        self, scope: Scope, uri: str, notes: list[str], document: Callable[[OpenCheckpoint], Any]
+        self,
+        scope: Scope,
+        request: OpenRequest,
+        notes: list[str],
+        document: Callable[[OpenCheckpoint], Any],
     ) -> Response:
         """Answer with a JSON document that is light work to make, and cache the reply."""
 
@@ -131,15 +139,17 @@ class Service:
             self.cache_reply(scope, opened, reply)
             return reply
 
-        return await self.answer(scope, uri, respond)
+        return await self.answer(scope, request, respond)
 
     def cache_reply(self, scope: Scope, opened: OpenCheckpoint, reply: Reply) -> None:
         self.metrics.misses.labels("replies").inc()
         key = request_key(scope)
         nbytes = reply.nbytes + 2 * sum(map(len, key)) + _BYTES_PER_REPLY
-        if nbytes <= self.settings.reply_cache_bytes // _LARGEST_SHARE:
+        # A cached reply is checked against one mount, and a base may be on another.
+        is_small = nbytes <= self.settings.reply_cache_bytes // _LARGEST_SHARE
+        if is_small and opened.request.viewing.base is None:
             mount, route = scope["ckptlens.mount"], scope["route"]
-            cached = CachedReply(opened.location, mount, opened.version, route, reply, nbytes)
+            cached = CachedReply(opened.request, mount, opened.version, route, reply, nbytes)
             self.replies.put(key, cached)
 
 

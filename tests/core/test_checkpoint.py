@@ -118,9 +118,9 @@ def test_a_named_format_is_the_only_one_tried(model):
 
 def test_a_replaced_file_is_never_mixed_with_its_old_listing(model):
     checkpoint = open_checkpoint(model)
-    assert checkpoint._opening.versions.are_current()
+    assert checkpoint._opening.is_current()
     write_safetensors(model.with_name("new"), {"w[1]": np.int64(8)}).replace(model)
-    assert not checkpoint._opening.versions.are_current()
+    assert not checkpoint._opening.is_current()
     with pytest.raises(FileChanged):
         checkpoint["w[1]"].read()
     assert open_checkpoint(model)["w[1]"].read() == 8

@@ -109,4 +109,7 @@ def test_the_public_surface_is_the_pinned_one():
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in surface()))
+    # Lines keep their places, so that a diff shows only what is new.
+    places = {x.partition("(")[0]: at for at, x in enumerate(PINNED.read_text().splitlines())}
+    lines = sorted(surface(), key=lambda line: places.get(line.partition("(")[0], len(places)))
+    PINNED.write_text("".join(f"{line}\n" for line in lines))

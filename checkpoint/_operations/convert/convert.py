@@ -14,10 +14,11 @@ from ..._engine.dtypes import DType
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
+from ..._opening.request import Uri, ViewName, located
 from ..._support.errors import UnsupportedFeature
 from ..._support.notes import Loss
 from ..._views.renaming import Rules, parse_rules, prefix_rules, renamed
-from ..inputs import Examination, Globs, Uri, as_list, located
+from ..inputs import Examination, Globs, as_list
 from .encoding import as_read, widened
 from .hdf5_writer import Hdf5Writer
 from .output import INDEX_SUFFIX, Output
@@ -49,6 +50,8 @@ def convert(
     workers: int | None = None,
     progress: Progress | None = None,
     strict: bool = False,
+    view: ViewName | None = None,
+    base: Uri | None = None,
 ) -> ConvertResult:
     """Write the chosen variables to a file, or to `model.*` in a folder, whole or not at all.
 
@@ -62,7 +65,7 @@ def convert(
         raise InvalidArgument("Only safetensors can be sharded, and into more than 0 bytes.")
     rules = prefix_rules(as_list(strip_prefix)) + parse_rules(rename)
 
-    with Examination(registry, strict=strict) as examination:
+    with Examination(registry, strict=strict, view=view, base=base) as examination:
         checkpoint = examination.open(source)
         listing = examination.select(checkpoint, include, exclude)
         if not listing:
@@ -78,7 +81,7 @@ def convert(
                 )
             )
         examination.refuse_caveats()
-        io = checkpoint._location._io
+        io = checkpoint._opening.io
         with Job(io, workers, progress) as job:
             parallel_each(lambda entry: entry.source._resolve(), entries, io.small_width)
             shards = _sharded(entries, shard_bytes)

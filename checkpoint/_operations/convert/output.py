@@ -138,7 +138,7 @@ def refuse_to_replace(existing: list[Location], source: Checkpoint, force: bool)
         return
     own = {
         identity_of(file.location)
-        for file in list(source._opening.target._family.values())
+        for file in source._opening.targets()
         if file._blob is not None or file.url in source.files
     }
     for location in existing:

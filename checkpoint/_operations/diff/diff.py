@@ -14,13 +14,14 @@ from ..._documents.results import DiffResult, Skipped, VariableDiff, Verdict
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
+from ..._opening.request import Uri, ViewName
 from ..._support.names import matcher
 from ..._support.notes import Caveat, unmatched_patterns
 from ..._support.order import natural_sorted
 from ..._views.renaming import Rules, parse_rules, renamed
 from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
-from ..inputs import Examination, Globs, Uri, as_list, nothing_selected
+from ..inputs import Examination, Globs, as_list, nothing_selected
 from ..numeric.comparison import Difference, Tolerance
 from .matching import Match, confirm, match_by_content
 from .metadata import differing_metadata
@@ -51,6 +52,8 @@ def diff(
     client: Client | None = None,
     progress: Progress | None = None,
     strict: bool = False,
+    view: ViewName | None = None,
+    base: Uri | None = None,
 ) -> DiffResult:
     """Give a verdict on each variable of two checkpoints, which may differ in format and dtypes.
 
@@ -67,7 +70,7 @@ def diff(
         )
     rules = parse_rules(rename)
     include, exclude = as_list(include), as_list(exclude)
-    with Examination(registry, strict=strict) as examination:
+    with Examination(registry, strict=strict, view=view, base=base) as examination:
         first, second = (examination.open(side, one_of_several=True) for side in (a, b))
         origins, notes = renamed(first, rules, first.uri)
         pairs = _pairs(first, second, origins, include, exclude)
@@ -75,7 +78,7 @@ def diff(
             notes += unmatched_patterns({*first, *origins, *second}, include, exclude)
         if not pairs:
             notes.append(Caveat("Neither checkpoint holds a variable to compare."))
-        io = slowest_io([first._location._io, second._location._io])
+        io = slowest_io([first._opening.io, second._opening.io])
         with Job(io, workers, progress):
             if structure_only:
                 entries = [_by_structure(*pair) for pair in pairs]

@@ -102,7 +102,7 @@ def _run_task(task: _Task) -> list[Done[object]] | CkptlensError:
     """Run on a worker. Our errors are returned, since Dask logs a raised one as its own fault."""
     try:
         sides = [source.shared_listing(task.job_id).named(names) for source, names in task.sides]
-        io = slowest_io(opening_of(side).request.location._io for side in sides)
+        io = slowest_io(opening_of(side).io for side in sides)
         with Job(io, min(io.small_width, _MAX_THREADS)):
             return run_on_threads(task.work, sides, io)
     except CkptlensError as error:

@@ -21,13 +21,15 @@ from ..._documents.results import (
 )
 from ..._model.listing import Listing
 from ..._model.variable import Variable
-from ..._opening.checkpoint import open_checkpoint
+from ..._opening.checkpoint import Checkpoint
+from ..._opening.provenance import open_listing
+from ..._opening.request import OpenRequest, Uri, Viewing, ViewName, located
 from ..._support.errors import UnknownVariable, UnsupportedFeature
 from ..._support.names import matcher, near_names
 from ..._support.notes import Caveat, about, is_complete, unmatched_patterns
 from ..execution.executor import Executor
 from ..finite import NonFinite, can_be_non_finite, non_finite
-from ..inputs import Examination, Globs, Uri, as_list, located, nothing_selected
+from ..inputs import Examination, Globs, as_list, nothing_selected
 from ..stats.measure import measure
 from .gaps import empty_saves, save_of, saves_without_weights, without_whole_parts
 from .live import unfinished_notes
@@ -41,6 +43,7 @@ _MAX_OPEN = 8  # Each open checkpoint holds its listing, and perhaps a child pro
 
 
 class _Question(NamedTuple):
+    viewing: Viewing
     finite: bool
     follows: Callable[[str], bool]
     include: list[str]
@@ -73,6 +76,8 @@ def scan(
     client: Client | None = None,
     progress: Progress | None = None,
     strict: bool = False,
+    view: ViewName | None = None,
+    base: Uri | None = None,
 ) -> ScanResult:
     """List every checkpoint below `folder` in step order, an unreadable one with its error.
 
@@ -80,7 +85,9 @@ def scan(
     statistics of at each step. `progress` counts checkpoints, and fractions of them.
     """
     root, names = located(folder, registry), as_list(names)
-    question = _Question(finite, matcher(names), as_list(include), as_list(exclude), {})
+    examination = Examination(registry, strict=strict, view=view, base=base)
+    viewing = (examination.viewing or Viewing())._replace(needs_adapter=False)
+    question = _Question(viewing, finite, matcher(names), as_list(include), as_list(exclude), {})
     with Job(root._io, workers, progress):
         candidates, folders = checkpoints_below(root)
         if not candidates:
@@ -90,7 +97,6 @@ def scan(
         readings = parallel_map(read, candidates, min(2 * root._io.small_width, _MAX_OPEN))
         pairs = list(zip(candidates, readings, strict=True))
         unfinished = unfinished_notes([(x, y.entry.error.code) for x, y in pairs if y.entry.error])
-    examination = Examination(strict=strict)
     examination.notes += unfinished.values()
     examination.notes += saves_without_weights(root.url, candidates)
     examination.notes += empty_saves(root.url, candidates, folders)
@@ -137,7 +143,8 @@ def _read(executor: Executor, question: _Question, root_url: str, candidate: Can
         try:
             if candidate.error is not None:
                 raise candidate.error
-            with open_checkpoint(candidate.location) as checkpoint:
+            request = OpenRequest(candidate.location, entry.uri, viewing=question.viewing)
+            with Checkpoint(*open_listing(request)) as checkpoint:
                 listing = checkpoint._listing
                 chosen = listing.select(question.include, question.exclude)
                 entry = replace(entry, format=checkpoint.format, **chosen.totals()._asdict())

@@ -10,11 +10,12 @@ from ....fs._internal import Job, Progress
 from ..._documents.results import RecordTable, StatsResult, VariableStats
 from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint
+from ..._opening.request import Uri, ViewName
 from ..._support.errors import UnsupportedFeature
 from ..._support.notes import Caveat
 from ..execution.executor import Executor
 from ..finite import mask_notes, non_finite
-from ..inputs import Examination, Globs, Uri, as_list
+from ..inputs import Examination, Globs, as_list
 from .measure import measure
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ def stats(
     finite: bool = False,
     allow_masks: bool = False,
     strict: bool = False,
+    view: ViewName | None = None,
+    base: Uri | None = None,
 ) -> StatsResult:
     """Compute statistics of the variables that are in `names` or match `include`, or else of all.
 
@@ -45,7 +48,7 @@ def stats(
     `allow_masks` does too but spares masks. With a Dask `client`, its workers do the reading.
     `progress(done, total)` is called often, on this thread, and cancels the work by raising.
     """
-    with Examination(registry, strict=strict) as examination:
+    with Examination(registry, strict=strict, view=view, base=base) as examination:
         result = stats_in_columns(
             examination.open(source),
             names=names,
@@ -91,7 +94,7 @@ def stats_in_columns(
         listing = checkpoint._listing.named(named | others)
     if not listing:
         examination.notes.append(Caveat(f"{checkpoint.uri}: holds no variable to measure."))
-    io = checkpoint._location._io
+    io = checkpoint._opening.io
     executor = Executor(io, client)
     with Job(io, workers, progress):
         measured, skipped = measure(executor, listing, bins if histogram else 0)

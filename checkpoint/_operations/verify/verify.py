@@ -24,13 +24,14 @@ from ..._formats.target import Target
 from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint, open_checkpoint
 from ..._opening.detect import detect
+from ..._opening.request import Uri, ViewName, located
 from ..._support.errors import NoSingleCheckpoint, OtherKind, parsing
 from ..._support.file_roles import is_draft
 from ..._support.notes import Caveat, Loss, OtherWeights, Part, about
 from ..execution.chunks import DAMAGE
 from ..execution.executor import Executor
 from ..finite import mask_notes
-from ..inputs import Examination, Globs, Uri, as_list, located
+from ..inputs import Examination, Globs, as_list
 from .folder import companions_in, subfolder_notes
 from .published import check_published
 from .variables import Finding, examine_variables, run_checks
@@ -51,6 +52,8 @@ def verify(
     progress: Progress | None = None,
     allow_masks: bool = False,
     strict: bool = False,
+    view: ViewName | None = None,
+    base: Uri | None = None,
 ) -> VerifyResult:
     """Check the structure, the sizes and every checksum, and with `finite` the values too.
 
@@ -60,7 +63,7 @@ def verify(
     """
     include, exclude = as_list(include), as_list(exclude)
     location = source._location if isinstance(source, Checkpoint) else located(source, registry)
-    with Examination(registry, strict=strict) as examination:
+    with Examination(registry, strict=strict, view=view, base=base) as examination:
         examination.enter_context(Job(location._io, workers, progress))
         work = _Verification(Executor(location._io, client), finite, allow_masks, include, exclude)
         try:

@@ -1,0 +1,65 @@
+"""Reads the listing that a request asks for: detects the format, lists it, and takes the view."""
+
+from typing import Any
+
+from ...fs import AccessDenied
+from .._formats.base import list_with
+from .._formats.target import Target
+from .._model.listing import Listing
+from .._model.variable import VariableOrigin
+from .._support.errors import parsing
+from .detect import detect
+from .parts import part_notes
+from .request import OpenRequest
+from .validation import validated
+
+
+def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Target]:
+    """Return the checked listing of what is stored at `target`, and the file that gave it."""
+    with parsing(target.url):
+        reader, entry = detect(target, request.format)
+    with parsing(entry.url):
+        listing = list_with(reader, entry)
+        try:
+            if listing.problems and not request.partial:
+                raise listing.problems[0]
+            listing = checked(listing, target)
+            notes = [*listing.notes, *_surroundings(target, entry, listing)]
+            return listing.replace(notes=notes), entry
+        except BaseException:
+            listing.close()
+            raise
+
+
+def checked(listing: Listing, target: Target) -> Listing:
+    origin = VariableOrigin(target.url, sum(listing.files.values()))
+    return validated(listing.replace(origin=origin))
+
+
+def _surroundings(target: Target, entry: Target, listing: Listing) -> list[str]:
+    """Return the notes on what the path that was given holds, or belongs to, besides `listing`."""
+    notes = part_notes(entry, listing)
+    if target._is_folder and entry is not target:
+        from .neighbours import other_weights_notes
+
+        notes += other_weights_notes(target, entry, listing)
+    return notes
+
+
+def model_listing(listing: Listing, entry: Target) -> Listing:
+    from .._encodings.json_text import read_json
+    from .._views.context import Context
+    from .._views.model import model_view
+
+    folder = entry.parent if entry.is_file else entry
+
+    def read_beside(name: str) -> Any:
+        try:
+            file = folder.child(name)
+            return read_json(file.blob) if file.is_file else None
+        except AccessDenied:
+            if folder.entries and name in folder.entries:
+                raise
+            return None  # A bucket that hides its listing says so of what is not there.
+
+    return model_view(listing, Context(entry.url, read_beside))

@@ -1,0 +1,12 @@
+"""The model view: a chain of views that turns the stored tensors into the model's state dict."""
+
+from .._model.listing import Listing
+from .context import Context, View
+
+_CHAIN: tuple[View, ...] = ()
+
+
+def model_view(listing: Listing, context: Context) -> Listing:
+    for view in _CHAIN:
+        listing = view(listing, context)
+    return listing
