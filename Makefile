@@ -27,7 +27,9 @@ types: .venv/.dev .typecheck/ckptlens
 layers: .venv/.dev .typecheck/ckptlens
 	cd .typecheck && ../.venv/bin/lint-imports --config ../pyproject.toml --no-cache
 
-bench: .venv-all/.installed
+# BENCH_PEERS names a Python that has benchmarks/requirements.txt, to use in place of .venv-peers.
+NEEDS_PEERS := $(if $(BENCH_PEERS),,$(if $(ARGS),$(filter views%,$(ARGS)),all))
+bench: .venv-all/.installed $(if $(NEEDS_PEERS),.venv-peers/.installed)
 	.venv-all/bin/python benchmarks/run.py $(ARGS)
 
 fuzz: .venv/.fuzz
@@ -38,7 +40,7 @@ fixtures: .venv-all/.installed
 		PYTHONPATH=tests .venv-all/bin/python $$writer || exit 1; done
 
 clean:
-	rm -rf .venv .venv-all .tools .typecheck .bench .fuzz build *.egg-info
+	rm -rf .venv .venv-all .venv-peers .tools .typecheck .bench .fuzz build *.egg-info
 
 # mypy and import-linter need the four folders under their installed names.
 .typecheck/ckptlens:
@@ -46,7 +48,7 @@ clean:
 	for folder in $(SOURCES); do ln -s ../../$$folder $@/$$folder; done
 
 # An older pip cannot find a botocore that suits both moto and s3fs.
-.venv/bin/python .venv-all/bin/python:
+.venv/bin/python .venv-all/bin/python .venv-peers/bin/python:
 	$(PYTHON) -m venv $(@:/bin/python=)
 	$@ -m pip install -qq 'pip>=25'
 
@@ -60,4 +62,8 @@ clean:
 
 .venv-all/.installed: pyproject.toml tests/requirements-full.txt | .venv-all/bin/python
 	.venv-all/bin/python -m pip install -qq -e '.[all,test]' -r tests/requirements-full.txt
+	touch $@
+
+.venv-peers/.installed: benchmarks/requirements.txt | .venv-peers/bin/python
+	.venv-peers/bin/python -m pip install -qq -r benchmarks/requirements.txt
 	touch $@

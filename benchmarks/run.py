@@ -3,6 +3,7 @@
 make bench                     everything; writes about 30 GB under .bench/ or $BENCH_DATA
 make bench ARGS='ls remote'    the jobs whose names hold one of these words
 make bench ARGS=scale          only time and memory at ten times the size
+make bench ARGS=views          the model view against each framework's script; see views.py
 """
 
 import subprocess
@@ -148,9 +149,12 @@ def main(words):
     compile_bytecode()
     print_races(JOBS, "ckptlens", words)
     print_races(FLOORS, "The sketch", words)
+    # A child's peak memory counts its parent's, and the races have made this process large.
     if not words or "scale" in words:
-        # A child's peak memory counts its parent's, and the races have made this process large.
         subprocess.run([sys.executable, HERE / "scale.py"], check=True)
+    if not words or any(word.startswith("views") for word in words):
+        chosen = words or ["views", "views-scale"]
+        subprocess.run([sys.executable, HERE / "views.py", *chosen], check=True)
 
 
 if __name__ == "__main__":

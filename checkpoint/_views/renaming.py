@@ -1,12 +1,14 @@
-"""Rules that change variables' names."""
+"""Changes variables' names, by a user's rules or for a view."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ...fs import InvalidArgument
+from .._model.listing import Listing
+from .._support.names import some_names
 
 Rule: TypeAlias = tuple[str | re.Pattern[str], str]
 Rules: TypeAlias = Mapping[Any, str] | Iterable[Rule | str] | str | None
@@ -53,6 +55,27 @@ def renamed(names: Iterable[str], rules: list[Rule], url: str) -> tuple[dict[str
                 f"{url}: renaming would give both {origins[new]!r} and {name!r} the name {new!r}."
             )
     return origins, notes
+
+
+def with_names(listing: Listing, names: Sequence[str], step: str) -> Listing:
+    """Give the rows these names and record `step`. If two would share one, only say so."""
+    if list(names) == list(listing.names):
+        return listing
+    origins: dict[str, str] = {}
+    for old, new in zip(listing.names, names, strict=True):
+        if origins.setdefault(new, old) != old:
+            note = f"The names were kept, as both {origins[new]!r} and {old!r} would be {new!r}."
+            return listing.replace(notes=[*listing.notes, note])
+    return listing.replace(names=names).with_step(step)
+
+
+def left_out(listing: Listing, is_state: Sequence[bool], what: Sequence[str]) -> Listing:
+    """Drop the rows that are training state, and record a step that names them by `what`."""
+    if not (count := sum(is_state)):
+        return listing
+    tensors = f"{count:,} tensor{'' if count == 1 else 's'}"
+    step = f"left out {tensors} of training state: {some_names(what)}"
+    return listing.where(not each for each in is_state).with_step(step)
 
 
 def _applied(old: str | re.Pattern[str], new: str, names: list[str]) -> list[str]:
