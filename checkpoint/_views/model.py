@@ -2,8 +2,9 @@
 
 from .._model.listing import Listing
 from .context import Context, View
+from .wrappers import unwrapped
 
-_CHAIN: tuple[View, ...] = ()
+_CHAIN: tuple[View, ...] = (unwrapped,)
 
 
 def model_view(listing: Listing, context: Context) -> Listing:
