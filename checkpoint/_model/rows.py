@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...fs import Blob
 from .._engine.dtypes import DType
 from .._engine.source import LazySource, Source, resolve
+
+if TYPE_CHECKING:
+    from .share import Share
 
 Place = Blob | LazySource
 """A blob, for a plain tensor: whole-byte elements, row-major and little-endian, at an offset."""
@@ -31,6 +34,8 @@ class Traits(NamedTuple):
     """The shape of the whole, if this is one rank's piece of a distributed tensor."""
     tie: Hashable = None
     """Equal for the rows that are one stored tensor under several names, and otherwise None."""
+    share: Share | None = None
+    """Where in the whole it lies, if it is one rank's piece of a distributed tensor."""
 
     def metadata(self) -> dict[str, Any]:
         """Return the fields that a checkpoint's metadata shows as `NAME.field`."""

@@ -1,7 +1,7 @@
 """Recognises the calls with which a pickle would rebuild a tensor, and makes a row for each."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ....fs import limits
 from ..._encodings.pickle.objects import (
@@ -26,6 +26,9 @@ from .store import Storage, Store, natural, naturals
 from .stream import StreamStore
 from .view import View
 
+if TYPE_CHECKING:
+    from ..._model.share import Share
+
 _UTILS = "torch._utils._rebuild_"
 _META_NOTE = "Some tensors were on the meta device. They have a shape and a dtype, but no values."
 _SPARSE_PARTS = {f"torch.sparse_{x}": 3 for x in ("csr", "csc", "bsr", "bsc")}
@@ -45,11 +48,14 @@ class Tensors:
         self._specs: dict[tuple[str, str], TensorSpec] = {}
         self._first_views: dict[str, View] = {}  # By the key of the storage.
         self._first_names: dict[Hashable, str] = {}
+        self._shards: dict[int, Share] = {}  # By the id of a record that is about to be visited.
         self._inline_storages: dict[Span | Record, Storage] = {}
 
     def unwrap(self, name: str, value: Any) -> tuple[Any, Traits]:
         """Take `value` out of its wrappers. If it is a tensor, add and return a row for it."""
         self._traits, record = NO_TRAITS, None
+        if self._shards and id(value) in self._shards:
+            self._traits = Traits(share=self._shards.pop(id(value)))
         for _ in range(self._max_hops):
             if type(value) is Storage:
                 nbytes = value.window[1] if value.window else value.nbytes
@@ -185,11 +191,19 @@ class Tensors:
 
     def _wrapper(self, name: str, record: Record) -> Any:
         """Unwrap a subclass that has no values of its own, only tensors among its attributes."""
-        attributes = attributes_of(record, self._store.budget) or {}
+        from .distributed import dtensor_share, sharded_tensor_shares
+
+        budget, outer = self._store.budget, self._traits.share
+        attributes = attributes_of(record, budget) or {}
         if "_local_tensor" in attributes and "_spec" in attributes:
             global_shape = naturals(unpack(record.args, 3)[2], self._url)
-            self._traits = self._traits._replace(global_shape=global_shape)
+            share = dtensor_share(name, global_shape, attributes["_spec"], budget)
+            if outer:
+                share = outer._replace(unsupported="a DTensor inside another distributed tensor")
+            self._traits = self._traits._replace(global_shape=global_shape, share=share)
             return attributes["_local_tensor"]
+        if type(record.state) is tuple and not outer:
+            self._shards |= sharded_tensor_shares(name, record, budget)
         return record.state or self._meta(name, Record(None, record.args[1:3]))
 
     def _held(self, name: str, record: Record) -> Any:
