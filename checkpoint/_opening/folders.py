@@ -3,23 +3,39 @@
 import re
 from collections.abc import Callable, Iterable
 
+from ...fs import CkptlensError, StorageError
+from ...fs._internal import parallel_map
 from .._formats.base import Format
 from .._formats.discovery import checkpoints_in
+from .._formats.shard_index.spare import is_spare_index
 from .._formats.sniffing import diagnosis, sniff, unrecognised
 from .._formats.target import Target
 from .._support.errors import CUT_SHORT, NoSingleCheckpoint
+from .._support.file_roles import is_training_state
 from .._support.names import some_names
 
 Formats = Callable[[], Iterable[Format]]
 
 _NUMBERED_SHARD = r"-\d+-of-0*([2-9]|[1-9]\d+)\.(safetensors|bin|h5|msgpack)$"
+_MAX_SUBFOLDERS = 64  # With more, it is a run or a data set, and each would cost a request.
 
 
 def find_by_name(folder: Target, formats: Formats) -> tuple[Format, Target] | None:
-    for candidate in formats():
-        if entry := candidate.find(folder):
+    candidates = formats()
+    if "model_index.json" in (folder.entries or ()):  # What else its root holds is not the model.
+        candidates = sorted(candidates, key=lambda candidate: candidate.name != "diffusers")
+    for candidate in candidates:
+        if (entry := candidate.find(folder)) and not is_spare_index(entry):
             return confirm(candidate, entry, formats)
+    from .hub_cache import snapshot_of
+
+    if snapshot := snapshot_of(folder):
+        return _checkpoint_of(snapshot, formats)
     return None
+
+
+def _checkpoint_of(folder: Target, formats: Formats) -> tuple[Format, Target]:
+    return find_by_name(folder, formats) or only_checkpoint(folder, formats, None)
 
 
 def only_checkpoint(
@@ -35,6 +51,13 @@ def only_checkpoint(
         )
     if len(candidates) == 1:
         return confirm(candidates[0].format, candidates[0].entry, formats)
+    if all(map(is_training_state, names)) and (below := _subfolders_with_weights(folder, formats)):
+        if len(below) == 1:
+            return _checkpoint_of(below[0], formats)
+        raise NoSingleCheckpoint(
+            f"{folder.url}: holds no weights itself, and {len(below):,} subfolders that do. Name "
+            f"one of them: {some_names([x.name for x in below])}. `ckptlens scan` lists them all."
+        )
     if candidates:
         raise NoSingleCheckpoint(
             f"{folder.url}: holds {len(candidates):,} checkpoints. Name one of them: "
@@ -53,6 +76,31 @@ def only_checkpoint(
         f"{folder.url}: the folder holds no {wanted}, only {some_names(list(folder.entries))}."
         + (hint if any(entry.is_folder for entry in folder.entries.values()) else "")
     )
+
+
+def _subfolders_with_weights(folder: Target, formats: Formats) -> list[Target]:
+    names = [
+        name
+        for name, entry in (folder.entries or {}).items()
+        if entry.is_folder and not name.startswith(".") and not is_training_state(name)
+    ]
+    if len(names) > _MAX_SUBFOLDERS:
+        return []
+
+    def has_weights(name: str) -> bool:
+        try:
+            below = folder.child(name)
+            found = checkpoints_in(below, formats(), by_content=len(names) == 1)
+            if any(not is_training_state(each.entry.name) for each in found):
+                return True
+            return bool(below.entries) and find_by_name(below, formats) is not None
+        except StorageError:
+            raise
+        except CkptlensError:
+            return True  # Passing over a damaged one could make another look like the only one.
+
+    held = parallel_map(has_weights, names, folder.location._io.small_width)
+    return [folder.child(name) for name, has in zip(names, held, strict=True) if has]
 
 
 def confirm(named: Format, entry: Target, formats: Formats) -> tuple[Format, Target]:

@@ -1,7 +1,9 @@
 """Notices the weights in a folder that opening it passed over."""
 
 import re
+from collections.abc import Container
 
+from .._formats.shard_index.spare import is_spare_index
 from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.file_roles import has_tensor_ending, is_training_state
@@ -12,30 +14,68 @@ _INDEX = r"\.index((?:\.\w+)?)\.json$"
 _SHARD_NUMBER = r"-\d+-of-\d+"
 
 
+def folders_entered(top: Target, files: Container[str]) -> list[Target]:
+    """Return `top`, and the folders on the way from it to the weights among `files`."""
+    folders = {top: None}
+    for file in list(top._family.values()):
+        if file.url in files and _is_weights(file.name):
+            way: list[Target] = []
+            while file not in folders and file.parent is not file:
+                way.append(file := file.parent)
+            if file in folders:
+                folders |= dict.fromkeys(way)
+    return sorted(folders, key=lambda folder: (folder is not top, folder.url))
+
+
 def other_weights_notes(folder: Target, entry: Target, listing: Listing) -> list[str]:
     """Name the weights in `folder` besides those that `entry`, its checkpoint, has listed.
 
     Another save under the same name is a caveat, as either could be the model. Another format or
     variant is a hint, since repositories offer those on purpose.
     """
+    notes: list[str] = []
+    # TensorFlow's state file and SavedModels name their own subfolders.
+    if entry.parent is not folder and not str(listing.format).startswith("tensorflow"):
+        way = entry.url.removeprefix(folder.url).lstrip("/\\")
+        notes += [f"{folder.url}: opened {way!r}."] * (way != entry.url)
+    for each in folders_entered(folder, listing.files):
+        notes += _passed_over(each, entry, listing)
+    return notes
+
+
+def _is_weights(name: str) -> bool:
+    return has_tensor_ending(name) or re.search(_INDEX, name) is not None
+
+
+def _passed_over(folder: Target, entry: Target, listing: Listing) -> list[str]:
+    entries = folder.entries or {}
     others = [
         name
-        for name, info in (folder.entries or {}).items()
+        for name, info in entries.items()
         if not info.is_folder and not name.startswith(".")
-        if has_tensor_ending(name) or re.search(_INDEX, name)
-        if not is_training_state(name) and folder._url_of(name) not in listing.files
+        if _is_weights(name) and not is_training_state(name)
+        if folder._url_of(name) not in listing.files
     ]
+    own = [name for name in entries if folder._url_of(name) in listing.files and _is_weights(name)]
+    indexes = [name for name in own if re.search(_INDEX, name)]
+    opened = entry.name if entry.parent is folder else next(iter(indexes + own), "")
     indexed = {_set_of(name) for name in others if re.search(_INDEX, name)}
     others = [x for x in others if not (re.search(_SHARD_NUMBER, x) and _set_of(x) in indexed)]
-    rivals = [name for name in others if _set_of(name) == _set_of(entry.name)]
+    rivals = [name for name in others if _set_of(name) == _set_of(opened)]
     notes: list[str] = []
     if rivals:
         message = (
             f"{folder.url}: holds two sets of weights, as if it was saved to twice. "
-            f"{entry.name!r} was opened, and not {some_names(rivals)}."
+            f"{opened!r} was opened, and not {some_names(rivals)}."
         )
         notes.append(OtherWeights(message))
-    if rest := [name for name in others if name not in rivals]:
+    others = [name for name in others if name not in rivals]
+    if spare := [name for name in others if is_spare_index(folder.child(name))]:
+        notes.append(
+            f"{folder.url}: holds {some_names(spare)}, but none of the shards named there. "
+            f"{opened!r} was opened."
+        )
+    if rest := [name for name in others if name not in spare]:
         notes.append(f"{folder.url}: also holds {some_names(rest)}.")
     return notes
 

@@ -10,9 +10,7 @@ only finds them, and is held to its word where its keys are variables' names.
 import re
 from collections.abc import Iterable
 
-from ....fs import CkptlensError, StorageError
 from ..._model.listing import Listing
-from ..._support.errors import parsing
 from ..base import Format, Group
 from ..target import Target
 
@@ -45,25 +43,15 @@ class ShardIndex(Format):
                 == sorted(whole.removesuffix(".h5").split("."))
             }
             if not shards:
-                shards = _shards_if_readable(folder.child(index))
+                from .spare import shards_if_readable
+
+                shards = shards_if_readable(folder.child(index))
             yield Group(folder.child(index), shards)
 
     def open(self, target: Target) -> Listing:
         from .shards import open_shards
 
         return open_shards(target)
-
-
-def _shards_if_readable(index: Target) -> set[str]:
-    from .index import Index
-
-    try:
-        with parsing(index.url):
-            return set(Index(index.blob).files)
-    except StorageError:
-        raise
-    except CkptlensError:
-        return set()  # Opening it will say what is wrong.
 
 
 FORMAT = ShardIndex()
