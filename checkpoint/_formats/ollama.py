@@ -1,7 +1,7 @@
 """An Ollama model: a manifest of layers, each a file of the store that is named by its SHA-256.
 
     manifests/HOST/NAMESPACE/MODEL/TAG
-        {"config": {"digest": "sha256:..."}, "layers": [{"mediaType": ..., "digest": ..., "size": 7}]}
+        {"config": {...}, "layers": [{"mediaType": "...", "digest": "sha256:...", "size": 7}]}
     blobs/sha256-...
         GGUF for the model, a projector or an adapter; text for a template, a licence and so on
 

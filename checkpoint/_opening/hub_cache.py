@@ -1,8 +1,8 @@
 """Finds the snapshot that a model's folder in the Hugging Face cache stands for.
 
-    models--org--name/
-      refs/main              a commit's hash, as text
-      snapshots/COMMIT/      the repository's files, which are links into blobs/
+models--org--name/
+  refs/main              a commit's hash, as text
+  snapshots/COMMIT/      the repository's files, which are links into blobs/
 """
 
 import re
@@ -16,7 +16,9 @@ from .._support.names import some_names
 
 def snapshot_of(folder: Target) -> Target | None:
     """Return the snapshot that `refs/main` names or, for a download by commit, the only one."""
-    if not (folder.name.startswith("models--") or {"refs", "snapshots"} <= {*(folder.entries or ())}):
+    if not (
+        folder.name.startswith("models--") or {"refs", "snapshots"} <= {*(folder.entries or ())}
+    ):
         return None
     snapshots = folder.child("snapshots")
     if not folder.has_file("refs/main"):

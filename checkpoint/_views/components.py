@@ -9,7 +9,7 @@ from .._model.listing import Listing
 
 
 def by_component(listing: Listing, view: Callable[[Listing, str], Listing]) -> Listing:
-    """Call `view` with each component's rows, without their prefix, and its name. Join the results."""
+    """Join what `view` makes of each component's rows, without their prefix, and its name."""
     rows: dict[str, list[int]] = defaultdict(list)
     for number, name in enumerate(listing.names):
         rows[name.partition(".")[0]].append(number)

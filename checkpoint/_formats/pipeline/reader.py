@@ -30,7 +30,9 @@ def open_pipeline(index: Target, format_name: str) -> Listing:
     notes: list[str] = []
     # People leave out whole components on purpose, such as a text encoder that they have elsewhere.
     if absent := [folder.name for folder in lacking if folder not in begun]:
-        notes.append(Caveat(f"{index.url}: names components that are absent: {some_names(absent)}."))
+        notes.append(
+            Caveat(f"{index.url}: names components that are absent: {some_names(absent)}.")
+        )
     if variant != PLAIN:
         which = some_names([each.folder.name for each in present if variant in each.weights])
         notes.append(f"{index.parent.url}: the {variant} variant was opened, of {which}.")
