@@ -21,6 +21,8 @@ _BUILT_IN = (
     "tensorflow",
     "flax",
     "onnx",
+    "ollama",
+    "pipeline",
 )
 REDIRECTING = ("dcp", "tensorflow", "onnx")
 """Those that have a `redirect`, which is asked about every file. The rest need no import for it."""

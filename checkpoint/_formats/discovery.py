@@ -10,6 +10,7 @@ from .._support.errors import CutShort, parsing
 from .._support.file_roles import has_tensor_ending, is_draft
 from .._support.order import natural_sorted
 from .base import Format
+from .shard_index.spare import is_spare_index
 from .sniffing import is_stand_in, sniff, unrecognised
 from .target import Target
 
@@ -91,7 +92,7 @@ def checkpoints_in(
         if not (entry.is_folder or name in covered or name.startswith("."))
     ]
     parallel_each(classify, names, folder.location._io.small_width)
-    return [found[name] for name in natural_sorted(found)]
+    return [found[x] for x in natural_sorted(found) if not is_spare_index(found[x].entry)]
 
 
 def _is_bystander(name: str) -> bool:

@@ -47,6 +47,14 @@ def _surroundings(target: Target, entry: Target, listing: Listing) -> list[str]:
 
 
 def model_listing(listing: Listing, entry: Target) -> Listing:
+    if listing.format == "diffusers":
+        from .._views.components import by_component
+
+        return by_component(listing, lambda part, name: _model_of(part, entry.sibling(name)))
+    return _model_of(listing, entry)
+
+
+def _model_of(listing: Listing, entry: Target) -> Listing:
     from .._encodings.json_text import read_json
     from .._views.context import Context
     from .._views.model import model_view

@@ -40,20 +40,20 @@ class Outcome(NamedTuple):
     notes: list[str]
 
 
-def check_published(files: Iterable[Target], folder: Target | None) -> Outcome:
+def check_published(files: Iterable[Target], folders: list[Target]) -> Outcome:
     """Test `files` against every checksum that is at hand.
 
-    With a `folder`, which is being verified as a whole, also test whatever else its lists name.
+    In `folders`, which are being verified as a whole, also test whatever else their lists name.
     """
     files = list(files)
     outcome = Outcome([], [], [])
     width = max((file.location._io.small_width for file in files), default=1)
     claims = [claim for claim in parallel_map(_own_claim, files, width) if claim]
-    homes = dict.fromkeys([*(file.parent for file in files), *([folder] if folder else [])])
+    homes = dict.fromkeys([*(file.parent for file in files), *folders])
     wanted = set(files)
     for home in homes:
         for listed in _lists_in(home, [file for file in files if file.parent is home]):
-            claims += _listed_claims(listed, None if home is folder else wanted, outcome.notes)
+            claims += _listed_claims(listed, None if home in folders else wanted, outcome.notes)
 
     by_file: dict[Target, list[Claim]] = defaultdict(list)
     for claim in dict.fromkeys(claims):

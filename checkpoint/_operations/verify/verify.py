@@ -24,6 +24,7 @@ from ..._formats.target import Target
 from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint, open_checkpoint
 from ..._opening.detect import detect
+from ..._opening.neighbours import folders_entered
 from ..._opening.request import Uri, ViewName, located
 from ..._support.errors import NoSingleCheckpoint, OtherKind, parsing
 from ..._support.file_roles import is_draft
@@ -87,10 +88,10 @@ def verify(
             for note in examination.notes
             if not isinstance(note, Loss)
         ]
-        folder = target if target._is_folder else None
-        others = work.examine_others(folder, main.format) if folder else []
+        folders = folders_entered(target, set(main.files)) if target._is_folder else []
+        others = [x for folder in folders for x in work.examine_others(folder, main.format)]
         others = [x for x in others if main.format or x.problems != main.problems]  # Itself again.
-        published = check_published(work.files.values(), folder)
+        published = check_published(work.files.values(), folders)
 
     verdicts: dict[str, bool] = {}
     for each in published.checksums:
