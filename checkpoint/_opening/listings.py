@@ -1,6 +1,7 @@
 """Reads the listing that a request asks for: detects the format, lists it, and takes the view."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from ...fs import AccessDenied
 from .._formats.base import list_with
@@ -12,6 +13,9 @@ from .detect import detect
 from .parts import part_notes
 from .request import OpenRequest
 from .validation import validated
+
+if TYPE_CHECKING:
+    from .._views.context import Context
 
 
 def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Target]:
@@ -46,18 +50,26 @@ def _surroundings(target: Target, entry: Target, listing: Listing) -> list[str]:
     return notes
 
 
-def model_listing(listing: Listing, entry: Target) -> Listing:
+def model_listing(listing: Listing, entry: Target) -> tuple[Listing, Mapping[str, Any] | None]:
+    """Return the model view of `listing`, and what `adapter_config` says of it."""
+    from .._views.lora import adapter_config
+    from .._views.model import model_view
+
     if listing.format == "diffusers":
         from .._views.components import by_component
 
-        return by_component(listing, lambda part, name: _model_of(part, entry.sibling(name)))
-    return _model_of(listing, entry)
+        def view_part(part: Listing, name: str) -> Listing:
+            return model_view(part, _context_of(entry.sibling(name)))
+
+        return by_component(listing, view_part), None
+    context = _context_of(entry)
+    listing = model_view(listing, context)
+    return listing, adapter_config(listing, context)
 
 
-def _model_of(listing: Listing, entry: Target) -> Listing:
+def _context_of(entry: Target) -> "Context":
     from .._encodings.json_text import read_json
     from .._views.context import Context
-    from .._views.model import model_view
 
     folder = entry.parent if entry.is_file else entry
 
@@ -70,4 +82,4 @@ def _model_of(listing: Listing, entry: Target) -> Listing:
                 raise
             return None  # A bucket that hides its listing says so of what is not there.
 
-    return model_view(listing, Context(entry.url, read_beside))
+    return Context(entry.url, read_beside)

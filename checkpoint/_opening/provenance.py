@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from ...fs import FileChanged, Location, NotFound, StorageError, default_registry
+from ...fs import FileChanged, InvalidArgument, Location, NotFound, StorageError, default_registry
 from ...fs._internal import ForkSafeLock, IoProfile, slowest_io
 from .._engine.source import Source
 from .._formats.target import Target
@@ -14,8 +15,10 @@ from .._model.listing import Listing
 from .._support.errors import parsing
 from .._support.notes import abridged
 from .listings import checked, model_listing, stored_listing
-from .request import OpenRequest
+from .request import OpenRequest, Viewing
 from .versions import Fingerprint, Versions
+
+_ADAPTER_HINT = "This is an adapter. With --base, it shows the model that it makes."
 
 _reopening = ForkSafeLock()  # Makes the threads of a process share one listing.
 
@@ -66,12 +69,20 @@ class Opening:
     """
 
     def __init__(
-        self, request: OpenRequest, target: Target, files: Mapping[str, int], base: Opening | None
+        self,
+        request: OpenRequest,
+        target: Target,
+        files: Mapping[str, int],
+        base: Opening | None,
+        *,
+        is_adapter: bool,
     ) -> None:
         self.request = request
         self.target = target
         self.base = base
         """The opening of the model that an adapter was applied to."""
+        self.is_adapter = is_adapter
+        """Whether the model view found an adapter."""
         self._versions = Versions(request.location, target, files)
 
     @property
@@ -115,17 +126,47 @@ def open_listing(request: OpenRequest) -> tuple[Listing, Opening]:
     """Return the checked listing, in natural order, and the record of how it was opened."""
     target = Target(request.location._pinned())
     listing, entry = stored_listing(request, target)
-    base: Opening | None = None
+    config, base = None, None
     try:
         if request.viewing.view == "model":
             with parsing(entry.url):
-                listing = checked(model_listing(listing, entry), target)
-        opening = Opening(request, target, listing.files, base)
+                listing, config = model_listing(listing, entry)
+                listing, base = _with_base(request, listing, config)
+                listing = checked(listing, target)
+        elif entry.name.startswith("adapter_model."):
+            listing = listing.replace(notes=[*listing.notes, _ADAPTER_HINT])
+        opening = Opening(request, target, listing.files, base, is_adapter=config is not None)
     except BaseException:
         listing.close()
         raise
     origin = listing.origin._replace(reopener=opening)
     return listing.replace(origin=origin, notes=abridged(listing.notes)), opening
+
+
+def _with_base(
+    request: OpenRequest, adapter: Listing, config: Mapping[str, Any] | None
+) -> tuple[Listing, Opening | None]:
+    """Apply an adapter to the base that was asked for. Closing the result closes both."""
+    from .._views.lora import unapplied
+
+    _, location, url, needs_adapter, is_implied = request.viewing
+    if location is None or not (config or needs_adapter):
+        return adapter if config is None else unapplied(adapter, config), None
+    if config is None:
+        raise InvalidArgument(f"{request.url}: is not an adapter, so it takes no base.")
+    from .._views.lora.merging import merged
+
+    wanted = OpenRequest(location, str(url), partial=request.partial, viewing=Viewing("model"))
+    base, opening = open_listing(wanted)
+    with ExitStack() as unused:
+        unused.callback(base.close)
+        if opening.is_adapter and is_implied:
+            return unapplied(adapter, config), None
+        if opening.is_adapter:
+            raise InvalidArgument(f"{url}: is an adapter, so it cannot be a base.")
+        listing = merged(adapter, config, base)
+        unused.pop_all()
+    return listing, opening
 
 
 def opening_of(listing: Listing) -> Opening:

@@ -20,6 +20,8 @@ class Viewing(NamedTuple):
     """The name that the base was asked for by, since two mounts can lead to one location."""
     needs_adapter: bool = True
     """Whether a base is an error for what is no adapter. If not, it is then passed over."""
+    is_implied: bool = False
+    """Whether nobody asked for this base, so that it is passed over if it is an adapter too."""
 
 
 class OpenRequest(NamedTuple):
@@ -31,6 +33,15 @@ class OpenRequest(NamedTuple):
     format: str | None = None
     partial: bool = False
     viewing: Viewing = Viewing()
+
+
+def viewings_to_compare(viewing: Viewing, first: Location) -> tuple[Viewing, Viewing]:
+    """Return how to open each side of a diff. A base is for whichever is an adapter."""
+    if viewing.base is not None:
+        return (viewing._replace(needs_adapter=False),) * 2
+    if viewing.view == "model":
+        return viewing, Viewing("model", first, first.url, needs_adapter=False, is_implied=True)
+    return viewing, viewing
 
 
 def located(uri: Uri, registry: Registry | None) -> Location:

@@ -217,7 +217,10 @@ def _sharded(entries: list[Entry], most: int | None) -> list[list[Entry]]:
 def _metadata(checkpoint: Checkpoint) -> dict[str, str]:
     """Choose the metadata to write. Transformers wants to be told the framework there."""
     if checkpoint.format == "safetensors":
-        return {key: text for key, text in checkpoint.metadata.items() if isinstance(text, str)}
+        texts = {key: text for key, text in checkpoint.metadata.items() if isinstance(text, str)}
+        # Any other key may describe the stored tensors: their names, packing, ranks or digest.
+        kept = texts.keys() & {"format"} if checkpoint.steps else texts
+        return {key: texts[key] for key in kept}
     return {"format": "pt"} if checkpoint.format in ("pytorch", "pytorch-dcp") else {}
 
 

@@ -14,7 +14,7 @@ from ..._documents.results import DiffResult, Skipped, VariableDiff, Verdict
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
-from ..._opening.request import Uri, ViewName
+from ..._opening.request import Uri, ViewName, located, viewings_to_compare
 from ..._support.names import matcher
 from ..._support.notes import Caveat, unmatched_patterns
 from ..._support.order import natural_sorted
@@ -60,6 +60,8 @@ def diff(
     Values are close if |a - b| <= atol + rtol * |b|. `rename` maps text, or compiled patterns, in
     A's names to what B has in its place. `by_content` also pairs variables whose values are close
     under another name or transposed. The globs apply to the names on both sides.
+
+    `base` is for whichever sides are adapters. Without it, in the model view, an adapter B gets A.
     """
     for name, value in ("rtol", rtol), ("atol", atol):
         if not 0 <= value < inf:
@@ -71,7 +73,7 @@ def diff(
     rules = parse_rules(rename)
     include, exclude = as_list(include), as_list(exclude)
     with Examination(registry, strict=strict, view=view, base=base) as examination:
-        first, second = (examination.open(side, one_of_several=True) for side in (a, b))
+        first, second = _open_both(examination, a, b, registry)
         origins, notes = renamed(first, rules, first.uri)
         pairs = _pairs(first, second, origins, include, exclude)
         if include or exclude:
@@ -93,6 +95,25 @@ def diff(
     same = is_whole and all(entry.verdict in SAME for entry in entries)
     result = DiffResult(first.uri, second.uri, same, structure_only, (*entries,), ())
     return examination.concluded(replace(result, metadata_differs=tuple(keys)))
+
+
+def _open_both(
+    examination: Examination, a: Uri | Checkpoint, b: Uri | Checkpoint, registry: Registry | None
+) -> tuple[Checkpoint, Checkpoint]:
+    asked, location = (
+        examination.viewing,
+        a._location if isinstance(a, Checkpoint) else located(a, registry),
+    )
+    viewings = viewings_to_compare(asked, location) if asked else (None, None)
+    first, second = (
+        examination.open(side, one_of_several=True, viewing=viewing)
+        for side, viewing in zip((a, b), viewings, strict=True)
+    )
+    if asked and asked.base is not None and not (first._opening.base or second._opening.base):
+        raise InvalidArgument(
+            f"Neither {first.uri} nor {second.uri} is a PEFT adapter, so they take no base."
+        )
+    return first, second
 
 
 def _pairs(

@@ -221,7 +221,9 @@ class _Merge:
 
 
 def _factors(parts: _Parts) -> tuple[Row, Row]:
-    return (parts["A"], parts["B"]) if "A" in parts else (parts["embedding_A"], parts["embedding_B"])
+    return (
+        (parts["A"], parts["B"]) if "A" in parts else (parts["embedding_A"], parts["embedding_B"])
+    )
 
 
 def _untied_notes(base: Listing, rows: dict[str, Row]) -> list[str]:

@@ -69,7 +69,11 @@ def check_supported(config: Mapping[str, Any], url: str) -> None:
         raise UnsupportedFeature(f"{url}: its peft_type is {kind!r:.80}. Only LORA can be applied.")
     for key, value in config.items():
         is_switch = key.startswith("use_") or key.endswith("_config")
-        if value and (key in _REFUSED or is_switch) and key not in _SWITCHES + _ONLY_FOR_INITIALISING:
+        if (
+            value
+            and (key in _REFUSED or is_switch)
+            and key not in _SWITCHES + _ONLY_FOR_INITIALISING
+        ):
             raise UnsupportedFeature(f"{url}: an adapter with {key!r:.80} cannot be applied.")
     if (start := config.get("init_lora_weights")) not in _HARMLESS_INITIALISATIONS:
         raise UnsupportedFeature(

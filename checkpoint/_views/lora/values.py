@@ -31,7 +31,8 @@ def cast(row: Row, dtype: DType) -> Source:
 
 def bias(base: Row, extra: Row, scale: float, dtype: DType) -> Source:
     def add(box: Region, own: Array, more: Array) -> Array:
-        return own.astype("float64") + scale * more.astype("float64")
+        total: Array = own.astype("float64") + scale * more.astype("float64")
+        return total
 
     operands = [Operand(row.source(), [0]) for row in (base, extra)]
     return Computed(base.spec.shape, dtype, operands, add)
@@ -72,7 +73,8 @@ def weight(
 
 
 def _by_columns(scale: float, dtype: DType, box: Region, *arrays: Array) -> Array:
-    return _merged(scale, dtype, box, *arrays[:3], column_factors=arrays[3])
+    base, left, right, factors = arrays
+    return _merged(scale, dtype, box, base, left, right, column_factors=factors)
 
 
 def _merged(
