@@ -11,7 +11,7 @@ from .._documents.results import Result, Skipped
 from .._model.listing import Listing
 from .._opening.checkpoint import Checkpoint
 from .._opening.provenance import open_listing
-from .._opening.request import OpenRequest, Uri, ViewName, located, viewing_of
+from .._opening.request import OpenRequest, Uri, Viewing, ViewName, located, viewing_of
 from .._support.errors import Incomplete
 from .._support.names import near_names, some_names
 from .._support.notes import Caveat, about, abridged, is_complete, unmatched_patterns
@@ -39,7 +39,12 @@ class Examination(ExitStack):
         self._strict = strict
 
     def open(
-        self, source: Uri | Checkpoint, *, partial: bool = False, one_of_several: bool = False
+        self,
+        source: Uri | Checkpoint,
+        *,
+        partial: bool = False,
+        one_of_several: bool = False,
+        viewing: Viewing | None = None,
     ) -> Checkpoint:
         """Open `source` until the examination ends. One that the caller opened stays open."""
         if isinstance(source, Checkpoint):
@@ -47,7 +52,12 @@ class Examination(ExitStack):
         else:
             location = located(source, self._registry)
             request = OpenRequest(location, location.url, partial=partial)
-        wanted = request._replace(viewing=self.viewing or request.viewing)
+        viewing = viewing or self.viewing or request.viewing
+        if viewing.view == "model" and (viewing.base is None or viewing.is_implied):
+            # An adapter that the caller has opened on a base keeps that base.
+            has_base = isinstance(source, Checkpoint) and source._opening.base
+            viewing = request.viewing if has_base else viewing
+        wanted = request._replace(viewing=viewing)
         if not isinstance(source, Checkpoint) or wanted != request:
             source = self.enter_context(Checkpoint(*open_listing(wanted)))
         notes = source._notes_and_problems

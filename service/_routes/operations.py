@@ -9,7 +9,7 @@ from starlette.types import Scope
 
 from ... import checkpoint
 from ...checkpoint._documents import results
-from ...checkpoint._opening.request import OpenRequest
+from ...checkpoint._opening.request import OpenRequest, viewings_to_compare
 from ...checkpoint._operations.stats.stats import stats_in_columns
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service, mount_of
@@ -113,6 +113,8 @@ async def diff(
 ) -> Response:
     """What changed between two checkpoints, in any formats."""
     sides = [service.request_for(request.scope, uri, viewing) for uri in (a, b)]
+    viewings = viewings_to_compare(viewing, sides[0].location)
+    sides = [side._replace(viewing=each) for side, each in zip(sides, viewings, strict=True)]
 
     async def open_both() -> list[OpenCheckpoint]:
         both = [await service.open(side) for side in sides]
@@ -129,6 +131,8 @@ async def diff(
         rename=rename,
         by_content=by_content,
         structure_only=structure_only,
+        view=viewing.view,
+        base=viewing.base,
         strict=strict,
     )
     return await _respond(request.scope, service, notes, stream, sides, operation, open_both)

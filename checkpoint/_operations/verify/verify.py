@@ -72,7 +72,8 @@ def verify(
                 source if isinstance(source, Checkpoint) else location, partial=True
             )
         except DAMAGE as error:
-            if not _is_damage(error, location):
+            named = [location, examination.viewing and examination.viewing.base]
+            if not all(_is_damage(error, each) for each in named if isinstance(each, Location)):
                 raise
             main, target = _Report(location.url), Target(location._pinned())
             main.problems.append(Problem(error.code, str(error)))
