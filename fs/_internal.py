@@ -22,7 +22,15 @@ from ._scheduler.job import (
     progress_step,
 )
 from ._scheduler.parallel import parallel_each, parallel_map, parallel_stream
-from ._support.errors import translated
+from ._support.errors import (
+    CUT_SHORT,
+    ChecksumMismatch,
+    CorruptCheckpoint,
+    CutShort,
+    UnsupportedFeature,
+    check_checksum,
+    translated,
+)
 from ._support.expiring_lru import ExpiringLRU
 from ._support.fork import ForkSafeLock
 from ._support.text import printable
@@ -30,6 +38,10 @@ from ._support.units import format_size, parse_size
 from ._support.version import VERSION
 
 if TYPE_CHECKING:
+    from ._backends.archive.checksum import Algorithm, ChecksummedBlob, crc
+    from ._backends.archive.deflate import InflatedBlob, check_inflated_metadata
+    from ._backends.archive.joined import JoinedBlob
+    from ._backends.archive.zip import ZipReader
     from ._paths.glob import may_be_pattern
     from ._paths.transfer import carry_out, plan
     from ._paths.writing import require_writable, stream
@@ -37,6 +49,13 @@ if TYPE_CHECKING:
 else:
     # Listing a checkpoint needs none of these, so each is imported when it is first asked for.
     _LAZY = {
+        "Algorithm": "._backends.archive.checksum",
+        "ChecksummedBlob": "._backends.archive.checksum",
+        "crc": "._backends.archive.checksum",
+        "InflatedBlob": "._backends.archive.deflate",
+        "check_inflated_metadata": "._backends.archive.deflate",
+        "JoinedBlob": "._backends.archive.joined",
+        "ZipReader": "._backends.archive.zip",
         "carry_out": "._paths.transfer",
         "installed_plugins": "._registry.plugins",
         "may_be_pattern": "._paths.glob",
@@ -54,23 +73,36 @@ else:
 
 __all__ = [
     "BUNDLED",
+    "CUT_SHORT",
     "LOCAL_IO",
     "REMOTE_IO",
     "VERSION",
+    "Algorithm",
     "BytesBlob",
     "Cancelled",
+    "ChecksumMismatch",
+    "ChecksummedBlob",
     "Config",
+    "CorruptCheckpoint",
+    "CutShort",
     "ExpiringLRU",
     "ForkSafeLock",
+    "InflatedBlob",
     "IoProfile",
     "Job",
+    "JoinedBlob",
     "LocationSpec",
     "Progress",
+    "UnsupportedFeature",
     "WrappingBlob",
+    "ZipReader",
     "add_progress",
     "carry_out",
     "check_cancelled",
+    "check_checksum",
+    "check_inflated_metadata",
     "computing",
+    "crc",
     "expect_progress",
     "format_size",
     "holding",

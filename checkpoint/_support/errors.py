@@ -7,9 +7,13 @@ from types import TracebackType
 from typing import Any
 
 from ...fs import CkptlensError, InvalidArgument, LimitExceeded, NotFound, OutOfRange, limits
+from ...fs._internal import CUT_SHORT as CUT_SHORT
+from ...fs._internal import ChecksumMismatch as ChecksumMismatch
+from ...fs._internal import CorruptCheckpoint as CorruptCheckpoint
+from ...fs._internal import CutShort as CutShort
+from ...fs._internal import UnsupportedFeature as UnsupportedFeature
+from ...fs._internal import check_checksum as check_checksum
 from .notes import Caveat
-
-CUT_SHORT = "An upload or download may have stopped early."
 
 
 class UnknownFormat(CkptlensError):
@@ -42,27 +46,6 @@ class Incomplete(CkptlensError):
         return f"Strict, and not everything was examined. {' '.join(caveats)}"
 
 
-class CorruptCheckpoint(CkptlensError):
-    """The checkpoint contradicts itself or its format."""
-
-    code = "corrupt_checkpoint"
-
-
-class CutShort(CorruptCheckpoint):
-    """A file ends before something that it should hold. It is private."""
-
-    def __str__(self) -> str:
-        return f"{self.args[0]} {CUT_SHORT}"
-
-
-class ChecksumMismatch(CorruptCheckpoint):
-    """A checksum failed. It is private, and keeps the facts for `tf_compat` to word."""
-
-    def __init__(self, message: str, url: str = "", stored: int = 0, computed: int = 0) -> None:
-        super().__init__(message)
-        self.url, self.stored, self.computed = url, stored, computed
-
-
 class NothingAtPath(NotFound):
     """The path that was given names nothing, as opposed to a part being missing. It is private."""
 
@@ -71,22 +54,6 @@ class MissingShard(NotFound):
     """The checkpoint lacks the file at `url`. It is private."""
 
     url = ""
-
-
-def check_checksum(stored: int, computed: int, algorithm: str, what: str, url: str = "") -> None:
-    """Raise if two checksums differ. `what` names the file and the thing that they are of."""
-    if stored != computed:
-        message = (
-            f"{what} fails its {algorithm} checksum: stored {stored:#010x}, "
-            f"computed {computed:#010x}. The bytes are damaged."
-        )
-        raise ChecksumMismatch(message, url, stored, computed)
-
-
-class UnsupportedFeature(CkptlensError):
-    """The checkpoint may be sound, but uses something that ckptlens does not read."""
-
-    code = "unsupported_feature"
 
 
 class InvalidSlice(InvalidArgument, IndexError):

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
+CUT_SHORT = "An upload or download may have stopped early."
+
 
 class CkptlensError(Exception):
     """The base of every error that ckptlens raises on purpose."""
@@ -83,6 +85,43 @@ class LimitExceeded(CkptlensError):
     """The input is past one of the adjustable limits, which the message names."""
 
     code = "limit_exceeded"
+
+
+class CorruptCheckpoint(CkptlensError):
+    """The checkpoint contradicts itself or its format."""
+
+    code = "corrupt_checkpoint"
+
+
+class CutShort(CorruptCheckpoint):
+    """A file ends before something that it should hold. It is private."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} {CUT_SHORT}"
+
+
+class ChecksumMismatch(CorruptCheckpoint):
+    """A checksum failed. It is private, and keeps the facts for `tf_compat` to word."""
+
+    def __init__(self, message: str, url: str = "", stored: int = 0, computed: int = 0) -> None:
+        super().__init__(message)
+        self.url, self.stored, self.computed = url, stored, computed
+
+
+class UnsupportedFeature(CkptlensError):
+    """The checkpoint may be sound, but uses something that ckptlens does not read."""
+
+    code = "unsupported_feature"
+
+
+def check_checksum(stored: int, computed: int, algorithm: str, what: str, url: str = "") -> None:
+    """Raise if two checksums differ. `what` names the file and the thing that they are of."""
+    if stored != computed:
+        message = (
+            f"{what} fails its {algorithm} checksum: stored {stored:#010x}, "
+            f"computed {computed:#010x}. The bytes are damaged."
+        )
+        raise ChecksumMismatch(message, url, stored, computed)
 
 
 def file_changed(url: str) -> FileChanged:

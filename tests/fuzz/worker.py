@@ -21,11 +21,11 @@ with atheris.instrument_imports(include=["ckptlens"]):
             if ".hdf5.child." not in module.name:
                 import_module(module.name)
 
-from ckptlens.checkpoint._encodings import checksum
 from ckptlens.checkpoint._formats.hdf5.prefetch import prefetch
 from ckptlens.checkpoint._formats.hdf5.superblock import read_superblock
 from ckptlens.checkpoint._support.errors import parsing
 from ckptlens.fs import CkptlensError
+from ckptlens.fs._backends.archive import checksum
 from ckptlens.fs._backends.blob import BytesBlob
 from support.damage import exercise, without_safety_net
 from support.formats import FIXTURES, expected

@@ -1,0 +1,1 @@
+"""Archives and compressed files, read through the blob that holds them."""
