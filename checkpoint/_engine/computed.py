@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from itertools import product
 from math import lcm, prod
 from typing import NamedTuple
@@ -10,7 +11,9 @@ from typing import NamedTuple
 from ...fs._internal import IoProfile, parallel_each, slowest_io
 from .chunking import split
 from .dtypes import DType
+from .packed import Unpacked
 from .source import Array, Region, Source, as_slices
+from .wrappers import Transposed, Wrapper
 
 _ELEMENTS_AT_ONCE = 1 << 20
 
@@ -23,6 +26,8 @@ class Operand(NamedTuple):
     """For each of its axes, the result's axis that it runs along, or None if all is needed."""
     blocks: Sequence[int] = ()
     """For each of its axes, how many of the result's elements one step covers. By default, 1."""
+    whole_blocks: bool = True
+    """Whether boxes are widened to its blocks. If not, a box may start or end inside one."""
 
     def along(self) -> Iterator[tuple[int | None, int]]:
         return zip(self.axes, self.blocks or [1] * len(self.axes), strict=True)
@@ -32,7 +37,8 @@ class Computed(Source):
     """An array that is computed box by box, and laid out as its first and largest operand is.
 
     `compute(box, *arrays)` is given the part of each operand that covers `box`, and returns the
-    values in `box`. A box starts and ends on the blocks of every operand, or at the array's edge.
+    values in `box`. A box starts and ends on the operands' whole blocks, or at the array's edge.
+    `constants` are the sources that `compute` was made from, which `verify` has to test too.
     """
 
     def __init__(
@@ -41,12 +47,15 @@ class Computed(Source):
         dtype: DType,
         operands: Sequence[Operand],
         compute: Callable[..., Array],
+        constants: Sequence[Source] = (),
     ) -> None:
         super().__init__(shape, dtype)
         self._operands = operands
         self._compute = compute
+        self._constants = constants
+        aligned = [each for each in operands if each.whole_blocks]
         self._units = [
-            lcm(*(block for each in operands for at, block in each.along() if at == axis))
+            lcm(*(block for each in aligned for at, block in each.along() if at == axis))
             for axis in range(len(shape))
         ]
 
@@ -75,7 +84,8 @@ class Computed(Source):
 
     def verify(self) -> bool:
         # A list, so that an operand without a checksum does not hide damage in a later one.
-        checksummed = [each.source.verify() for each in self._operands]
+        sources = [*(each.source for each in self._operands), *self._constants]
+        checksummed = [source.verify() for source in sources]
         return all(checksummed)
 
     def read_into(self, region: Region, out: Array) -> None:
@@ -86,7 +96,8 @@ class Computed(Source):
                 if part
                 else ((), ())
             )
-            values = self._compute(box, *(_covering(each, box) for each in self._operands))
+            arrays = [each.source.read(_covering(each, box)) for each in self._operands]
+            values = self._compute(box, *arrays)
             out[as_slices(place)] = values[(*picks, ...)]
 
         places = list(self._places(region))
@@ -116,13 +127,55 @@ def _widened(axis: range, unit: int, size: int) -> tuple[range, slice]:
     return range(start, stop), slice(axis[0] - start, axis[-1] - start + 1, axis.step)
 
 
-def _covering(operand: Operand, box: Region) -> Array:
-    region = [
+def _covering(operand: Operand, box: Region) -> Region:
+    return tuple(
         range(size) if axis is None else _in_blocks(box[axis], block)
         for (axis, block), size in zip(operand.along(), operand.source.shape, strict=True)
-    ]
-    return operand.source.read(tuple(region))
+    )
 
 
 def _in_blocks(axis: range, block: int) -> range:
     return axis if block == 1 else range(axis[0] // block, axis[-1] // block + 1)
+
+
+def input_bytes(source: Source) -> int:
+    """Return the memory that `preloaded` takes for the whole of a source."""
+    if isinstance(source, Computed):
+        return sum(input_bytes(each.source) for each in source._operands)
+    if isinstance(source, Transposed | Unpacked):
+        return input_bytes(source._inner)
+    return prod(source.shape) * source.dtype.numpy.itemsize
+
+
+def preloaded(source: Source, box: Region) -> Source:
+    """Read what a box is computed from, and return a source that gives its parts from memory."""
+    loaded = copy(source)
+    if isinstance(loaded, Computed):
+        wide = tuple(axis for axis, _ in map(_widened, box, loaded._units, loaded.shape))
+        loaded._operands = [
+            each._replace(source=preloaded(each.source, _covering(each, wide)))
+            for each in loaded._operands
+        ]
+    elif isinstance(loaded, Transposed):
+        loaded._inner = preloaded(loaded._inner, tuple(box[axis] for axis in loaded._inverse))
+    elif isinstance(loaded, Unpacked):
+        loaded._inner = preloaded(loaded._inner, loaded.words_of(box))
+    else:
+        return _Loaded(source, box)
+    return loaded
+
+
+class _Loaded(Wrapper):
+    """One box of another source, held in memory. Nothing outside the box may be asked for."""
+
+    def __init__(self, source: Source, box: Region) -> None:
+        super().__init__(source)
+        self._box = box
+        self._values = source.read(box)
+
+    def read_into(self, region: Region, out: Array) -> None:
+        within = tuple(
+            range(axis.start - held.start, axis.stop - held.start, axis.step)
+            for axis, held in zip(region, self._box, strict=True)
+        )
+        out[...] = self._values[as_slices(within)]

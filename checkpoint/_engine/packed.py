@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from math import prod
+from math import gcd, prod
 
 from ...fs import Blob
 from ...fs._internal import IoProfile, parallel_each
-from .chunking import split_in_order
+from .chunking import split, split_in_order
 from .dtypes import DType
 from .source import Array, Region, Source, as_slices
 from .strided import Strided, c_strides
+from .wrappers import Wrapper
 
 _BYTE = DType.named("uint8")
 _ELEMENTS_PER_DECODE = 1 << 20
 """Decoders make temporaries many times their input, so large regions are decoded in parts."""
+
+
+class Mislabelled(DType):
+    """A float type that a file gives to bytes of packed integers. NaN among them means nothing."""
+
+    __slots__ = ()
+    REASON = "holds packed integers that are only labelled as floats. --view model decodes them."
 
 
 class Packed(Source):
@@ -98,14 +106,97 @@ class Packed(Source):
         return picked.view(values.dtype)
 
 
+class Unpacked(Wrapper):
+    """The first `size` fields of `bits` bits that run along one axis of another source, as uint8.
+
+    Fields fill each little-endian word from its low end, and go on into the next word. With an
+    `order`, element `i` of each run of that length is field `order[i]` of the run.
+    """
+
+    def __init__(
+        self, words: Source, bits: int, axis: int, size: int, order: Sequence[int] = ()
+    ) -> None:
+        super().__init__(words, _BYTE)
+        self.shape = (*words.shape[:axis], size, *words.shape[axis + 1 :])
+        self._bits, self._axis, self._order = bits, axis, order
+        # A run is the fewest words that hold a whole number of fields.
+        word_bits = 8 * words.dtype.block_bytes
+        self._run_words = bits // gcd(bits, word_bits)
+        self._run_fields = word_bits // gcd(bits, word_bits)
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        grain = list(self._inner.grain)
+        grain[self._axis] = -(-grain[self._axis] // self._run_words) * self._run_fields
+        return tuple(grain)
+
+    def words_of(self, region: Region) -> Region:
+        """Return the region of whole runs of words that holds a region of fields."""
+        axis, fields = self._axis, region[self._axis]
+        start = fields[0] // self._run_fields * self._run_words
+        stop = (fields[-1] // self._run_fields + 1) * self._run_words
+        return *region[:axis], range(start, min(stop, self._inner.shape[axis])), *region[axis + 1 :]
+
+    def read_into(self, region: Region, out: Array) -> None:
+        axis, step = self._axis, region[self._axis].step
+        if step > self._run_fields and axis != self.axis_order[-1]:  # Whole lines can be skipped.
+            whole = [*map(range, out.shape)]
+            boxes = [(*whole[:axis], range(at, at + 1), *whole[axis + 1 :]) for at in whole[axis]]
+        else:
+            most = max(_ELEMENTS_PER_DECODE // step, 1)
+            boxes = list(split(out.shape, most, self.grain, self.axis_order))
+
+        def unpack_part(box: Region) -> None:
+            part = tuple(axis[at.start : at.stop] for axis, at in zip(region, box, strict=True))
+            out[as_slices(box)] = self._values(part)
+
+        parallel_each(unpack_part, boxes, 1 if self.in_turn else self._storage_io.bulk_width)
+
+    def _values(self, region: Region) -> Array:
+        import numpy as np
+
+        words = self._inner.read(self.words_of(region)).swapaxes(self._axis, -1)
+        unsigned = words.view(f"u{words.itemsize}")
+        stored = np.ascontiguousarray(unsigned, f"<u{words.itemsize}").view(np.uint8)
+        fields = bit_fields(stored, self._bits)
+        if self._order:
+            runs = fields.reshape(-1, len(self._order))
+            ordered = np.empty_like(runs)
+            for element, field in enumerate(self._order):
+                ordered[:, element] = runs[:, field]
+            fields = ordered.reshape(fields.shape)
+        wanted = region[self._axis]
+        first = wanted[0] % self._run_fields
+        picked = fields[..., first : first + wanted[-1] - wanted[0] + 1 : wanted.step]
+        return picked.swapaxes(self._axis, -1)
+
+
+def bit_fields(stored: Array, bits: int) -> Array:
+    """Cut the bytes along the last axis into fields of up to 8 bits, lowest bits first."""
+    import numpy as np
+
+    if bits == 8:
+        return stored
+    if bits == 4:  # The usual case, in passes that have no strides.
+        pairs = stored.astype("<u2")
+        pairs |= pairs << 4
+        pairs &= 0x0F0F
+        return pairs.view(np.uint8)
+    run_bytes, run_fields = bits // gcd(bits, 8), 8 // gcd(bits, 8)
+    if missing := -stored.shape[-1] % run_bytes:
+        stored = np.pad(stored, [(0, 0)] * (stored.ndim - 1) + [(0, missing)])
+    columns = stored.reshape(-1, run_bytes).T.copy()
+    fields = np.empty((columns.shape[1], run_fields), np.uint8)
+    for field in range(run_fields):
+        byte, shift = divmod(field * bits, 8)
+        value = columns[byte] >> shift
+        if shift + bits > 8:
+            value |= columns[byte + 1] << (8 - shift)
+        fields[:, field] = value & ((1 << bits) - 1)
+    return fields.reshape(*stored.shape[:-1], -1)
+
+
 def low_bits_first(dtype: DType) -> Callable[[Array], Array]:
     """Return the decoder for 2- and 4-bit elements that fill each byte from its low end."""
     bits = 8 // dtype.block_elements
-
-    def decode(blocks: Array) -> Array:
-        import numpy as np
-
-        fields: Array = (blocks >> np.arange(0, 8, bits, dtype=np.uint8)) & ((1 << bits) - 1)
-        return fields.view(dtype.numpy)
-
-    return decode
+    return lambda blocks: bit_fields(blocks, bits).view(dtype.numpy)

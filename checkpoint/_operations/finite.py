@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._engine.dtypes import DType
+from .._engine.packed import Mislabelled
 from .._model.variable import Variable
 from .._support.errors import UnsupportedFeature
 from .._support.names import some_names
@@ -30,6 +31,8 @@ def can_be_non_finite(dtype: DType) -> bool:
 
 def non_finite(variable: Variable) -> NonFinite:
     """Count the NaN and Inf, or raise `UnsupportedFeature` if the values are not numbers."""
+    if isinstance(variable.dtype, Mislabelled):
+        raise UnsupportedFeature(f"{variable._what} {Mislabelled.REASON}")
     if variable.size and not variable.dtype._is_numeric:
         raise UnsupportedFeature(
             f"{variable._what} has the dtype {variable.dtype}, so NaN and Inf cannot be looked for."

@@ -6,14 +6,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import groupby
+from math import prod
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from ....fs._internal import IoProfile, Job, add_progress, computing, parallel_stream
-from ..._engine.chunking import split_in_order
+from ..._engine.chunking import split, split_in_order
+from ..._engine.computed import Computed, input_bytes, preloaded
 from ..._engine.source import Array, Region, Source
+from ..._support.errors import parsing
 from ..execution.chunks import CHUNK_BYTES, box_size, element_bytes, read_box, room_for
 from ..execution.restaging import CROSSED_BYTES, Restaged
 from ..numeric.summary import count_non_finite
@@ -21,6 +24,7 @@ from .encoding import as_bytes
 from .writers import Entry
 
 _MAX_BATCH_LENGTH = 128
+_MAX_PRELOADED_BYTES = 64 << 20
 
 
 class _Piece(NamedTuple):
@@ -78,6 +82,8 @@ def _pieces(entry: Entry) -> Iterator[_Piece]:
     if variable.size * itemsize > CHUNK_BYTES:
         boxes = list(split_in_order(variable.shape, CHUNK_BYTES // itemsize, source.grain))
         if _crosses(boxes[0], source) and not variable.dtype.numpy.hasobject:
+            if bands := _bands(source):
+                return (piece for band in bands for piece in _pieces_in(band, entry, itemsize))
             boxes = list(
                 split_in_order(source.shape, CROSSED_BYTES // itemsize, [1] * variable.ndim)
             )
@@ -85,6 +91,29 @@ def _pieces(entry: Entry) -> Iterator[_Piece]:
                 read_into = Restaged(variable, boxes).read_into
     in_turn = source.in_turn and len(boxes) > 1
     return (_Piece(entry, box, box_size(box) * itemsize, in_turn, read_into) for box in boxes)
+
+
+def _bands(source: Source) -> list[Region]:
+    """Cut computed values into boxes whose inputs fit in memory, and lie together in storage.
+
+    Packed weights are a fraction of their values' size, so this spares most a temporary copy.
+    There are no such boxes if storage would give them in another order than they are written in.
+    """
+    if not isinstance(source, Computed):
+        return []
+    most = prod(source.shape) * _MAX_PRELOADED_BYTES // input_bytes(source)
+    bands = list(split(source.shape, most, source.grain, source.axis_order))
+    in_order = split_in_order(source.shape, most, [1] * len(source.shape))
+    return bands if bands == list(in_order) else []
+
+
+def _pieces_in(band: Region, entry: Entry, itemsize: int) -> Iterator[_Piece]:
+    variable = entry.source
+    with parsing(variable._origin.url, variable.name):
+        source = preloaded(variable._resolve(), band)
+    for place in split_in_order([*map(len, band)], CHUNK_BYTES // itemsize, [1] * len(band)):
+        box = tuple(axis[at.start : at.stop] for axis, at in zip(band, place, strict=True))
+        yield _Piece(entry, box, box_size(box) * itemsize, False, source.read_into)
 
 
 def _crosses(box: Region, source: Source) -> bool:

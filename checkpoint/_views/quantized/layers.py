@@ -1,0 +1,152 @@
+"""What the schemes share: finding a layer's tensors, checking them, and replacing them by one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ....fs import CkptlensError
+from ....fs._internal import parallel_map
+from ..._engine.dtypes import DType
+from ..._engine.source import Array, Source
+from ..._model.listing import Listing
+from ..._model.rows import Row, TensorSpec
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from ..context import Context
+
+Settings = Mapping[str, Any]
+"""What the config says of the quantisation."""
+
+FLOAT32 = DType.named("float32")
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
+_MAX_SMALL_BYTES = 64 << 10
+
+
+class Layer:
+    """The stored tensors whose names start with `prefix`, and which make up one weight."""
+
+    def __init__(self, listing: Listing, prefix: str, scheme: str) -> None:
+        self.prefix = prefix
+        self.module = prefix.removesuffix(".")
+        self.used: list[Row] = []
+        self._listing = listing
+        self._scheme = scheme
+
+    def optional(self, suffix: str, *dtypes: str) -> Row | None:
+        """Return a tensor if it is there, and count it as used. `dtypes` are names or kinds."""
+        if self.prefix + suffix not in self._listing:
+            return None
+        row = self._listing.row(self.prefix + suffix)
+        dtype = row.spec.dtype
+        if dtypes and dtype.name not in dtypes and dtype.kind not in dtypes:
+            raise self.unsupported(f"{row.name!r} as {dtype} in place of {' or '.join(dtypes)}")
+        self.used.append(row)
+        return row
+
+    def required(self, suffix: str, *dtypes: str) -> Row:
+        if row := self.optional(suffix, *dtypes):
+            return row
+        raise UnsupportedFeature(
+            f"{self._listing.origin.url}: {self.module!r} is quantised with {self._scheme}, but "
+            f"{self.prefix + suffix!r} is missing. If this is one shard, open the whole model."
+        )
+
+    def expect(self, row: Row, shape: Sequence[int], reason: str) -> None:
+        """Refuse a tensor whose shape is not the one that `reason` calls for."""
+        if row.spec.shape != tuple(shape):
+            raise self.contradiction(
+                f"{row.name!r} has shape {list(row.spec.shape)}, "
+                f"but {reason} would make it {list(shape)}"
+            )
+
+    def matrix(self, row: Row) -> tuple[int, int]:
+        shape = row.spec.shape
+        if len(shape) != 2 or 0 in shape:
+            raise self.unsupported(f"{row.name!r} of shape {list(shape)}")
+        return shape[0], shape[1]
+
+    def positive(self, value: object, what: str) -> int:
+        if type(value) is not int or not 0 < value < 2**62:
+            raise self.contradiction(f"the {what} of {self.module!r} is {value!r:.40}")
+        return value
+
+    def read_small(self, row: Row) -> Array:
+        """Read a tensor that describes the layer, such as its shape."""
+        if not row.spec.size or max(row.spec.nbytes, row.spec.size) > _MAX_SMALL_BYTES:
+            raise self.contradiction(f"{row.name!r} has shape {list(row.spec.shape)}")
+        return self._listing[row.name].read()
+
+    def contradiction(self, what: str) -> CkptlensError:
+        return CorruptCheckpoint(
+            f"{self._listing.origin.url}: its {self._scheme} weights cannot be decoded: {what}."
+        )
+
+    def unsupported(self, what: str) -> CkptlensError:
+        return unsupported(self._listing, f"{self._scheme} with {what}")
+
+    def weight(
+        self, shape: Sequence[int], dtype: DType, build: Callable[[], Source], name: str = "weight"
+    ) -> Row:
+        return Row(self.prefix + name, TensorSpec(shape, dtype), build)
+
+
+def unsupported(listing: Listing, what: str) -> UnsupportedFeature:
+    return UnsupportedFeature(
+        f"{listing.origin.url}: the model view does not support {what}. "
+        "The stored view shows the tensors as they are."
+    )
+
+
+def prefixes(listing: Listing, *suffixes: str) -> list[str]:
+    """Return what comes before the suffixes, in the names whose last part is one of them."""
+    dotted = tuple(f".{suffix}" for suffix in suffixes)
+    names = (name for name in listing.names if name.endswith(dotted) or name in suffixes)
+    return list(dict.fromkeys(name[: name.rfind(".") + 1] for name in names))
+
+
+def replaced(
+    listing: Listing,
+    scheme: str,
+    layer_prefixes: Iterable[str],
+    decode: Callable[[Layer], Row],
+    *,
+    reads: bool = False,
+) -> Listing:
+    """Put `decode(layer)` in place of the tensors that it uses. It may `read_small` if `reads`."""
+    layers = [Layer(listing, prefix, scheme) for prefix in layer_prefixes]
+    if not layers:
+        return listing
+    width = listing.variable(0)._resolve()._storage_io.small_width if reads else 1
+    weights = parallel_map(decode, layers, width)
+    used = {row.name for layer in layers for row in layer.used}
+    rows = [*(row for row in listing if row.name not in used), *weights]
+    count = f"{len(weights):,} weight{'s' * (len(weights) > 1)}"
+    return listing.with_rows(rows).with_step(f"dequantised {count} from {scheme}")
+
+
+def model_dtype(context: Context, otherwise: object = None) -> DType:
+    """Return the dtype that the config states, or else the one named `otherwise`, or float32."""
+    configs = [context.config, context.config.get("text_config")]
+    stated = [x.get(key) for x in configs if isinstance(x, dict) for key in ("dtype", "torch_dtype")]
+    names = (str(name).removeprefix("torch.") for name in (*stated, otherwise))
+    return DType.named(next((name for name in names if name in _FLOATS), "float32"))
+
+
+def count_of(size: int, each: int) -> int:
+    """Return how many runs of `each` it takes to hold `size`."""
+    return -(-size // each)
+
+
+def read_groups(layer: Layer, row: Row, count: int, size: int) -> Array | None:
+    """Read the group of each column, or return None if the groups are runs of `size` columns."""
+    import numpy as np
+
+    groups = row.source().read((range(row.spec.size),))
+    if groups.min() < 0 or groups.max() >= count:
+        raise layer.contradiction(
+            f"{row.name!r} runs from {groups.min():,} to {groups.max():,}, "
+            f"but there are {count:,} groups"
+        )
+    if np.array_equal(groups, np.arange(len(groups)) // size):
+        return None
+    return groups.astype(np.min_scalar_type(count))
