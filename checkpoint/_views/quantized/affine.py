@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sized
+from collections.abc import Iterable, Sized
 from functools import partial
 from math import prod
 from typing import Any
@@ -40,7 +40,7 @@ def _weight(dtype: DType, layer: Layer) -> Row:
     def spread(numbers: Any) -> Source:
         import numpy as np
 
-        values = np.array(list(numbers) if isinstance(numbers, Sized) else numbers, np.float32)
+        values = np.array(list(numbers) if isinstance(numbers, Iterable) else numbers, np.float32)
         return Decoded(counts, FLOAT32, partial(np.resize, values, counts), layer.module)
 
     def build() -> Source:

@@ -91,7 +91,10 @@ def _four_bits(context: Context, layer: Layer) -> Row:
 
 def _nested(layer: Layer, absmax: Row, state: Settings) -> Callable[[], Source]:
     """Return what builds the source of scales that are themselves quantised."""
-    scales, quant_map = layer.required(".nested_absmax", "float"), layer.required(".nested_quant_map")
+    scales, quant_map = (
+        layer.required(".nested_absmax", "float"),
+        layer.required(".nested_quant_map"),
+    )
     size = layer.positive(state["nested_blocksize"], "nested_blocksize")
     layer.expect(scales, (count_of(absmax.spec.size, size),), f"nested blocks of {size:,}")
     layer.expect(quant_map, (256,), "8 bits")

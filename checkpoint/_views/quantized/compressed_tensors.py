@@ -94,7 +94,10 @@ def _groups(settings: Settings) -> list[_Group]:
         if isinstance(group, dict) and isinstance(weights := group.get("weights"), dict):
             scheme = _Scheme(
                 group.get("format") or settings.get("format"),
-                *map(weights.get, ("num_bits", "strategy", "group_size", "block_structure")),
+                weights.get("num_bits"),
+                weights.get("strategy"),
+                weights.get("group_size"),
+                weights.get("block_structure"),
                 weights.get("symmetric") is not False,
                 weights.get("actorder") in ("group", True),
             )

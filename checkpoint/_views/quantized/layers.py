@@ -127,7 +127,9 @@ def replaced(
 def model_dtype(context: Context, otherwise: object = None) -> DType:
     """Return the dtype that the config states, or else the one named `otherwise`, or float32."""
     configs = [context.config, context.config.get("text_config")]
-    stated = [x.get(key) for x in configs if isinstance(x, dict) for key in ("dtype", "torch_dtype")]
+    stated = [
+        x.get(key) for x in configs if isinstance(x, dict) for key in ("dtype", "torch_dtype")
+    ]
     names = (str(name).removeprefix("torch.") for name in (*stated, otherwise))
     return DType.named(next((name for name in names if name in _FLOATS), "float32"))
 

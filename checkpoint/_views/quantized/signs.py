@@ -28,7 +28,7 @@ _SCALED = (
     ("B", "s", "Marlin"),
     ("_data", "_scale", "Quanto"),
 )
-_HINT = "Its weights are quantised, and are shown as stored. --view model gives them as floats."
+_HINT = "The weights are quantised, and these are the stored tensors. --view model decodes them."
 
 
 def is_narrow(dtype: DType) -> bool:

@@ -25,7 +25,9 @@ _MODULES = {
 def dequantize(listing: Listing, context: Context) -> Listing:
     method, settings = _settings(listing, context)
     if method in _MODULES:
-        listing = import_module(f".{_MODULES[method]}", __package__).view(listing, context, settings)
+        listing = import_module(f".{_MODULES[method]}", __package__).view(
+            listing, context, settings
+        )
     elif method not in (None, "bitsandbytes"):
         raise unsupported(listing, f"the quant_method {method!r:.40}")
     listing = affine.view(bitsandbytes.view(listing, context, settings), context)
