@@ -7,6 +7,7 @@ from ...fs import AccessDenied
 from .._formats.base import list_with
 from .._formats.target import Target
 from .._model.listing import Listing
+from .._model.rows import TensorSpec
 from .._model.variable import VariableOrigin
 from .._support.errors import parsing
 from .detect import detect
@@ -28,6 +29,10 @@ def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Targe
             if listing.problems and not request.partial:
                 raise listing.problems[0]
             listing = checked(listing, target)
+            if request.viewing.view == "stored" and any(map(_may_be_packed, listing.spec_counts())):
+                from .._views.quantized.signs import with_hint
+
+                listing = with_hint(listing)
             notes = [*listing.notes, *_surroundings(target, entry, listing)]
             return listing.replace(notes=notes), entry
         except BaseException:
@@ -38,6 +43,14 @@ def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Targe
 def checked(listing: Listing, target: Target) -> Listing:
     origin = VariableOrigin(target.url, sum(listing.files.values()))
     return validated(listing.replace(origin=origin))
+
+
+def _may_be_packed(spec: TensorSpec) -> bool:
+    """Tell whether a tensor could be part of a quantised weight, which most listings rule out."""
+    dtype = spec.dtype
+    is_narrow = dtype.block_bytes == 1 or dtype.name in ("int16", "int32", "uint32")
+    is_packed = is_narrow and dtype.kind != "bool" and len(spec.shape) > 1
+    return is_packed or dtype.name == "uint8" or spec.traits.quantization is not None
 
 
 def _surroundings(target: Target, entry: Target, listing: Listing) -> list[str]:

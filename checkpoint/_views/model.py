@@ -2,9 +2,13 @@
 
 from .._model.listing import Listing
 from .context import Context, View
+from .quantized.view import dequantize
 from .wrappers import unwrapped
 
-_CHAIN: tuple[View, ...] = (unwrapped,)
+_CHAIN: tuple[View, ...] = (
+    unwrapped,
+    dequantize,
+)
 
 
 def model_view(listing: Listing, context: Context) -> Listing:

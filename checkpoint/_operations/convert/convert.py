@@ -11,6 +11,7 @@ from ....fs import InvalidArgument, Location, Registry
 from ....fs._internal import Job, Progress, expect_progress, parallel_each, parse_size
 from ..._documents.results import ConvertedVariable, ConvertResult
 from ..._engine.dtypes import DType
+from ..._engine.packed import Mislabelled
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
@@ -77,7 +78,8 @@ def convert(
             examination.notes.append(
                 Loss(
                     f"Loss: the scales and zero points of {_some(scaled)} are not written, only "
-                    "the stored integers. They are in the source's metadata."
+                    "the stored integers. They are in the source's metadata, and --view model "
+                    "applies them."
                 )
             )
         examination.refuse_caveats()
@@ -165,7 +167,8 @@ def _entries(
                 f"{objection}. Change it with --rename."
             )
         variable = listing[old]
-        wanted = floats if floats is not None and variable.dtype.kind == "float" else None
+        is_float = variable.dtype.kind == "float" and not isinstance(variable.dtype, Mislabelled)
+        wanted = floats if is_float else None
         if (stored := _stored_dtype(variable, wanted, writer)) is None:
             refused.setdefault(wanted or variable.dtype, []).append(old)
         else:

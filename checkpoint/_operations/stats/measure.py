@@ -12,6 +12,7 @@ import numpy as np
 
 from ....fs._internal import check_cancelled, computing, holding
 from ..._documents.results import Histogram, RecordTable, Skipped, VariableStats
+from ..._engine.packed import Mislabelled
 from ..._engine.source import Array
 from ..._model.batches import Batch
 from ..._model.listing import Listing
@@ -90,6 +91,8 @@ def _measure_batch(bins: int, batch: Batch, listing: Listing) -> _Findings:
         try:
             if not variable.dtype._is_numeric:
                 found.skipped[position] = f"Its dtype, {variable.dtype}, is not numeric."
+            elif isinstance(variable.dtype, Mislabelled):
+                found.skipped[position] = f"It {Mislabelled.REASON}"
             elif 0 < variable.size <= MAX_ROW_LENGTH:
                 alike[variable.dtype.numpy, variable.size][position] = variable.read().reshape(-1)
             else:
