@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, compress, repeat
 from operator import itemgetter, not_
@@ -55,6 +55,7 @@ class Listing:
         notes: Sequence[str] = (),
         checks: Sequence[Check] = (),
         steps: Sequence[str] = (),
+        sections: Collection[str] | None = None,
         format: str | None = None,
         close: Callable[[], None] | None = None,
         origin: VariableOrigin = NO_ORIGIN,
@@ -67,6 +68,11 @@ class Listing:
         self.checks = checks
         self.steps = steps
         """What views have done to the stored rows, a phrase each."""
+        self.sections = sections
+        """The keys of the saved dict that are no tensor, if the format can tell.
+
+        They tell `{"model": state_dict}` from a state dict whose names start with `model.`.
+        """
         self.format = format
         self.close = close or _nothing_to_close
         self.origin = origin

@@ -1,7 +1,7 @@
 """Lists the tensors and metadata of a file that holds one saved object."""
 
 from ..._encodings.pickle.budget import Budget
-from ..._encodings.pickle.objects import items_of
+from ..._encodings.pickle.objects import items_of, pairs_of
 from ..._model.listing import Listing
 from ..._support.errors import OtherKind
 from ..._support.names import unique_name
@@ -47,6 +47,7 @@ def read_listing(target: Target) -> Listing:
         metadata=metadata,
         problems=store.problems,
         notes=store.notes,
+        sections=tree.sections,
         checks=store.checks(covered={each.key for each in storages if not each.window}),
     )
 
@@ -74,6 +75,8 @@ def _read_tree(store: Store) -> Tree:
         classes = module_classes(script)
     tree = Tree(store, classes)
     tree.visit(None, root)
+    if entries := pairs_of(root, store.budget):
+        tree.sections = {key for key, _ in entries if type(key) is str and key not in tree.rows}
     if tree.rows:
         return tree
 

@@ -48,6 +48,8 @@ class Tree:
         self._tensors = Tensors(store)
         self.rows = self._tensors.rows
         self.leaves = Leaves(store.budget)
+        self.sections: set[str] | None = None
+        """As `Listing.sections`."""
         self._budget = store.budget
         self._script_classes = script_classes
         self._every_attribute = every_attribute
