@@ -12,6 +12,10 @@ _MAX_EXACT_BITS = 4096  # Python refuses to print integers much longer than this
 _MAX_JSON_DEPTH = 64
 
 
+class Elided(str):
+    """A text such as `<5,000 bytes>`, which stands for a value that is not kept."""
+
+
 class LazyList(Sequence[Any]):
     """A list in the metadata, such as a vocabulary, that is read when an item is first used."""
 

@@ -8,7 +8,7 @@ from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.file_roles import has_tensor_ending, is_training_state
 from .._support.names import some_names
-from .._support.notes import OtherWeights
+from .._support.notes import Caveat, OtherWeights
 
 _INDEX = r"\.index((?:\.\w+)?)\.json$"
 _SHARD_NUMBER = r"-\d+-of-\d+"
@@ -63,6 +63,10 @@ def _passed_over(folder: Target, entry: Target, listing: Listing) -> list[str]:
     others = [x for x in others if not (re.search(_SHARD_NUMBER, x) and _set_of(x) in indexed)]
     rivals = [name for name in others if _set_of(name) == _set_of(opened)]
     notes: list[str] = []
+    if folder.entries is None and folder.has_file(f"{entry.name}.index.json"):
+        rivals.append(f"{entry.name}.index.json")
+    if is_training_state(entry.name) and len(listing.files) == 1 and not others:
+        notes.append(Caveat(f"{folder.url}: has no weights, only {entry.name!r}."))
     if rivals:
         message = (
             f"{folder.url}: holds two sets of weights, as if it was saved to twice. "

@@ -7,12 +7,12 @@ from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.notes import Membership, Part
 
-_CLUES = ("-of-", "rank", "consolidated.", ".weights.h5", "_model_states")
-_SHARD = r"-(\d{1,9})-of-(\d{1,9})\.\w+$"
+_CLUES = ("-of-", "rank", "consolidated.", ".weights.h5", "model_states")
+_SHARD = r"(?<!epoch)(?<!step)(?<!fold)(?<!trial)(?<!round)-(\d{1,9})-of-(\d{1,9})\.\w+$"
 _KERAS_SHARD = r"(.*)_(\d{5})\.weights\.h5"
 _WORLD = r"world_size_(\d{1,9})_rank_(\d{1,9})"
 # Only a distributed save has these names. "rank" alone may be an adapter's, as in lora_rank_8.
-_SURE_RANK = r"(?:(?:[mtp]|exp)p_rank_|consolidated\.|layer_|-model_)(\d{1,9})"
+_SURE_RANK = r"(?:(?:[mtp]|exp)p_rank_|consolidated\.|layer_(?=\d+-model_)|\d-model_)(\d{1,9})"
 _LATER_RANKS = (1, 2, 3, 7)
 _ANY_RANK = rf"{_SURE_RANK}|rank[-_]?(\d{{1,9}})"
 

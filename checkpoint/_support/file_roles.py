@@ -2,13 +2,18 @@
 
 import re
 
-_TENSOR_ENDINGS = r"safetensors|bin|pth?|ckpt|h5|hdf5|keras|msgpack|onnx|gguf|npz|distcp"
+_TENSOR_ENDINGS = r"safetensors|bin|pth?|pkl|ckpt|h5|hdf5|keras|msgpack|onnx|gguf|npz|distcp"
 _TRAINING_STATE = (
-    r"(?i)(?<![a-z])(?<!model_)(optim(i[sz]er)?|opt_state|scheduler|scaler|sampler|dataloader"
-    r"|(?<!model_optim_)rng|random_state|training_args|extra_state|custom_checkpoint)s?(?![a-z])"
-    r"|optim_states"
+    r"(?i)^(lr[_-]|grad[_-])?(optim(i[sz]er)?|opt_state|scheduler|scaler|sampler|dataloader|rng"
+    r"|random_state|training_args|extra_state|custom_checkpoint)s?(?![a-z])"
+    r"|[._-]optim(i[sz]er)?(_states?)?\.\w+$"
 )
-_DRAFT = r"(?i)[._-](te?mp|part(ial)?|incomplete|crdownload)([._-][0-9a-f]+)?$|^te?mp[._-]|~$"
+_DRAFT = (
+    r"(?i)\.(te?mp|part|partial|incomplete|crdownload)([._-][0-9a-f]+)?$"
+    r"|\d_temp(_[0-9a-f]{32})?$"  # TensorFlow's.
+    r"|orbax-checkpoint-tmp(-\d+)?$"
+    r"|^te?mp[._-](checkpoint|ckpt|(global_)?step)"
+)
 
 
 def is_training_state(name: str) -> bool:

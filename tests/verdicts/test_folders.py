@@ -195,3 +195,64 @@ def test_the_hubs_digest_is_checked(saved, tmp_path, can_list):
         assert verified()["checksum_good"] == 1
         spoil(tmp_path / "hub" / commit / "model.safetensors")
         assert "that the Hub gives" in json.dumps(verified()["problems"])
+
+
+@pytest.mark.parametrize(
+    ("command", "listed"),
+    [
+        ("cd m; find . -type f -exec sha256sum {} + > SHA256SUMS", 3),
+        ("sha256sum $(find $PWD/m -type f) > list; mv list m/sha256_checksums.txt", 3),
+        ("sha256sum $(find m -type f) > list; mv list m/model-checksums.txt", 3),
+        ("sha256sum $(find m -type f) > SHA256SUMS", 1),
+        ("cd m; b2sum model.safetensors > checksums.txt", 1),
+        ("cd m; sha256sum < model.safetensors > model_sha256.txt", 1),
+        (
+            "cd m; printf -- '-----BEGIN PGP SIGNED MESSAGE-----\\nHash: SHA256\\n\\n%s\\n"
+            '-----BEGIN PGP SIGNATURE-----\\nxyz\' "$(md5sum model.*)" > MD5SUMS.asc',
+            1,
+        ),
+    ],
+)
+def test_a_list_works_wherever_it_was_made(saved, tmp_path, command, listed):
+    path = saved(W, "m/model.safetensors")
+    (tmp_path / "m/pooling").mkdir()
+    for name in "config.json", "pooling/config.json":
+        (tmp_path / "m" / name).write_text(json.dumps(name))
+    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
+    assert [x.ok for x in verify(path.parent, strict=True).published] == [True] * listed
+    spoil(path)
+    assert not verify(path).ok
+
+
+def test_a_list_that_may_be_of_another_folder_is_not_blamed(saved, tmp_path):
+    path = saved(W)
+    (tmp_path / "SHA256SUMS").write_text(f"{sha256(path)}  out/{path.name}")
+    assert verify(path, strict=True).checksum_good == 1
+    spoil(path)
+    assert (verify(path).ok, verify(path).complete) == (True, False)
+    assert verify(saved(W, "other/model.chk"), strict=True).ok
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "ok"),
+    [
+        ("random_states_0.pkl", b"", False),
+        ("ema.bin", bytes(5000), True),
+        ("raw_model.bin", b"\x13\x37" * 99, True),
+        ("model.fp16-00001-of-00003.safetensors", TORCH, True),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_no_file_that_is_named_like_a_checkpoint_passes_unseen(saved, tmp_path, name, content, ok):
+    saved(W)
+    (tmp_path / name).write_bytes(content)
+    result = verify(tmp_path)
+    assert (result.ok, result.ok and result.complete) == (ok, False)
+
+
+def test_every_link_in_a_snapshot_is_checked(saved, tmp_path):
+    saved(W, "snapshot/model.safetensors")
+    (blob := tmp_path / "blobs" / ("0" * 40)).parent.mkdir()
+    blob.write_text("{}")
+    (tmp_path / "snapshot/config.json").symlink_to(blob)
+    assert "config.json: does not have" in messages(verify(tmp_path / "snapshot"))

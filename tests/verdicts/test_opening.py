@@ -57,6 +57,10 @@ def caveats(path, **options):
         ("lora_rank_8.safetensors", "lora_rank_16.safetensors", None),
         ("shard-00002-model-00001-of-00001.safetensors", None, "rank 2"),
         ("model_00001.weights.h5", "model.weights.json", "a shard of"),
+        ("epoch-3-of-10.pt", None, None),
+        ("lora_rank8/layer_12.pt", None, None),
+        ("lowrank-model_500.pt", None, None),
+        ("layer_01-model_00-model_states.pt", None, "rank 1"),
         ("ckpt_00010.weights.h5", None, None),
     ],
 )
@@ -106,6 +110,8 @@ def test_a_folder_that_was_saved_to_twice_names_the_other_set(saved, tmp_path):
     saved(W, "m/model.safetensors")
     [note] = caveats(tmp_path / "m")
     assert "'model.safetensors' was opened, and not 'model.safetensors.index.json'." in note
+    with serve_folder(tmp_path) as server:
+        assert "two sets" in caveats(f"{server.url}/m/")[0]
     result = verify(tmp_path / "m", strict=True)  # Which goes through both.
     assert [(x.variables, x.ok) for x in result.others] == [(2, True)]
 

@@ -1,5 +1,6 @@
 """`scan` says what a run lacks, and copes with one that is still being written."""
 
+import shutil
 import threading
 import time
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import pytest
 from ckptlens.checkpoint import convert, open_checkpoint, scan
 from support import cli
 from support.formats import FIXTURES
+from support.http_server import serve_folder
 
 W = {"model.w": np.ones(4, np.float32)}
 STATE = {"state.0.exp_avg": np.ones(4, np.float32)}
@@ -152,3 +154,39 @@ def test_a_cut_off_file_that_does_not_grow_is_damage(saved, tmp_path):
     saved(W, "step_100.pt")
     (tmp_path / "step_200.bin").write_bytes(TORCH[:900])
     assert [bool(x.error) for x in scan(tmp_path).checkpoints] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["temp_0.7/step-2/model.pt", "step-2/temp_scaler.pt"])
+def test_a_name_with_temp_in_it_excuses_no_damage(saved, tmp_path, name):
+    saved(W, "step-1/model.pt"), saved(W, name).write_bytes(TORCH[:900])
+    assert cli.call("scan", tmp_path).returncode == 1
+
+
+@pytest.mark.parametrize("name", ["mp_rank_{:02}/model.pt", "rank_{}.pt", "model_{}.safetensors"])
+def test_a_step_with_fewer_weights_than_the_one_before_is_named(saved, tmp_path, name):
+    saved(W, f"iter_10/{name.format(0)}"), saved(W, f"iter_10/{name.format(1)}")
+    saved(W, f"iter_20/{name.format(0)}")
+    assert "step 20 lacks weights that step 10 has" in scan(tmp_path).notes[0]
+
+
+def test_training_state_alone_is_no_model(saved, tmp_path):
+    saved(W, "run/resnet_cosine_scheduler_step1.pt"), saved({}, "run/step2/trainer_state.pt")
+    [note] = scan(tmp_path / "run").notes
+    assert "step 2 has no weights" in note
+    saved(STATE, "last/optimizer.pt")
+    for command in "scan", "verify":
+        done = cli.call(command, tmp_path / "last", "--strict")
+        assert (done.returncode, "no weights" in done.stderr) == (2, True)
+
+
+def test_a_folder_that_cannot_be_listed_is_scanned_in_part(saved, tmp_path):
+    saved(W)
+    with serve_folder(tmp_path) as server:
+        assert "cannot be listed" in scan(f"{server.url}/").notes[0]
+
+
+def test_a_checkpoint_that_is_a_folder_can_be_growing_too(saved, tmp_path):
+    saved(W, "step-1/model.pt")
+    folder = shutil.copytree(FIXTURES / "pytorch-dcp/two-ranks/step-40", tmp_path / "step-40")
+    with growing(folder / "__0_0.distcp", b"PK", 0.05):
+        assert "step-40: is being written" in scan(tmp_path).notes[0]

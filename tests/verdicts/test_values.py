@@ -1,6 +1,7 @@
 """What is claimed about values: NaN and Inf, masks, norms, and the metadata beside them."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -118,3 +119,11 @@ def test_a_strict_conversion_that_overflows_writes_nothing(saved, tmp_path):
     with pytest.raises(Incomplete, match="Overflow"):
         convert(source, tmp_path / "out/half.npz", dtype="float16", strict=True)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_bytes_that_are_known_only_by_their_size_are_not_called_the_same(tmp_path):
+    for number in 1, 2:
+        saved = {"w": np.ones(2), "tree": bytes([number]) * 5000}
+        (tmp_path / f"{number}.pkl").write_bytes(pickle.dumps(saved))
+    result = diff(tmp_path / "1.pkl", tmp_path / "2.pkl")
+    assert (result.complete, result.notes) == (False, ("Only the size of 'tree' was compared.",))

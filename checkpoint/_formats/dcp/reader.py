@@ -10,6 +10,7 @@ from ....fs._internal import parallel_map
 from ..._encodings.pickle.budget import Budget
 from ..._engine.source import Source
 from ..._model.listing import Check, Listing
+from ..._model.metadata import Elided
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CutShort, parsing
 from ..._support.names import unique_name
@@ -125,7 +126,7 @@ def _metadata(pieces: Pieces, objects: dict[str, Piece | None], named: set[str])
         room -= tree.leaves.size if tree else 0
         leaves = tree.leaves.values if tree else {}
         if piece and (tree is None or tree.rows or room < 0):
-            leaves = {name: f"<an object of {piece.length:,} bytes>"}
+            leaves = {name: Elided(f"<an object of {piece.length:,} bytes>")}
         for key, value in leaves.items():
             metadata[unique_name(key, metadata)] = value
     return metadata

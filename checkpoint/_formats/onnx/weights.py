@@ -29,7 +29,7 @@ _DTYPES = {code: DType.named(name) for code, name in enumerate(_NAMES.split(), 1
     27: DType.named("float6_e2m3fn").packed(4, 3),
     28: DType.named("float6_e3m2fn").packed(4, 3),
 }
-_NOTABLE_CONSTANT_BYTES = 1 << 20
+_MAX_OPERAND_BYTES = 256  # A constant up to this size is part of the graph, such as a shape.
 
 _DataFiles = dict[str, Blob | CkptlensError]
 
@@ -120,8 +120,9 @@ def _weights(model: Model, *, is_whole: bool) -> tuple[list[Weight], list[str]]:
         return [weight for weight in model.initializers if not weight.depth], []
     if model.constants and not model.initializers:
         return model.constants, ["The model has no initializers, so its Constant nodes are listed."]
-    held = sum(_dtype(each.values).stored_bytes(prod(each.dims)) for each in model.constants)
-    if held < _NOTABLE_CONSTANT_BYTES:
+    sizes = [_dtype(each.values).stored_bytes(prod(each.dims)) for each in model.constants]
+    held = sum(sizes)
+    if max(sizes, default=0) <= _MAX_OPERAND_BYTES:
         return model.initializers, []
     note = Caveat(f"Constant nodes hold {held:,} more bytes, which are not listed.")
     return model.initializers, [note]

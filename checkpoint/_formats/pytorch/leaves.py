@@ -4,7 +4,7 @@ from typing import Any
 
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.pickle.objects import Global, Record, Span, is_record
-from ..._model.metadata import LazyList
+from ..._model.metadata import Elided, LazyList
 from ..._support.errors import Malformed
 from ..._support.names import unique_name
 from . import arrays
@@ -115,7 +115,7 @@ class Leaves:
 
 def _shown(data: bytes | Span) -> bytes | str:
     size = len(data) if isinstance(data, bytes) else data.blob.size
-    return data if isinstance(data, bytes) and size <= _MAX_BYTES else f"<{size:,} bytes>"
+    return data if isinstance(data, bytes) and size <= _MAX_BYTES else Elided(f"<{size:,} bytes>")
 
 
 def _size(value: Any) -> int:

@@ -1,9 +1,10 @@
 """Finds the entries of the metadata in which two checkpoints differ."""
 
 from ....fs import CkptlensError, StorageError
-from ..._model.metadata import to_json
+from ..._model.metadata import Elided, to_json
 from ..._opening.checkpoint import Checkpoint
 from ..._support.names import some_names
+from ..._support.notes import Caveat
 
 # These say how the files are laid out, and nothing about the model.
 _LAYOUT = ("pytorch_layout", "total_size", "shards", "split.no", "split.count")
@@ -28,4 +29,11 @@ def differing_metadata(a: Checkpoint, b: Checkpoint) -> tuple[list[str], list[st
         raise
     except CkptlensError as error:
         return [], [f"The metadata was not compared. {error}"]
-    return differing, [f"The metadata differs in {some_names(differing)}."] if differing else []
+    notes = [f"The metadata differs in {some_names(differing)}."] if differing else []
+    if elided := [key for key in keys if key not in differing and _is_elided(first.get(key))]:
+        notes.append(Caveat(f"Only the size of {some_names(elided)} was compared."))
+    return differing, notes
+
+
+def _is_elided(value: object) -> bool:
+    return any(isinstance(x, Elided) for x in (value if isinstance(value, list) else [value]))

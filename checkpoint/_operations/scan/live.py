@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
-from ....fs import CkptlensError, FileChanged, NotFound
+from ....fs import CkptlensError, FileChanged, FileInfo, NotFound
 from ....fs._internal import check_cancelled
 from ..._formats.target import Target
 from ..._support.file_roles import has_tensor_ending, is_draft
@@ -31,14 +32,29 @@ def unfinished_notes(failed: Sequence[tuple[Candidate, str]]) -> dict[str, str]:
         elif any(map(is_draft, candidate.path.split("/"))):
             message = f"{url}: is being written, or its save stopped, so it was not examined."
             notes[candidate.path] = Caveat(message)
-        elif candidate.listed and time.time() - (candidate.listed.modified or 0) < _RECENT_SECONDS:
-            watched.append(candidate)
+        elif _is_recent(files := _files_of(candidate)):
+            watched.append((candidate, files))
     for _ in range(_GLANCES):
-        if watched := [each for each in watched if each.path not in notes]:
+        if watched := [each for each in watched if each[0].path not in notes]:
             time.sleep(_WATCH_SECONDS / _GLANCES)
             check_cancelled()
-            notes |= {each.path: _changing(each) for each in watched if _has_changed(each)}
+            for candidate, files in watched:
+                if _has_changed(candidate) or _files_of(candidate) != files:
+                    notes[candidate.path] = _changing(candidate)
     return notes
+
+
+def _files_of(candidate: Candidate) -> set[FileInfo]:
+    """Return what a checkpoint that is a folder holds now, or how one that is a file was listed."""
+    if candidate.listed and not candidate.listed.is_folder:
+        return {candidate.listed}
+    with suppress(CkptlensError):
+        return set(candidate.location.children() or ())
+    return set()
+
+
+def _is_recent(files: set[FileInfo]) -> bool:
+    return any(time.time() - (each.modified or 0) < _RECENT_SECONDS for each in files)
 
 
 def _has_changed(candidate: Candidate) -> bool:

@@ -31,7 +31,7 @@ from ..execution.executor import Executor
 from ..finite import NonFinite, can_be_non_finite, non_finite
 from ..inputs import Examination, Globs, as_list, nothing_selected
 from ..stats.measure import measure
-from .gaps import empty_saves, save_of, saves_without_weights, without_whole_parts
+from .gaps import empty_saves, save_of, saves_without_weights, shrunken_saves, without_whole_parts
 from .live import unfinished_notes
 from .steps import series_of
 from .walk import Candidate, checkpoints_below, is_about_storage
@@ -98,7 +98,9 @@ def scan(
         pairs = list(zip(candidates, readings, strict=True))
         unfinished = unfinished_notes([(x, y.entry.error.code) for x, y in pairs if y.entry.error])
     examination.notes += unfinished.values()
-    examination.notes += saves_without_weights(root.url, candidates)
+    examination.notes += saves_without_weights(
+        root.url, {x: x.path in unfinished or bool(y.keys or y.entry.error) for x, y in pairs}
+    )
     examination.notes += empty_saves(root.url, candidates, folders)
     candidates, readings = _without_sidecars([x for x in pairs if x[0].path not in unfinished])
     _check_something_matched(root.url, readings, names, question)
@@ -120,7 +122,7 @@ def _with_notes(
 ) -> list[ScannedCheckpoint]:
     """Settle each entry's notes, and give the examination those and the run's own."""
     each_notes, gaps = without_whole_parts([entry.notes for entry in entries])
-    examination.notes += gaps
+    examination.notes += gaps or shrunken_saves(candidates)
     if question.layouts and (question.include or question.exclude):
         known = {key.name for keys in question.layouts for key in keys}
         examination.notes += unmatched_patterns(known, question.include, question.exclude)
@@ -148,7 +150,12 @@ def _read(executor: Executor, question: _Question, root_url: str, candidate: Can
                 listing = checkpoint._listing
                 chosen = listing.select(question.include, question.exclude)
                 entry = replace(entry, format=checkpoint.format, **chosen.totals()._asdict())
-                entry = replace(entry, notes=tuple(checkpoint._notes_and_problems))
+                notes, target = checkpoint._notes_and_problems, checkpoint._opening.target
+                if target._is_folder and target.entries is None:
+                    notes.append(
+                        Caveat(f"{target.url}: cannot be listed, to find its other files.")
+                    )
+                entry = replace(entry, notes=tuple(notes))
                 entry, suspects = _measure(executor, question, entry, listing, chosen)
         except CkptlensError as error:
             is_the_path_given = candidate.location.url == root_url and candidate.format is None

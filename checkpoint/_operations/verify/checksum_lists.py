@@ -15,17 +15,28 @@ MAX_LIST_BYTES = 32 << 20
 USUAL_NAMES = ("SHA256SUMS", "MD5SUMS", "checklist.chk")
 USUAL_ENDINGS = (".sha256", ".md5")
 
-_ALGORITHMS = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
+_ALGORITHMS = {
+    32: "md5",
+    40: "sha1",
+    56: "sha224",
+    64: "sha256",
+    96: "sha384",
+    128: "sha512 blake2b",
+}
 _ANY = r"md5|sha-?(?:1|224|256|384|512)"
-_LIST_NAME = rf"(?i)(?:(.+)\.)?(?:(?:{_ANY})(?:sums?)?|checksums?)(?:\.txt)?|.*\.chk"
+_LIST_NAME = (
+    rf"(?i)(?:(.+?)[._-])??(?:(?:{_ANY})(?:[._-]?(?:check)?sums?)?|checksums?)(?:\.txt|\.asc)?"
+    r"|.*\.chk"
+)
 _GNU = r"(?i)\\?([0-9a-f]+)(?:[ \t]+\*?(.+))?"
-_BSD = rf"(?i)\\?(?:{_ANY}|sha2-\d+) ?\((.+)\) ?= ?([0-9a-f]+)"
+_BSD = rf"(?i)\\?(?:{_ANY}|blake2b|sha2-\d+) ?\((.+)\) ?= ?([0-9a-f]+)"
 
 
 class Line(NamedTuple):
     path: str | None
     """With forward slashes, or None if the line names no file."""
-    algorithm: str
+    algorithms: tuple[str, ...]
+    """Those that give a digest of this length, the likeliest first."""
     digest: str
 
 
@@ -43,6 +54,7 @@ def read_list(blob: Blob) -> tuple[list[Line], list[int]]:
     """Return the lines that give a checksum, and the numbers of those that make no sense."""
     data = blob.read()
     text = data.decode(detect_encoding(data), "replace")
+    text = text.partition("-----BEGIN PGP SIGNATURE")[0]
     lines, senseless = [], []
     for number, line in enumerate(map(str.strip, text.splitlines()), 1):
         path, digest = None, ""
@@ -52,7 +64,7 @@ def read_list(blob: Blob) -> tuple[list[Line], list[int]]:
             path, digest = match.groups()
         if len(digest) in _ALGORITHMS:
             path = path.replace("\\", "/") if path and path != "-" else None
-            lines.append(Line(path, _ALGORITHMS[len(digest)], digest.lower()))
-        elif line and not line.startswith(("#", ";")):
+            lines.append(Line(path, tuple(_ALGORITHMS[len(digest)].split()), digest.lower()))
+        elif line and not line.startswith(("#", ";", "-----BEGIN PGP", "Hash: ")):
             senseless.append(number)
     return lines, senseless

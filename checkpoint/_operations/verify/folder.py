@@ -7,8 +7,9 @@ from typing import NamedTuple
 from ....fs import CkptlensError, FailedPrecondition, NotFound
 from ....fs._internal import parallel_map
 from ..._formats.catalog import all_formats
-from ..._formats.discovery import Found, checkpoints_in
+from ..._formats.discovery import UNTOLD, Found, checkpoints_in
 from ..._formats.target import Target
+from ..._support.file_roles import has_tensor_ending
 from ..._support.names import some_names
 from ..._support.notes import Caveat
 
@@ -36,6 +37,11 @@ def companions_in(folder: Target, format: str | None, own_files: Container[str])
         for name, info in folder.entries.items()
         for each in formats
         if "-of-" in name and name.endswith(each.suffixes) and not info.is_folder
+    )
+    found += (
+        Found(UNTOLD, folder.child(name))
+        for name, info in folder.entries.items()
+        if has_tensor_ending(name) and not (info.is_folder or name.startswith("."))
     )
     found = [each for each in found if each.entry.url not in own_files]
 

@@ -20,19 +20,21 @@ from ....fs import (
 )
 from ....fs._internal import Job, Progress
 from ..._documents.results import OtherCheckpoint, Problem, Skipped, VerifyResult
+from ..._formats.sniffing import is_stand_in
 from ..._formats.target import Target
 from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint, open_checkpoint
 from ..._opening.detect import detect
 from ..._opening.neighbours import folders_entered
 from ..._opening.request import Uri, ViewName, located
-from ..._support.errors import NoSingleCheckpoint, OtherKind, parsing
+from ..._support.errors import NoSingleCheckpoint, OtherKind, UnknownFormat, parsing
 from ..._support.file_roles import is_draft
-from ..._support.notes import Caveat, Loss, OtherWeights, Part, about
+from ..._support.notes import Caveat, Loss, OtherWeights, about
 from ..execution.chunks import DAMAGE
 from ..execution.executor import Executor
 from ..finite import mask_notes
 from ..inputs import Examination, Globs, as_list
+from ..scan.gaps import without_whole_parts
 from .folder import companions_in, subfolder_notes
 from .published import check_published
 from .variables import Finding, examine_variables, run_checks
@@ -167,6 +169,7 @@ class _Verification:
         self._allow_masks = allow_masks
         self._patterns = include, exclude
         self._urls: dict[str, None] = {}
+        self._other_notes: dict[str, list[str]] = {}
         self.files: dict[str, Target] = {}
         self.notes: list[str] = []
 
@@ -194,17 +197,17 @@ class _Verification:
         companions = companions_in(folder, format, self._urls)
         self.notes += companions.notes
         reports = [self._examine_other(x) for x in companions.files if x.url not in self._urls]
+        each_notes, gaps = without_whole_parts(list(self._other_notes.values()))
+        self.notes += gaps
+        for url, notes in zip(self._other_notes, each_notes, strict=True):
+            self.notes += (about(url, note) for note in notes if isinstance(note, Caveat))
         self.notes += subfolder_notes(folder, list(self._urls))
         return reports
 
     def _examine_other(self, file: Target) -> _Report:
         try:
             with open_checkpoint(file.location, partial=True) as checkpoint:
-                self.notes += (
-                    about(checkpoint.uri, note)
-                    for note in checkpoint.notes
-                    if isinstance(note, Caveat) and not isinstance(note, Part)
-                )
+                self._other_notes[file.url] = checkpoint.notes
                 listing = checkpoint._listing.select(*self._patterns)
                 if not checkpoint.problems:
                     listing.check_expansion()
@@ -213,8 +216,7 @@ class _Verification:
             if isinstance(error, StorageError) and not isinstance(error, FileChanged):
                 raise
             report = _Report(file.url)
-            is_damage = isinstance(error, DAMAGE) and not isinstance(error, OtherKind)
-            if is_damage and not is_draft(file.name):
+            if isinstance(error, DAMAGE) and not _may_be_sound(file, error):
                 report.problems.append(Problem(error.code, str(error)))
             else:
                 report.skipped.append(Skipped(file.url, str(error)))
@@ -227,6 +229,14 @@ class _Verification:
             report.problems.append(finding.problem)
         if finding.skipped:
             report.skipped.append(finding.skipped)
+
+
+def _may_be_sound(file: Target, error: CkptlensError) -> bool:
+    """Tell whether a file beside the checkpoint, which did not open, may be as it should be."""
+    if isinstance(error, OtherKind) or is_draft(file.name):
+        return True
+    is_anything = file.name.endswith((".bin", ".pkl"))  # Such as raw values, or a tokenizer.
+    return is_anything and isinstance(error, UnknownFormat) and not is_stand_in(file)
 
 
 def _selection(
