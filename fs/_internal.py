@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ._scheduler.watching import unpacking_watcher
 from ._backends.blob import BytesBlob, WrappingBlob
 from ._paths.addresses import redact, split_scheme
 from ._paths.location import LocationSpec
@@ -38,6 +39,13 @@ from ._support.units import format_size, parse_size
 from ._support.version import VERSION
 
 if TYPE_CHECKING:
+    from ._backends.archive.kinds import ARCHIVES
+    from ._backends.archive.kinds import packing_of
+    from ._backends.archive.kinds import unpacked_name
+    from ._backends.archive.kinds import has_archive_ending
+    from ._backends.archive.unpacked import Unpacking
+    from ._backends.archive.backend import decompressed
+    from ._paths.archive_root import ArchiveRoot
     from ._backends.archive.checksum import Algorithm, ChecksummedBlob, crc
     from ._backends.archive.deflate import InflatedBlob, check_inflated_metadata
     from ._backends.archive.joined import JoinedBlob
@@ -49,6 +57,13 @@ if TYPE_CHECKING:
 else:
     # Listing a checkpoint needs none of these, so each is imported when it is first asked for.
     _LAZY = {
+        "ARCHIVES": "._backends.archive.kinds",
+        "packing_of": "._backends.archive.kinds",
+        "unpacked_name": "._backends.archive.kinds",
+        "has_archive_ending": "._backends.archive.kinds",
+        "Unpacking": "._backends.archive.unpacked",
+        "decompressed": "._backends.archive.backend",
+        "ArchiveRoot": "._paths.archive_root",
         "Algorithm": "._backends.archive.checksum",
         "ChecksummedBlob": "._backends.archive.checksum",
         "crc": "._backends.archive.checksum",
@@ -72,6 +87,14 @@ else:
 
 
 __all__ = [
+    "ARCHIVES",
+    "packing_of",
+    "unpacked_name",
+    "has_archive_ending",
+    "Unpacking",
+    "decompressed",
+    "ArchiveRoot",
+    "unpacking_watcher",
     "BUNDLED",
     "CUT_SHORT",
     "LOCAL_IO",

@@ -59,6 +59,7 @@ def folder_page(location: Location, entries: list[FolderEntry]) -> FolderPage:
 
 def folder_document(location: Location, page: slice = slice(None)) -> FolderPage:
     """List a folder: its folders and then its files, each in natural order."""
+    location = location._resolved()
     folder = Target(location)
     if not folder.entries and location.children() is None:  # Which raises if there is no folder.
         raise FailedPrecondition(

@@ -10,6 +10,7 @@ from .._support.errors import CutShort, parsing
 from .._support.file_roles import has_tensor_ending, is_draft
 from .._support.order import natural_sorted
 from .base import Format
+from .packed import PACKED, part_number
 from .shard_index.spare import is_spare_index
 from .sniffing import is_stand_in, sniff, unrecognised
 from .target import Target
@@ -91,7 +92,11 @@ def checkpoints_in(
         for name, entry in entries.items()
         if not (entry.is_folder or name in covered or name.startswith("."))
     ]
-    parallel_each(classify, names, folder.location._io.small_width)
+    parts = dict.fromkeys(filter(part_number, names))
+    if by_content:  # Any part opens them all, so the first stands for the rest.
+        firsts = {name.rpartition(".")[0]: name for name in reversed(parts)}
+        found |= {name: Found(PACKED, folder.child(name)) for name in firsts.values()}
+    parallel_each(classify, [x for x in names if x not in parts], folder.location._io.small_width)
     return [found[x] for x in natural_sorted(found) if not is_spare_index(found[x].entry)]
 
 

@@ -19,15 +19,8 @@ _STAND_INS = {
 }
 _UNPACK = "If a checkpoint is inside, unpack it first"
 _OTHER_KINDS = {
-    rb"\x1f\x8b": "compressed with gzip. Unpack it first",
-    rb"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it first",
-    rb"\xfd7zXZ": "compressed with xz. Unpack it first",
-    rb"BZh[1-9]1AY&SY": "compressed with bzip2. Unpack it first",
-    rb"\x04\x22\x4d\x18": "compressed with lz4. Unpack it first",
-    rb"PK\x03\x04": f"a zip archive, but not a checkpoint. {_UNPACK}",
     rb"7z\xbc\xaf\x27\x1c": f"a 7z archive. {_UNPACK}",
     rb"Rar!\x1a\x07": f"a RAR archive. {_UNPACK}",
-    rb".{257}ustar": f"a tar archive. {_UNPACK}",
     rb"....TFL3": "a TensorFlow Lite model, which ckptlens does not read",
     rb"....ET\d\d": "an ExecuTorch program, which ckptlens does not read",
     rb"lmgg|fmgg|tjgg|algg": "in GGML's format from before GGUF, which ckptlens does not read",
@@ -75,6 +68,11 @@ def is_stand_in(file: Target) -> bool:
 
 
 def _other_kind(file: Target) -> str | None:
+    from ...fs._internal import ARCHIVES, packing_of
+
+    if packing := packing_of(file.head):
+        what = f"a {packing} archive" if packing in ARCHIVES else f"compressed with {packing}"
+        return f"{what}, which opens only by its own path"
     kinds = _OTHER_KINDS.items()
     return next((what for mark, what in kinds if re.match(mark, file.head, re.DOTALL)), None)
 

@@ -9,6 +9,7 @@ from ...fs import AccessDenied, Blob, FileInfo, IsAFolder, Location, NotAFolder,
 from .._support.order import natural_sorted
 
 if TYPE_CHECKING:
+    from ...fs._internal import Unpacking
     from .._encodings.zip import ZipArchive
 
 _HEAD_BYTES = 4096
@@ -33,6 +34,9 @@ class Target:
         self._archive: ZipArchive | None = None
         self._entries: dict[str, FileInfo] | None = None
         self._listed = False
+        self._inside: Target | None = None  # What it stands for, if it leads into an archive.
+        self._stored_in: list[Target] = []  # The real files, if it is joined or decompressed.
+        self._unpacking: Unpacking | None = None
 
     @property
     def parent(self) -> Target:
@@ -122,6 +126,8 @@ class Target:
 
     def _is_current(self, view: Location, files: Container[str]) -> bool:
         """Tell whether storage, as `view` is pinned, still gives the answers that it gave."""
+        if self.location._root.outer is not None:
+            return True  # The archive's own file answers for it.
         again = Target(Location(view._root, self.location._parts, view._confined, self.url))
         if self._blob is not None:
             return again.is_file and again.blob.signature == self._blob.signature
@@ -145,7 +151,7 @@ class Target:
 
 def _list(location: Location) -> dict[str, FileInfo] | None:
     try:
-        found = location.children()
+        found = location._children()
     except AccessDenied:
         return None
     except (NotFound, NotAFolder):

@@ -5,9 +5,10 @@ import os
 from ...fs import AccessDenied, IsAFolder, NotFound
 from .._formats.base import Format
 from .._formats.catalog import REDIRECTING, all_formats, built_in_formats, format_named
+from .._formats.packed import PACKED, member_at, part_number, unpacked
 from .._formats.sniffing import sniff, unrecognised
 from .._formats.target import Target
-from .._support.errors import NothingAtPath
+from .._support.errors import NoSingleCheckpoint, NothingAtPath, OtherKind, UnknownFormat
 from .._support.names import near_names, suggestion
 from .folders import Formats, confirm, find_by_name, only_checkpoint
 
@@ -18,18 +19,56 @@ def detect(target: Target, format_name: str | None = None) -> tuple[Format, Targ
     if format_name is not None:
         chosen = [next(built_in_formats()), format_named(format_name)]  # Any can have an index.
         formats = chosen.__iter__
+    found, entry = _detect_at(target, target, formats, format_name)
+    while found is PACKED or (part_number(entry.name) and entry.is_file):
+        inner = unpacked(entry)
+        if not inner.is_file:
+            target._inside = inner
+        found, entry = _detect_inside(target, inner, formats, format_name)
+    return found, entry
+
+
+def _detect_inside(
+    given: Target, inner: Target, formats: Formats, format_name: str | None
+) -> tuple[Format, Target]:
+    """Detect what was unpacked. Its wrapping has proved sound, whatever is in it."""
+    while True:
+        try:
+            return _detect_at(given, inner, formats, format_name)
+        except NoSingleCheckpoint:
+            # People pack a path, such as home/me/run/final, and with it every folder on the way.
+            shown = [x for x in (inner.entries or {}).values() if not x.name.startswith(".")]
+            if len(shown) != 1 or not shown[0].is_folder or shown[0].is_link:
+                raise
+            inner = given._inside = inner._relative(inner.location._below(shown[0].name))
+        except UnknownFormat as error:
+            if inner._unpacking is None:
+                raise
+            cause = str(error).replace(": the file is ", ": the file inside it is ", 1)
+            raise OtherKind(cause) from None
+
+
+def _detect_at(
+    given: Target, target: Target, formats: Formats, format_name: str | None
+) -> tuple[Format, Target]:
+    """Detect what is at `target`, to which the `given` path has led. It may be `PACKED`."""
     try:
         target.blob  # noqa: B018
     except IsAFolder:
         found = find_by_name(target, formats) or _redirect(target, formats)
         return found or only_checkpoint(target, formats, format_name)
     except (NotFound, AccessDenied) as error:
+        if target is given and (member := member_at(target)):
+            given._inside = member
+            return _detect_at(given, member, formats, format_name)
         found = _redirect(target, formats)
         if not found and target.entries is None:  # Without listings, a folder looks missing.
             found = find_by_name(target, formats)
         if found:
             return found
         raise _with_near_names(target, error) from None
+    if part_number(target.name):
+        return PACKED, target
     # Plugins are asked about the name only after its content is refused, to spare loading them.
     found = _redirect(target, formats if format_name else lambda: built_in_formats(REDIRECTING))
     if found:
@@ -39,6 +78,8 @@ def detect(target: Target, format_name: str | None = None) -> tuple[Format, Targ
     found = _redirect(target, formats)
     if found:
         return found
+    if PACKED.sniff(target):
+        return PACKED, target
     raise unrecognised(target, format_name)
 
 

@@ -72,7 +72,7 @@ def _matches(
     for uri in uris:
         location = registry.locate(uri)
         if not may_be_pattern(location):
-            found.append(location)
+            found.append(location._resolved())
         elif matches := registry.glob(uri):
             found += matches
         elif not may_be_missing:
@@ -99,7 +99,9 @@ def _folder_page(registry: Registry, uri: str, recursive: bool) -> FolderPage:
 
     asked = registry.locate(uri)
     found = [(location, location.stat()) for location in _matches(registry, [uri])]
-    if found[0][0] != asked or not found[0][1].is_folder:
+    if is_named := found[0][0]._parts == asked._parts:
+        asked = found[0][0]  # If it is in an archive, that has been read by now.
+    if not is_named or not found[0][1].is_folder:
         named = [(at, info._replace(name=at.url)) for at, info in found]
     elif recursive:
         depth = len(asked._parts)
@@ -189,7 +191,7 @@ def _mkdir(arguments: argparse.Namespace, registry: Registry) -> None:
 
 def _stat(arguments: argparse.Namespace, registry: Registry) -> None:
     """show the kind, size and time of a file or folder"""
-    location = registry.locate(arguments.uri)
+    location = registry.locate(arguments.uri)._resolved()
     info = location.stat()
     if arguments.json:
         from ...checkpoint._documents.folders import file_entry

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar, cast
 
 from .._backends.base import FileInfo
 from .._backends.blob import Blob
@@ -14,12 +14,19 @@ from .._support.errors import (
     AccessDenied,
     FailedPrecondition,
     InvalidArgument,
+    IsAFolder,
     NotAFolder,
     NotFound,
 )
+from .._support.limits import limits
 from .addresses import Parts
 from .root import Root, RootSpec
 
+if TYPE_CHECKING:
+    from .._backends.archive.unpacked import Unpacking
+    from .archive_root import ArchiveRoot
+
+Answer = TypeVar("Answer")
 CopyProgress = Callable[[int], object]
 """A function that is told the length of each run of bytes that has been copied."""
 
@@ -42,15 +49,19 @@ class LocationSpec(NamedTuple):
 class Location:
     """A file or folder that may or may not exist. It never leads out of its mount.
 
+    A path may go on into an archive, which is read-only. The archive's own path is the file, and
+    with a slash after it, the folder.
+
     Two locations are equal when they name one path with the same rights. See also `is_same_file`.
     """
 
-    __slots__ = ("_confined", "_parts", "_path", "_root", "url")
+    __slots__ = ("_confined", "_has_slash", "_parts", "_path", "_root", "url")
 
     def __init__(self, root: Root, parts: Parts, confined: bool, url: str | None = None) -> None:
         self._root = root
         self._parts = parts
         self._confined = confined
+        self._has_slash = False
         self._path = root.mapper.path(parts)
         self.url = url or root.url(parts)
         """The name to show people, free of secrets and of whatever lies behind a mount."""
@@ -58,6 +69,8 @@ class Location:
     @property
     def name(self) -> str:
         """The plain name of the file or folder. It is empty at the root of a mount."""
+        if self._is_top and self._root.outer is not None:
+            return Location(self._root.outer, self._parts, self._confined).name
         return "" if self._is_top else self._parts[-1]
 
     @property
@@ -71,7 +84,10 @@ class Location:
     @property
     def parent(self) -> Location:
         """The folder that holds this. The root of a mount is its own parent."""
-        return self if self._is_top else Location(self._root, self._parts[:-1], self._confined)
+        if not self._is_top:
+            return Location(self._root, self._parts[:-1], self._confined)
+        outer = self._root.outer
+        return self if outer is None else Location(outer, self._parts, self._confined).parent
 
     def child(self, relative: str) -> Location:
         """Return a path below this folder. `relative` may come from an untrusted file."""
@@ -84,20 +100,22 @@ class Location:
 
     def open(self) -> Blob:
         """Open the version of the file that is there now. A folder raises `IsAFolder`."""
-        return self._open()
+        return self._here_or_in_archive(Location._open)
 
     def map(self) -> memoryview:
         """Return the whole file, read-only: mapped if it is local, else read into memory."""
         blob = self.open()
         if not blob.size:
             raise InvalidArgument(f"{self.url}: an empty file cannot be mapped.")
-        if self._confined:
+        if self._confined or self._resolved() is not self:
             return memoryview(blob.read())
         return self._root.backend.map(self._path, self.url)
 
     def stat(self) -> FileInfo:
-        found = self._root.cached(self._root.backend.stat, self._checked_path(), self.url)
-        return found._replace(name=self.name)
+        found = self._here_or_in_archive(Location._stat)
+        if self._has_slash and not found.is_folder and (inside := self._in_archive()):
+            return inside._stat()
+        return found
 
     def exists(self) -> bool:
         """Return whether anything is there. A refusal or a fault is raised, not taken for no."""
@@ -105,8 +123,7 @@ class Location:
 
     def children(self) -> list[FileInfo] | None:
         """Return this folder's entries, or None where storage cannot list, as on plain HTTP."""
-        found = self._root.cached(self._root.backend.children, self._checked_path(), self.url)
-        return None if found is None else [entry for entry in found if self._shows(entry)]
+        return self._resolved()._children()
 
     def walk(self) -> Iterator[tuple[Location, FileInfo]]:
         """Yield everything below this folder, by name, each folder before what it holds.
@@ -206,6 +223,80 @@ class Location:
     def _is_storage_root(self) -> bool:
         return self._is_top or self._root.backend.is_root(self._path)
 
+    def _stat(self) -> FileInfo:
+        found = self._root.cached(self._root.backend.stat, self._checked_path(), self.url)
+        return found._replace(name=self.name)
+
+    def _children(self) -> list[FileInfo] | None:
+        found = self._root.cached(self._root.backend.children, self._checked_path(), self.url)
+        return None if found is None else [entry for entry in found if self._shows(entry)]
+
+    def _here_or_in_archive(self, question: Callable[[Location], Answer]) -> Answer:
+        try:
+            return question(self)
+        except (NotFound, NotAFolder, AccessDenied):
+            if (inside := self._in_archive()) is None:
+                raise
+        return question(inside)
+
+    def _resolved(self) -> Location:
+        """Return this location, or the one in an archive that it means.
+
+        Locations reached from that one share its list of members, which is read only once.
+        """
+        return self._in_archive() or self
+
+    def _possible_archives(self) -> Iterator[Location]:
+        """Yield the paths above this one, nearest first, that are worth trying as archives."""
+        from .._backends.archive.kinds import may_be_packed
+
+        is_free = self.is_local or self._root.outer is not None
+        # A mount may be an archive itself, but the top of an archive is a folder.
+        least = max(self._root.mount_depth + (self._root.outer is not None), 1)
+        for depth in range(len(self._parts) - (not self._has_slash), least - 1, -1):
+            if is_free or may_be_packed(self._parts[depth - 1]):
+                yield Location(self._root, self._parts[:depth], self._confined)
+
+    def _in_archive(self, open: Callable[[Location], Blob] | None = None) -> Location | None:
+        """Return the location that this path leads to, if it goes through an archive."""
+        from .._backends.archive.kinds import HEAD_BYTES, packing_of
+
+        for file in self._possible_archives():
+            try:
+                blob = (open or Location._open)(file)
+            except (NotFound, NotAFolder, AccessDenied):
+                continue
+            except FailedPrecondition:
+                return None
+            if not packing_of(blob.read(0, min(HEAD_BYTES, blob.size))):
+                return None
+            inside = file._entered(blob)._below(*self._parts[len(file._parts) :])
+            inside._has_slash = self._has_slash
+            return inside._in_archive(open) or inside
+        return None
+
+    def _entered(self, blob: Blob, unpacking: Unpacking | None = None) -> Location:
+        """Return the top of the archive at this path, whose bytes are `blob`."""
+        from .._backends.archive.backend import ArchiveBackend
+        from .._backends.archive.unpacked import Unpacking
+        from .archive_root import ArchiveRoot
+
+        around = self._archives()
+        limits.check("nesting", len(around) + 1, f"{self.url}: the number of nested archives")
+        unpacking = unpacking or (around[0].backend.unpacking if around else Unpacking(blob))
+        identity = self._root.backend.identity(self._path, self.url)
+        backend = ArchiveBackend(blob, self.name, identity, unpacking)
+        root = ArchiveRoot(self._root, self._parts, self.url, backend)
+        return Location(root, self._parts, self._confined)
+
+    def _archives(self) -> list[ArchiveRoot]:
+        """Return the archives that this has been found to lie in, innermost first."""
+        found, root = [], self._root
+        while root.outer is not None:
+            found.append(cast("ArchiveRoot", root))
+            root = root.outer
+        return found
+
     def _published_sha256(self) -> str | None:
         return self._root.backend.published_sha256(self._path, self.url)
 
@@ -245,10 +336,11 @@ class Location:
             return None
 
     def _entries(self) -> list[tuple[Location, FileInfo]]:
-        found = self.children()
+        folder = self._resolved()
+        found = folder._children()
         if found is None:
             raise FailedPrecondition(f"{self.url}: this kind of storage cannot list folders.")
-        return [(self._below(entry.name), entry) for entry in sorted(found, key=lambda e: e.name)]
+        return [(folder._below(entry.name), entry) for entry in sorted(found, key=lambda e: e.name)]
 
     def _shows(self, entry: FileInfo) -> bool:
         # An object store takes any text as a key, but these cannot be names in a folder.

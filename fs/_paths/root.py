@@ -44,6 +44,9 @@ class RootSpec(NamedTuple):
 class Root:
     """A backend with a path mapper, a starting path and the rules of its mount."""
 
+    outer: "Root | None" = None
+    """The root of the archive's own file, if this is the inside of one."""
+
     def __init__(
         self, spec: RootSpec, backend: Backend, mapper: PathMapper, metadata: MetadataCache
     ) -> None:

@@ -56,7 +56,7 @@ def _changing(location: Location) -> Iterator[Backend]:
 
 def _occupant(location: Location) -> FileInfo | None:
     try:
-        return location.stat()
+        return location._stat()
     except NotFound:
         return None
 
@@ -66,7 +66,7 @@ def _already_exists(location: Location) -> AlreadyExists:
 
 
 def _require_file(location: Location) -> FileInfo:
-    found = location.stat()
+    found = location._stat()
     if found.is_folder:
         raise IsAFolder(f"{location.url}: is a folder.")
     return found
@@ -176,7 +176,7 @@ def remove_folder(location: Location) -> None:
 
 def remove_tree(location: Location) -> None:
     with _changing(location) as backend:
-        if is_link(location) or not location.stat().is_folder:
+        if is_link(location) or not location._stat().is_folder:
             backend.remove_file(location._path, location.url)
             return
         refuse_top(location)

@@ -86,6 +86,13 @@ class Registry:
         and neither this location nor any reached from it leads outside its mount.
         """
         text = os.fspath(uri)
+        location = self._locate(text, storage_options, confined)
+        location._has_slash = text.endswith(("/", os.sep)) and not text.endswith("://")
+        return location
+
+    def _locate(
+        self, text: str, storage_options: Mapping[str, Any] | None, confined: bool
+    ) -> Location:
         scheme, rest = split_scheme(text)
         mount = self._mounts.get(scheme)
         if mount is not None:

@@ -7,7 +7,7 @@ it. So listing costs a read or two, and finding a member's data costs one more.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
@@ -80,6 +80,12 @@ class ZipReader:
         return self.open(name)._verify()
 
     def _locate(self, name: str) -> Blob:
+        stored = self.stored(name, [_DEFLATED], f"{self.blob.url} ({name})")
+        member = self.members[name]
+        return InflatedBlob(stored, member.size) if member.method else stored
+
+    def stored(self, name: str, methods: Container[int], url: str) -> Blob:
+        """Return a member's bytes as they are stored: plain, or compressed in one of `methods`."""
         member = self.members.get(name)
         if member is None:
             raise self._corrupt(f"the archive has no member {name!r}")
@@ -89,17 +95,15 @@ class ZipReader:
         found = (magic, method, flags & _ENCRYPTED, name_length, header[_LOCAL.size :])
         if found != (MAGIC, member.method, member.flags & _ENCRYPTED, len(raw_name), raw_name):
             raise self._corrupt(f"the archive's directory and its header for {name!r} disagree")
-        if member.flags & _ENCRYPTED or member.method not in (_STORED, _DEFLATED):
+        if member.flags & _ENCRYPTED or (member.method and member.method not in methods):
             how = "encrypted" if member.flags & _ENCRYPTED else f"in zip method {member.method}"
             raise UnsupportedFeature(
                 f"{self.blob.url}: the member {name!r} is {how}. Only stored and deflated "
                 "members can be read."
             )
         start = member.header_offset + len(header) + extra_length
-        stored = self.blob.window(start, member.stored_size, f"{self.blob.url} ({name})")
-        if member.method == _DEFLATED:
-            return InflatedBlob(stored, member.size)
-        if member.size != member.stored_size:
+        stored = self.blob.window(start, member.stored_size, url)
+        if member.method == _STORED and member.size != member.stored_size:
             raise self._corrupt(
                 f"the member {name!r} declares {member.size:,} bytes "
                 f"and stores {member.stored_size:,}"

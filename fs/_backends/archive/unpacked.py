@@ -1,0 +1,226 @@
+"""Reads a compressed stream as a blob, through a temporary copy of what has been decoded.
+
+A stream can only be decoded from its start, and most decoders cannot save their state. Formats read
+a directory at the end and then go back, `diff` follows another file's order, and `convert` its
+own. With the copy, all of that together costs one pass, and a few megabytes of memory.
+
+The copy has no name, so it goes with the process however that ends. Runs of zeros are holes in it.
+"""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import NamedTuple
+
+from ..._scheduler.io_profile import LOCAL_IO
+from ..._scheduler.job import Progress
+from ..._support.errors import CkptlensError, CorruptCheckpoint, StorageError
+from ..._support.fork import ForkSafeLock
+from ..._support.limits import limits
+from ..blob import Blob, WrappingBlob
+from .codecs import Input, decode
+from .deflate import check_inflated_metadata
+from ..._scheduler.watching import unpacking_watcher
+
+_ZEROS = bytes(4 << 20)
+_KEPT_FREE = 256 << 20  # Other programs need the temporary folder too.
+_FREE_CHECK_BYTES = 64 << 20
+
+
+class Stream(NamedTuple):
+    kind: str
+    stored_bytes: int
+    is_checked: bool
+    """Whether it has a checksum, which has passed."""
+
+
+class Unpacking:
+    """What everything unpacked from one stored file shares, however deeply it is nested."""
+
+    def __init__(self, stored: Blob) -> None:
+        self.url, self.stored_bytes = stored.url, stored.size
+        self.is_parsed = False
+        """Whether `Blob.read` gives metadata, which expands again as it is parsed."""
+        self.streams: dict[str, Stream] = {}
+        """Those that have been decoded whole to find their size, by URL."""
+        self._lock = ForkSafeLock()  # Guards the rest.
+        self._expanded = 0
+        self._copies: dict[object, _Copy] = {}
+
+    def add_bytes(self, count: int) -> None:
+        with self._lock:
+            limits.check_expansion(self._expanded + count, self.stored_bytes, f"{self.url}: it")
+            self._expanded += count
+
+    def copy_for(self, owner: object) -> _Copy:
+        with self._lock:
+            if owner not in self._copies:
+                self._copies[owner] = _Copy(self.url)
+            return self._copies[owner]
+
+    def release(self) -> None:
+        """Give back the disk space. Whatever is read afterwards is decoded again."""
+        with self._lock:
+            self._copies.clear()
+
+
+class _Copy:
+    """A temporary file that holds the streams of one archive, each at a place of its own."""
+
+    def __init__(self, url: str) -> None:
+        import tempfile
+
+        self._url = url
+        self._lock = ForkSafeLock()  # Guards the file's position, where reads have to use it.
+        self._unchecked = 0
+        self.passes: dict[int, _Pass] = {}
+        with self.explained():
+            self._folder = tempfile.gettempdir()
+            self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def write(self, offset: int, data: bytes) -> None:
+        if _ZEROS.startswith(data):
+            return
+        self._unchecked += len(data)
+        if self._unchecked > _FREE_CHECK_BYTES:
+            import shutil
+
+            self._unchecked = 0
+            if shutil.disk_usage(self._folder).free < _KEPT_FREE:
+                raise self._failed("The disk is nearly full")
+        view = memoryview(data)
+        while view:
+            if hasattr(os, "pwrite"):  # A forked child shares the file's position.
+                count = os.pwrite(self._file.fileno(), view, offset)
+            else:
+                with self._lock:
+                    self._file.seek(offset)
+                    count = self._file.write(view)
+            view, offset = view[count:], offset + count
+
+    def read_into(self, offset: int, view: memoryview) -> None:
+        while view:
+            if hasattr(os, "preadv"):
+                count = os.preadv(self._file.fileno(), [view], offset)
+            else:
+                with self._lock:
+                    self._file.seek(offset)
+                    count = self._file.readinto(view)
+            if not count:  # Zeros at the end were never written.
+                count = min(len(view), len(_ZEROS))
+                view[:count] = memoryview(_ZEROS)[:count]
+            view, offset = view[count:], offset + count
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except CkptlensError:
+            raise
+        except OSError as error:
+            raise self._failed(error.strerror) from None
+
+    def _failed(self, cause: str | None) -> StorageError:
+        return StorageError(
+            f"{self._url}: is compressed, and its temporary copy failed: {cause}. "
+            "Set TMPDIR to a folder with room for it."
+        )
+
+
+class _Pass:
+    """How far the decoding of one stream has got."""
+
+    def __init__(self) -> None:
+        self.lock = ForkSafeLock()  # Guards `pieces`. What lies before `done` needs no lock.
+        self.done = 0
+        self.pieces: Iterator[int] | None = None
+
+
+class UnpackedBlob(WrappingBlob):
+    """What `stored` expands to.
+
+    With a `size`, it is decoded only as far as it is read. Without, it is decoded now. The blobs of
+    one `owner` share a temporary file, in which this one starts at `place`.
+    """
+
+    def __init__(
+        self,
+        stored: Blob,
+        kind: str,
+        unpacking: Unpacking,
+        size: int | None = None,
+        owner: object = None,
+        place: int = 0,
+    ) -> None:
+        super().__init__(stored, -1 if size is None else size)
+        self.is_local, self._io, self._in_turn = True, LOCAL_IO, False
+        self._stored, self._kind, self._unpacking = stored, kind, unpacking
+        self._owner, self._place = owner or object(), place
+        self._damage: CkptlensError | None = None
+        if size is None:
+            self._decoded_to(None)
+        else:
+            unpacking.add_bytes(size)
+
+    def _read(self, offset: int, length: int) -> bytes:
+        if self._unpacking.is_parsed:
+            what = f"{self.url}: its metadata"
+            check_inflated_metadata(length, self._unpacking.stored_bytes, what)
+        return super()._read(offset, length)
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        copy = self._decoded_to(offset + len(view))
+        with copy.explained():
+            copy.read_into(self._place + offset, view)
+
+    def _decoded_to(self, end: int | None) -> _Copy:
+        """Return the copy, once it holds all before `end`."""
+        copy = self._unpacking.copy_for(self._owner)
+        state = copy.passes.get(self._place) or copy.passes.setdefault(self._place, _Pass())
+        if end is not None and end <= state.done:
+            return copy
+        with state.lock, copy.explained():
+            if self._damage is not None:  # Decoding up to it again for each read is quadratic.
+                raise type(self._damage)(*self._damage.args)
+            pieces, state.pieces = state.pieces or self._decode(weakref.proxy(copy)), None
+            try:
+                while end is None or state.done < end:
+                    state.done = max(state.done, next(pieces))
+                    if state.done == self.size:
+                        return copy
+            except CorruptCheckpoint as error:
+                self._damage = type(error)(*error.args)
+                raise
+            state.pieces = pieces  # After any other error, the next read starts afresh.
+        return copy
+
+    def _decode(self, copy: _Copy) -> Iterator[int]:
+        """Fill the copy, and yield how much of it may be read. All of it only once it is sound."""
+        source, done, is_first = Input(self._stored), 0, self.size < 0
+        watcher = unpacking_watcher.get() if is_first else None
+        with watcher(self.url) if watcher else nullcontext() as report:
+            for piece in decode(self._kind, source):
+                if is_first:
+                    self._unpacking.add_bytes(len(piece))
+                elif done + len(piece) > self.size:
+                    raise self._wrong_size(f"over {self.size:,}")
+                copy.write(self._place + done, piece)
+                done += len(piece)
+                if report:
+                    report(source.position, self._stored.size)
+                if done < self.size:
+                    yield done
+        if is_first:
+            self.size = done
+        elif done < self.size:
+            raise self._wrong_size(f"{done:,}")
+        yield done
+
+    def _wrong_size(self, found: str) -> CorruptCheckpoint:
+        return CorruptCheckpoint(
+            f"{self.url}: decompresses to {found} bytes, where {self.size:,} are declared."
+        )
