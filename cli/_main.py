@@ -7,11 +7,12 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import NoReturn
 
 from ..fs import CkptlensError, configured_registry
-from ..fs._internal import VERSION
+from ..fs._internal import VERSION, Progress, unpacking_watcher
 from ._output.terminal import complain
 
 _COMMANDS = {
@@ -105,8 +106,19 @@ def _dispatch(words: list[str]) -> int:
     command.configure(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     arguments = parser.parse_args(_with_released_abbreviations(words, parser), chosen)
-    status: int = command.run(arguments, configured_registry(arguments.config, arguments.mount))
+    registry = configured_registry(arguments.config, arguments.mount)
+    watching = unpacking_watcher.set(None if name == "serve" else _unpacking_bar)
+    try:
+        status: int = command.run(arguments, registry)
+    finally:
+        unpacking_watcher.reset(watching)
     return status
+
+
+def _unpacking_bar(url: str) -> AbstractContextManager[Progress]:
+    from ._output.progress import progress_bar
+
+    return progress_bar(f"decompressing {url.rpartition('/')[2]}")
 
 
 def _storage_options() -> argparse.ArgumentParser:

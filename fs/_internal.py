@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._scheduler.watching import unpacking_watcher
 from ._backends.blob import BytesBlob, WrappingBlob
 from ._paths.addresses import redact, split_scheme
 from ._paths.location import LocationSpec
@@ -23,6 +22,7 @@ from ._scheduler.job import (
     progress_step,
 )
 from ._scheduler.parallel import parallel_each, parallel_map, parallel_stream
+from ._scheduler.watching import unpacking_watcher
 from ._support.errors import (
     CUT_SHORT,
     ChecksumMismatch,
@@ -39,17 +39,14 @@ from ._support.units import format_size, parse_size
 from ._support.version import VERSION
 
 if TYPE_CHECKING:
-    from ._backends.archive.kinds import ARCHIVES
-    from ._backends.archive.kinds import packing_of
-    from ._backends.archive.kinds import unpacked_name
-    from ._backends.archive.kinds import has_archive_ending
-    from ._backends.archive.unpacked import Unpacking
     from ._backends.archive.backend import decompressed
-    from ._paths.archive_root import ArchiveRoot
     from ._backends.archive.checksum import Algorithm, ChecksummedBlob, crc
     from ._backends.archive.deflate import InflatedBlob, check_inflated_metadata
     from ._backends.archive.joined import JoinedBlob
+    from ._backends.archive.kinds import ARCHIVES, has_archive_ending, packing_of, unpacked_name
+    from ._backends.archive.unpacked import Unpacking
     from ._backends.archive.zip import ZipReader
+    from ._paths.archive_root import ArchiveRoot
     from ._paths.glob import may_be_pattern
     from ._paths.transfer import carry_out, plan
     from ._paths.writing import require_writable, stream
@@ -88,19 +85,13 @@ else:
 
 __all__ = [
     "ARCHIVES",
-    "packing_of",
-    "unpacked_name",
-    "has_archive_ending",
-    "Unpacking",
-    "decompressed",
-    "ArchiveRoot",
-    "unpacking_watcher",
     "BUNDLED",
     "CUT_SHORT",
     "LOCAL_IO",
     "REMOTE_IO",
     "VERSION",
     "Algorithm",
+    "ArchiveRoot",
     "BytesBlob",
     "Cancelled",
     "ChecksumMismatch",
@@ -116,6 +107,7 @@ __all__ = [
     "JoinedBlob",
     "LocationSpec",
     "Progress",
+    "Unpacking",
     "UnsupportedFeature",
     "WrappingBlob",
     "ZipReader",
@@ -126,13 +118,16 @@ __all__ = [
     "check_inflated_metadata",
     "computing",
     "crc",
+    "decompressed",
     "expect_progress",
     "format_size",
+    "has_archive_ending",
     "holding",
     "installed_plugins",
     "load_config",
     "may_be_pattern",
     "not_installed",
+    "packing_of",
     "parallel_each",
     "parallel_map",
     "parallel_stream",
@@ -147,4 +142,6 @@ __all__ = [
     "split_scheme",
     "stream",
     "translated",
+    "unpacked_name",
+    "unpacking_watcher",
 ]

@@ -97,7 +97,17 @@ def checkpoints_in(
         firsts = {name.rpartition(".")[0]: name for name in reversed(parts)}
         found |= {name: Found(PACKED, folder.child(name)) for name in firsts.values()}
     parallel_each(classify, [x for x in names if x not in parts], folder.location._io.small_width)
+    if by_content and not found:  # Beside a checkpoint, one may be a copy of it.
+        found = {x: Found(PACKED, folder.child(x)) for x in names if _is_packed_checkpoint(x)}
     return [found[x] for x in natural_sorted(found) if not is_spare_index(found[x].entry)]
+
+
+def _is_packed_checkpoint(name: str) -> bool:
+    from ...fs._internal import unpacked_name
+
+    inner = unpacked_name(name)
+    is_compressed = inner != name and (has_tensor_ending(inner) or inner == "model.tar")
+    return is_compressed or name.endswith(".nemo")
 
 
 def _is_bystander(name: str) -> bool:

@@ -81,6 +81,12 @@ class Target:
         return isinstance(self._absence, IsAFolder) or any(below)
 
     @property
+    def _noun(self) -> str:
+        """What to call this folder in a message."""
+        around = self.location._archives()
+        return f"{around[0].backend.kind} archive" if around and self.parent is self else "folder"
+
+    @property
     def head(self) -> bytes:
         """The first 4 KiB of the file, or all of a shorter one."""
         if self._head is None:

@@ -28,6 +28,10 @@ class Check(NamedTuple):
     """Raises if it finds damage, and otherwise returns whether it tested a checksum."""
 
 
+class FileCheck(Check):
+    """A check of all of a file or an archive, whose URL is `what`, and so of all that it holds."""
+
+
 class Totals(NamedTuple):
     variables: int
     parameters: int

@@ -8,7 +8,7 @@ from .._formats.catalog import REDIRECTING, all_formats, built_in_formats, forma
 from .._formats.packed import PACKED, member_at, part_number, unpacked
 from .._formats.sniffing import sniff, unrecognised
 from .._formats.target import Target
-from .._support.errors import NoSingleCheckpoint, NothingAtPath, OtherKind, UnknownFormat
+from .._support.errors import NoSingleCheckpoint, NothingAtPath
 from .._support.names import near_names, suggestion
 from .folders import Formats, confirm, find_by_name, only_checkpoint
 
@@ -31,7 +31,7 @@ def detect(target: Target, format_name: str | None = None) -> tuple[Format, Targ
 def _detect_inside(
     given: Target, inner: Target, formats: Formats, format_name: str | None
 ) -> tuple[Format, Target]:
-    """Detect what was unpacked. Its wrapping has proved sound, whatever is in it."""
+    """Detect what was unpacked, going down through folders that hold nothing but a folder."""
     while True:
         try:
             return _detect_at(given, inner, formats, format_name)
@@ -41,11 +41,6 @@ def _detect_inside(
             if len(shown) != 1 or not shown[0].is_folder or shown[0].is_link:
                 raise
             inner = given._inside = inner._relative(inner.location._below(shown[0].name))
-        except UnknownFormat as error:
-            if inner._unpacking is None:
-                raise
-            cause = str(error).replace(": the file is ", ": the file inside it is ", 1)
-            raise OtherKind(cause) from None
 
 
 def _detect_at(

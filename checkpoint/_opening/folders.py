@@ -7,6 +7,7 @@ from ...fs import CkptlensError, StorageError
 from ...fs._internal import parallel_map
 from .._formats.base import Format
 from .._formats.discovery import checkpoints_in
+from .._formats.packed import PACKED
 from .._formats.shard_index.spare import is_spare_index
 from .._formats.sniffing import diagnosis, sniff, unrecognised
 from .._formats.target import Target
@@ -69,11 +70,12 @@ def only_checkpoint(
             "Give the URL of a file."
         )
     if not folder.entries:
-        raise NoSingleCheckpoint(f"{folder.url}: the folder is empty.")
+        raise NoSingleCheckpoint(f"{folder.url}: the {folder._noun} is empty.")
     wanted = f"{format_name} checkpoint" if format_name else "checkpoint"
     hint = " `ckptlens scan` looks in subfolders."
     raise NoSingleCheckpoint(
-        f"{folder.url}: the folder holds no {wanted}, only {some_names(list(folder.entries))}."
+        f"{folder.url}: the {folder._noun} holds no {wanted}, "
+        f"only {some_names(list(folder.entries))}."
         + (hint if any(entry.is_folder for entry in folder.entries.values()) else "")
     )
 
@@ -105,9 +107,11 @@ def _subfolders_with_weights(folder: Target, formats: Formats) -> list[Target]:
 
 def confirm(named: Format, entry: Target, formats: Formats) -> tuple[Format, Target]:
     """Check the format that a name suggested for `entry` against its content."""
-    if not entry.is_file:
+    if named is PACKED or not entry.is_file:
         return named, entry
     found = sniff(entry, [named]) or sniff(entry, formats())
+    if found is None and PACKED.sniff(entry):
+        return PACKED, entry
     if found is None and diagnosis(entry):
         raise unrecognised(entry, None)
     return found or named, entry  # The expected format can best say what is wrong with it.

@@ -28,20 +28,27 @@ def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Targe
         try:
             if listing.problems and not request.partial:
                 raise listing.problems[0]
+            around = _surroundings(target._inside or target, entry, listing)
+            if entry._stored_in or entry.location._archives():
+                from .archives import with_wrappings
+
+                listing = with_wrappings(listing, target, entry)
             listing = checked(listing, target)
             if request.viewing.view == "stored" and any(map(_may_be_packed, listing.spec_counts())):
                 from .._views.quantized.signs import with_hint
 
                 listing = with_hint(listing)
-            notes = [*listing.notes, *_surroundings(target, entry, listing)]
-            return listing.replace(notes=notes), entry
+            return listing.replace(notes=[*listing.notes, *around]), entry
         except BaseException:
             listing.close()
             raise
 
 
 def checked(listing: Listing, target: Target) -> Listing:
-    origin = VariableOrigin(target.url, sum(listing.files.values()))
+    stored = sum(listing.files.values())
+    for root in (target._inside or target).location._archives():  # Or expansions would multiply.
+        stored = min(stored, root.backend.unpacking.stored_bytes)
+    origin = VariableOrigin(target.url, stored)
     return validated(listing.replace(origin=origin))
 
 

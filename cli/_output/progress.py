@@ -10,6 +10,7 @@ from ...fs._internal import printable
 from .terminal import is_fancy
 
 _QUIET_SECONDS = 0.3  # Quick jobs show nothing, and never pay for importing rich.
+_screen = threading.Lock()  # Held by the one bar that is drawn.
 
 
 @contextmanager
@@ -21,10 +22,13 @@ def progress_bar(label: str, *, in_bytes: bool = True) -> Iterator[Callable[[flo
 
     def report(done: float, total: float) -> None:
         nonlocal draw
-        if time.monotonic() >= shown_from:
+        if total and time.monotonic() >= shown_from:
             with lock:
-                draw = draw or cleanup.enter_context(_rich_bar(label, in_bytes))
-            draw(done, total)
+                if draw is None and _screen.acquire(blocking=False):
+                    cleanup.callback(_screen.release)
+                    draw = cleanup.enter_context(_rich_bar(label, in_bytes))
+            if draw:
+                draw(done, total)
 
     with ExitStack() as cleanup:
         yield report

@@ -14,7 +14,6 @@ from .._support.errors import (
     AccessDenied,
     FailedPrecondition,
     InvalidArgument,
-    IsAFolder,
     NotAFolder,
     NotFound,
 )

@@ -106,6 +106,7 @@ def test_a_link_put_in_place_after_the_check_is_not_followed(registry, folder, m
     def swap_then_open(*arguments):
         os.rename(folder / "run", folder / "gone")
         (folder / "run").symlink_to("..")
+        monkeypatch.setattr(backend, "open_real", open_real)
         return open_real(*arguments)
 
     monkeypatch.setattr(backend, "open_real", swap_then_open)

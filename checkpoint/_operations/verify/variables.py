@@ -38,9 +38,10 @@ def examine_variables(executor: Executor, listing: Listing, finite: bool) -> lis
     return executor.map(partial(_examine, finite=finite), listing)
 
 
-def run_checks(checkpoint: Checkpoint) -> list[Finding]:
+def run_checks(checkpoint: Checkpoint) -> list[tuple[Check, Finding]]:
     checks = [Check("metadata", lambda: checkpoint.metadata is None), *checkpoint._listing.checks]
-    return parallel_map(partial(_run_check, checkpoint.uri), checks, _CHECKS_AT_ONCE)
+    findings = parallel_map(partial(_run_check, checkpoint.uri), checks, _CHECKS_AT_ONCE)
+    return list(zip(checks, findings, strict=True))
 
 
 def _examine(variable: Variable, finite: bool) -> Finding:

@@ -22,7 +22,7 @@ from ....fs._internal import Job, Progress
 from ..._documents.results import OtherCheckpoint, Problem, Skipped, VerifyResult
 from ..._formats.sniffing import is_stand_in
 from ..._formats.target import Target
-from ..._model.listing import Listing
+from ..._model.listing import FileCheck, Listing
 from ..._opening.checkpoint import Checkpoint, open_checkpoint
 from ..._opening.detect import detect
 from ..._opening.neighbours import folders_entered
@@ -84,6 +84,10 @@ def verify(
         else:
             main = work.examine(checkpoint, _selection(examination, checkpoint, include, exclude))
             target = checkpoint._opening.target
+            if target._inside is not None:
+                if target.is_file:  # An archive may have a published checksum of its own.
+                    work.files[target.url] = target
+                target = target._inside
 
         # Here missing parts are problems, and other sets of weights are verified too.
         examination.notes = [
@@ -137,15 +141,28 @@ class _Report:
         self.variables = self.checksummed = self.other_checksums = 0
         self.unprotected: Counter[str | None] = Counter()
         """How many variables have no checksum of their own, by the file that holds them."""
+        self.file_checks: dict[str, bool] = {}
+        """The verdicts of the checksums that archives keep, by the URL of what each covers."""
 
     def checksum_counts(self, published: Mapping[str, bool]) -> tuple[int, int]:
         """Count the variables that passed a checksum, their file's included, and that have none."""
+        published = {**self._archives_verdicts(), **published}
         of_all = [published.get(url) for url in self.files if not url.endswith(".json")]
         everywhere = all(of_all) if of_all and None not in of_all else None
         counts: Counter[bool | None] = Counter()
         for url, count in self.unprotected.items():
             counts[published.get(url) if url in self.files else everywhere] += count
         return self.checksummed + counts[True], counts[None]
+
+    def _archives_verdicts(self) -> dict[str, bool]:
+        verdicts = {}
+        for url in self.files if self.file_checks else ():
+            around = url
+            while around and around not in self.file_checks:
+                around = around.rpartition("/")[0]
+            if around:
+                verdicts[url] = self.file_checks[around]
+        return verdicts
 
     def summary(self, published: Mapping[str, bool]) -> OtherCheckpoint:
         ok = not self.problems and all(published.get(url, True) for url in self.files)
@@ -186,8 +203,10 @@ class _Verification:
                 report.unprotected[finding.file] += 1
             if finding.is_mask:
                 report.masks.append(name)
-        for finding in run_checks(checkpoint):
+        for check, finding in run_checks(checkpoint):
             self._record(report, finding)
+            if isinstance(check, FileCheck) and (finding.checksummed or finding.problem):
+                report.file_checks[check.what] = not finding.problem
             report.other_checksums += finding.checksummed is True
         self._urls |= dict.fromkeys(checkpoint.files)
         self.files |= {file.url: file for file in checkpoint._opening.files(checkpoint.files)}

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable
 
 from ..._support.errors import AccessDenied, FailedPrecondition, IsAFolder, NotAFolder, NotFound
-from ..._support.fork import ForkSafeLock
 from ..._support.limits import limits
 from ..base import Backend, FileInfo
 from ..blob import Blob

@@ -11,19 +11,18 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from ..._scheduler.io_profile import LOCAL_IO
-from ..._scheduler.job import Progress
+from ..._scheduler.watching import unpacking_watcher
 from ..._support.errors import CkptlensError, CorruptCheckpoint, StorageError
 from ..._support.fork import ForkSafeLock
 from ..._support.limits import limits
 from ..blob import Blob, WrappingBlob
 from .codecs import Input, decode
 from .deflate import check_inflated_metadata
-from ..._scheduler.watching import unpacking_watcher
 
 _ZEROS = bytes(4 << 20)
 _KEPT_FREE = 256 << 20  # Other programs need the temporary folder too.
