@@ -85,8 +85,24 @@ class Reshaped(Wrapper):
             self._inner.read_into((*box, *within), part.reshape([*sides, *line_shape]))
             filled += len(part)
         if not is_direct:
-            steps = np.ix_(*(np.arange(len(axis)) * axis.step * pitch for axis, pitch in axes))
-            out[...] = lines[sum(steps), ...]
+            steps = [x.step * pitch * lines.strides[0] if len(x) > 1 else 0 for x, pitch in axes]
+            out[...] = np.ndarray(out.shape, out.dtype, lines, 0, (*steps, *lines.strides[1:]))
+
+
+class Cropped(Wrapper):
+    """The box of `stored` that starts at `origin` and has `shape`."""
+
+    def __init__(self, stored: Source, origin: Sequence[int], shape: Sequence[int]) -> None:
+        super().__init__(stored)
+        self.shape = tuple(shape)
+        self._origin = origin
+        sides = zip(origin, shape, stored.shape, strict=True)
+        if not all(0 <= start <= whole - size for start, size, whole in sides):
+            raise ValueError(f"{list(stored.shape)} has no {list(shape)} at {list(origin)}.")
+
+    def read_into(self, region: Region, out: Array) -> None:
+        axes = zip(region, self._origin, strict=True)
+        self._inner.read_into(tuple(range(x.start + at, x.stop + at, x.step) for x, at in axes), out)
 
 
 def _span(outer: Region, pitches: Sequence[int]) -> int:

@@ -40,7 +40,7 @@ class Tiled(Source):
         self._sources = [tile.source for tile in self._tiles]
         self._what = what
         self._storage = LOCAL_IO if is_local else REMOTE_IO
-        _check_cover(self.shape, self._tiles, what)
+        check_cover(self.shape, self._tiles, what)
 
     @property
     def grain(self) -> tuple[int, ...]:
@@ -201,7 +201,8 @@ def _overlap(
     return tuple(within), tuple(place)
 
 
-def _check_cover(shape: tuple[int, ...], tiles: Sequence[Tile], what: str) -> None:
+def check_cover(shape: tuple[int, ...], tiles: Sequence[Tile], what: str) -> None:
+    """Raise unless `tiles`, of which none is empty, hold every element of `shape` once."""
     for tile in tiles:
         if not len(tile.origin) == len(tile.shape) == len(shape) or not all(
             0 <= start < start + size <= whole

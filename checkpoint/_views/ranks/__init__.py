@@ -1,0 +1,1 @@
+"""Joins the listings of a save's ranks into one of whole tensors, which are read piece by piece."""
