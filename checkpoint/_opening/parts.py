@@ -22,7 +22,7 @@ def part_notes(file: Target, listing: Listing) -> list[str]:
     if len(listing.files) != 1 or any(getattr(x, "membership", None) for x in listing.notes):
         return []
     path = f"{file.parent.name}/{file.name}"
-    if not any(map(path.__contains__, _CLUES)):  # Which spares most files the patterns.
+    if not any(map(path.__contains__, _CLUES)) or not file.is_file:  # Most need no patterns.
         return []
     found = _shard(file) or _rank(file, path, listing)
     if found is None:
@@ -50,6 +50,8 @@ def _shard(file: Target) -> tuple[str, Membership] | None:
 
 
 def _rank(file: Target, path: str, listing: Listing) -> tuple[str, Membership] | None:
+    from .._views.ranks.llama import llama_ranks
+
     def whole(match: re.Match[str], group: int) -> str:
         return f"{file.parent.parent.url}/{path[: match.start(group)]}#{path[match.end(group) :]}"
 
@@ -60,7 +62,7 @@ def _rank(file: Target, path: str, listing: Listing) -> tuple[str, Membership] |
     for match in re.finditer(_ANY_RANK, path):
         group = 1 if match[1] else 2
         rank = int(match[group])
-        ranks = _meta_ranks(listing) if "consolidated." in match[0] else None
+        ranks = llama_ranks(listing) if "consolidated." in match[0] else None
         if (rank and match[1]) or ranks or _has_peer(file, path, match.span(group), bool(match[1])):
             what = f"the file of rank {rank:,} of {ranks or 'several'}"
             return what, Membership(whole(match, group), rank, ranks)
@@ -74,14 +76,6 @@ def _has_peer(file: Target, path: str, span: tuple[int, int], is_sure: bool) -> 
     # Rank 0 is known by a later rank, of which some may be lost, and any other by rank 0.
     peers = [0] if int(digits) else _LATER_RANKS if is_sure else [1]
     return any(_exists(file, f"{before}{rank:0{width}}{after}") for rank in peers)
-
-
-def _meta_ranks(listing: Listing) -> int | None:
-    """Return how many ranks Meta's square query projection has been cut for, if it is cut."""
-    name = "layers.0.attention.wq.weight"
-    shape = listing.specs[listing.find(name)].shape if name in listing else ()
-    is_cut = len(shape) == 2 and 0 < shape[0] < shape[1] and shape[1] % shape[0] == 0
-    return shape[1] // shape[0] if is_cut else None
 
 
 def _exists(file: Target, path: str) -> bool:
