@@ -102,7 +102,9 @@ class Cropped(Wrapper):
 
     def read_into(self, region: Region, out: Array) -> None:
         axes = zip(region, self._origin, strict=True)
-        self._inner.read_into(tuple(range(x.start + at, x.stop + at, x.step) for x, at in axes), out)
+        self._inner.read_into(
+            tuple(range(x.start + at, x.stop + at, x.step) for x, at in axes), out
+        )
 
 
 def _span(outer: Region, pitches: Sequence[int]) -> int:

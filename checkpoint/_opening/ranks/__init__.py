@@ -1,8 +1,8 @@
 """Opens a folder of per-rank files as one checkpoint.
 
-    finding.py   tells from their names which files make up a save
-    files.py     opens them side by side
-    layouts.py   hands each layout's listings to its function in `_views/ranks`
+finding.py   tells from their names which files make up a save
+files.py     opens them side by side
+layouts.py   hands each layout's listings to its function in `_views/ranks`
 """
 
 from collections.abc import Callable, Iterable
@@ -35,7 +35,7 @@ class JoinedRanks(Format):
 
 
 def joined_ranks(folder: Target, formats: _Formats) -> tuple[JoinedRanks, Target] | None:
-    """Return what opens `folder` as joined ranks, if it holds their files or `latest` names them."""
+    """Return what opens `folder` as joined ranks, if it has their files, or a `latest`."""
     save = find_save(folder)
     if save and not save.is_sure:
         from .layouts import is_cut

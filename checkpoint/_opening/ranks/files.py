@@ -89,11 +89,12 @@ class RankFiles:
                         f"{self.folder.url}: {name!r} is not rank {number}'s. It was saved by "
                         f"rank {int(match[1])} as {match[0]!r}, and copied or renamed."
                     )
-            elif all(crcs := [x.crc for x in archive.members.values() if x.size]):
-                if (first := checksums.setdefault(str(crcs), name)) != name:
-                    raise CorruptCheckpoint(
-                        f"{self.folder.url}: a rank is there twice: {name!r} is a copy of {first!r}."
-                    )
+                continue
+            crcs = [member.crc for member in archive.members.values() if member.size]
+            if all(crcs) and (first := checksums.setdefault(str(crcs), name)) != name:
+                raise CorruptCheckpoint(
+                    f"{self.folder.url}: a rank is there twice: {name!r} is a copy of {first!r}."
+                )
 
     def _check(self, name: str) -> Check:
         return Check(name, partial(self._verify, name))

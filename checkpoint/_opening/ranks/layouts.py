@@ -61,7 +61,9 @@ def joined_listing(found: FoundSave, files: RankFiles) -> Listing:
 def _zero(save: Save, found: FoundSave, files: RankFiles) -> Listing:
     optimizers = _by_rank(save, found.names, ZERO_OPTIMIZER)
     models = _by_rank(save, found.names, ZERO_MODEL)
-    if others := sorted({*found.names} - {*optimizers.values(), *models.values(), ZERO_WHOLE_MODEL}):
+    if others := sorted(
+        {*found.names} - {*optimizers.values(), *models.values(), ZERO_WHOLE_MODEL}
+    ):
         has_experts = any("exp" in name for name in others)
         kind = "expert" if has_experts else "tensor or pipeline"
         raise save.unsupported(f"DeepSpeed's {kind} parallelism, in {others[0]!r}")
@@ -78,7 +80,9 @@ def _zero(save: Save, found: FoundSave, files: RankFiles) -> Listing:
     files.check_saved_names(optimizers, ZERO_OPTIMIZER)
 
     if zero.is_stage_3(ranks[0].listing):
-        save.check_present(models, range(world), "zero_pp_rank_{}_mp_rank_00_model_states.pt".format)
+        save.check_present(
+            models, range(world), "zero_pp_rank_{}_mp_rank_00_model_states.pt".format
+        )
         model, rest = files.open([(0, models[0])]), [(n, models[n]) for n in range(1, world)]
         if zero.has_fragments(model[0].listing):
             model += files.open(rest, zero.zero_rank)
@@ -88,7 +92,9 @@ def _zero(save: Save, found: FoundSave, files: RankFiles) -> Listing:
     elif ZERO_WHOLE_MODEL in found.names:
         model = files.open([(0, ZERO_WHOLE_MODEL)])
     else:
-        raise MissingShard(f"{save.url}: the model file {ZERO_WHOLE_MODEL!r} is missing. {CUT_SHORT}")
+        raise MissingShard(
+            f"{save.url}: the model file {ZERO_WHOLE_MODEL!r} is missing. {CUT_SHORT}"
+        )
     joined = zero.join_zero(save, model, ranks)
     note = Unlisted(
         f"{save.url}: the optimizer's state is not listed. It is in each rank's file, such as "
@@ -169,11 +175,11 @@ def _by_rank(save: Save, names: Iterable[str], pattern: str, group: int = 1) -> 
     """Return the names that match, in the order of the rank in that group of the pattern."""
     found: dict[int, str] = {}
     for name in names:
-        if match := re.fullmatch(pattern, name):
-            if (first := found.setdefault(number := int(match[group]), name)) != name:
-                raise CorruptCheckpoint(
-                    f"{save.url}: rank {number} is there twice, as {first!r} and {name!r}."
-                )
+        match = re.fullmatch(pattern, name)
+        if match and (first := found.setdefault(number := int(match[group]), name)) != name:
+            raise CorruptCheckpoint(
+                f"{save.url}: rank {number} is there twice, as {first!r} and {name!r}."
+            )
     return dict(sorted(found.items()))
 
 

@@ -101,10 +101,8 @@ def join_zero(save: Save, models: Sequence[Rank], optimizers: Sequence[Rank]) ->
     model, stage_3 = models[0], is_stage_3(optimizers[0].listing)
     metadata = model.listing.load_metadata()
     groups = _groups(save, model, metadata)
-    if (world := metadata.get("dp_world_size")) not in (None, len(optimizers)):
-        # Sequence parallelism adds ranks that the model file does not count.
-        if type(world) is not int or world < 1 or len(optimizers) % world:
-            raise save.foreign(model, f"it is one of {world!r} ranks, not of {len(optimizers):,}")
+    if (world := metadata.get("dp_world_size", len(optimizers))) != len(optimizers):
+        raise save.foreign(model, f"it is one of {world!r} ranks, not of {len(optimizers):,}")
     if stage_3:
         _check_same_save(save, models)
         trained = [*_interleaved(save, groups, optimizers), *_frozen(save, metadata, models)]
@@ -117,7 +115,9 @@ def join_zero(save: Save, models: Sequence[Rank], optimizers: Sequence[Rank]) ->
     stage = optimizers[0].listing.load_metadata().get(f"{_OPTIMIZER}zero_stage")
     stage = 3 if stage_3 else 2 if stage == 2 else 1
     joined = Listing.of(rows.values(), metadata=kept, notes=notes)
-    return joined.with_step(f"joined the weights of {len(optimizers):,} ranks of ZeRO stage {stage}")
+    return joined.with_step(
+        f"joined the weights of {len(optimizers):,} ranks of ZeRO stage {stage}"
+    )
 
 
 def _check_same_save(save: Save, ranks: Sequence[Rank]) -> None:
@@ -270,7 +270,9 @@ def _row(
 
     def source() -> Source:
         what = f"{save.url}: {name!r}"
-        return Reshaped(Tiled([prod(shape)], dtype, [*tiles()], what, is_local=save.is_local), shape)
+        return Reshaped(
+            Tiled([prod(shape)], dtype, [*tiles()], what, is_local=save.is_local), shape
+        )
 
     return Row(name, TensorSpec(shape, dtype), source)
 
