@@ -10,7 +10,7 @@ from .._formats.sniffing import sniff, unrecognised
 from .._formats.target import Target
 from .._support.errors import NoSingleCheckpoint, NothingAtPath
 from .._support.names import near_names, suggestion
-from .folders import Formats, confirm, find_by_name, only_checkpoint
+from .folders import Formats, confirm, find_by_name, find_ranks, only_checkpoint
 
 
 def detect(target: Target, format_name: str | None = None) -> tuple[Format, Target]:
@@ -58,7 +58,7 @@ def _detect_at(
             return _detect_at(given, member, formats, format_name)
         found = _redirect(target, formats)
         if not found and target.entries is None:  # Without listings, a folder looks missing.
-            found = find_by_name(target, formats)
+            found = find_by_name(target, formats) or find_ranks(target, formats)
         if found:
             return found
         raise _with_near_names(target, error) from None

@@ -35,6 +35,12 @@ def find_by_name(folder: Target, formats: Formats) -> tuple[Format, Target] | No
     return None
 
 
+def find_ranks(folder: Target, formats: Formats) -> tuple[Format, Target] | None:
+    from .ranks import joined_ranks
+
+    return joined_ranks(folder, formats)
+
+
 def _checkpoint_of(folder: Target, formats: Formats) -> tuple[Format, Target]:
     return find_by_name(folder, formats) or only_checkpoint(folder, formats, None)
 
@@ -44,6 +50,8 @@ def only_checkpoint(
 ) -> tuple[Format, Target]:
     candidates = checkpoints_in(folder, formats(), by_content=True)
     names = [candidate.entry.name for candidate in candidates]
+    if len(candidates) != 1 and (joined := find_ranks(folder, formats)):
+        return joined
     if names and all(re.search(_NUMBERED_SHARD, name) for name in names):
         # Even a lone one is not opened: it would pass for the whole model.
         raise NoSingleCheckpoint(

@@ -11,7 +11,8 @@ from .._model.rows import TensorSpec
 from .._model.variable import VariableOrigin
 from .._support.errors import parsing
 from .detect import detect
-from .parts import part_notes
+from .folders import find_ranks
+from .parts import is_of_a_rank, part_notes
 from .request import OpenRequest
 from .validation import validated
 
@@ -23,6 +24,9 @@ def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Targe
     """Return the checked listing of what is stored at `target`, and the file that gave it."""
     with parsing(target.url):
         reader, entry = detect(target, request.format)
+        if request.viewing.view == "model" and is_of_a_rank(entry.name) and _is_in(entry, target):
+            # The stored view opens a folder's only file, even if the other ranks' are missing.
+            reader, entry = find_ranks(entry.parent, [reader].__iter__) or (reader, entry)
     with parsing(entry.url):
         listing = list_with(reader, entry)
         try:
@@ -42,6 +46,10 @@ def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Targe
         except BaseException:
             listing.close()
             raise
+
+
+def _is_in(entry: Target, target: Target) -> bool:
+    return target._is_folder and entry.is_file
 
 
 def checked(listing: Listing, target: Target) -> Listing:

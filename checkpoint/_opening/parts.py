@@ -5,6 +5,7 @@ import re
 from ...fs import AccessDenied, CkptlensError
 from .._formats.target import Target
 from .._model.listing import Listing
+from .._support.file_roles import is_training_state
 from .._support.notes import Membership, Part
 
 _CLUES = ("-of-", "rank", "consolidated.", ".weights.h5", "model_states")
@@ -15,6 +16,11 @@ _WORLD = r"world_size_(\d{1,9})_rank_(\d{1,9})"
 _SURE_RANK = r"(?:(?:[mtp]|exp)p_rank_|consolidated\.|layer_(?=\d+-model_)|\d-model_)(\d{1,9})"
 _LATER_RANKS = (1, 2, 3, 7)
 _ANY_RANK = rf"{_SURE_RANK}|rank[-_]?(\d{{1,9}})"
+
+
+def is_of_a_rank(name: str) -> bool:
+    """Tell whether a file is named as a rank's is, or as the training state beside them is."""
+    return bool(re.search(r"(rank[-_]?|consolidated\.|shard-)\d", name)) or is_training_state(name)
 
 
 def part_notes(file: Target, listing: Listing) -> list[str]:

@@ -20,6 +20,12 @@ class OtherWeights(Caveat):
     """A caveat that the folder holds another set of weights, which could be the model instead."""
 
 
+class Unlisted(str):
+    """A hint that the files at `urls` also hold training state, which the listing leaves out."""
+
+    urls: Sequence[str] = ()
+
+
 class Membership(NamedTuple):
     """Where a file stands among those that make up one model."""
 

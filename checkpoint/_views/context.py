@@ -22,6 +22,10 @@ class Context:
         return config if isinstance(config, dict) else {}
 
 
+class GaveStateDict(str):
+    """A step after which the rows are a state dict, whatever the metadata says of training."""
+
+
 View = Callable[[Listing, Context], Listing]
 """A function that rewrites the rows that it recognises, and otherwise returns the listing itself.
 

@@ -3,9 +3,11 @@
 from .._model.listing import Listing
 from .context import Context, View
 from .quantized.view import dequantize
+from .ranks.megatron import unstacked
 from .wrappers import unwrapped
 
 _CHAIN: tuple[View, ...] = (
+    unstacked,
     unwrapped,
     dequantize,
 )

@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from .._model.listing import Listing
-from .context import Context
+from .context import Context, GaveStateDict
 from .renaming import left_out, with_names
 
 # torch.compile, FSDP, activation checkpointing and Lightning wrap modules at any depth.
@@ -45,7 +45,9 @@ _Groups = dict[str, list[str]]
 
 
 def unwrapped(listing: Listing, context: Context) -> Listing:
-    prefix, state = _model_and_state(list(listing.names), cache(listing.load_metadata))
+    is_state_dict = any(isinstance(step, GaveStateDict) for step in listing.steps)
+    metadata: Callable[[], Mapping[str, Any]] = dict if is_state_dict else listing.load_metadata
+    prefix, state = _model_and_state(list(listing.names), cache(metadata))
     if state:
         starts = tuple(each for each in state if each[-1] in "./")
         is_state = [name in state or name.startswith(starts) for name in listing.names]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 from ....fs import CkptlensError, FileChanged, FileInfo, Location, StorageError, limits
@@ -9,6 +10,8 @@ from ....fs._internal import parallel_map
 from ..._formats.catalog import all_formats
 from ..._formats.discovery import checkpoints_in
 from ..._formats.target import Target
+from ..._opening.folders import find_by_name
+from ..._opening.ranks import joined_ranks
 from ..inputs import identity_of
 from .steps import step_candidates, steps_in_order
 
@@ -32,8 +35,13 @@ def is_about_storage(error: CkptlensError) -> bool:
     return isinstance(error, StorageError) and not isinstance(error, FileChanged)
 
 
-def checkpoints_below(root: Location) -> tuple[list[Candidate], list[str]]:
-    """Return the checkpoints, and the paths of the folders that were searched."""
+def checkpoints_below(
+    root: Location, *, joins_ranks: bool = False
+) -> tuple[list[Candidate], list[str]]:
+    """Return the checkpoints, and the paths of the folders that were searched.
+
+    With `joins_ranks`, a folder of per-rank files is one checkpoint.
+    """
     if not Target(root).entries:  # A file, a prefix, or storage that does not list.
         return _in_step_order([Candidate(root.name, root)]), []
     found: list[Candidate] = []
@@ -45,7 +53,7 @@ def checkpoints_below(root: Location) -> tuple[list[Candidate], list[str]]:
             level, linked = linked, []
         level = _unseen(level, seen)
         paths += (folder.path for folder in level)
-        searched = parallel_map(_search, level, root._io.small_width)
+        searched = parallel_map(partial(_search, joins_ranks), level, root._io.small_width)
         found += [candidate for candidates, _ in searched for candidate in candidates]
         below = [folder for _, folders in searched for folder in folders]
         level = [folder for folder in below if not folder.is_linked]
@@ -84,7 +92,15 @@ def _unseen(candidates: list[Candidate], seen: set[object]) -> list[Candidate]:
     return fresh
 
 
-def _search(folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
+def _joined_entries(folder: Target) -> set[str]:
+    """Return the entries that belong to the save of several ranks which `folder` opens as."""
+    joined = joined_ranks(folder, all_formats)
+    if joined is None or joined[0].save.folder is not folder or find_by_name(folder, all_formats):
+        return set()
+    return {*joined[0].save.names, *joined[0].save.companions}
+
+
+def _search(joins_ranks: bool, folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
     """Return the checkpoints in a folder, and the folders in it that belong to none of them."""
     target = Target(folder.location)
     try:
@@ -93,6 +109,7 @@ def _search(folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
             folder.location.children()  # If it was refused, this says so.
             return [], []
         found = checkpoints_in(target, all_formats(), by_content=True, damaged_too=True)
+        joined = _joined_entries(target) if joins_ranks else set()
     except CkptlensError as error:
         if is_about_storage(error):
             raise
@@ -106,8 +123,10 @@ def _search(folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
         path = f"{folder.path}/{name}".removeprefix("/")
         return Candidate(path, folder.location._below(name), format, None, is_linked, None, listed)
 
+    found = [each for each in found if each.entry.name not in joined]
     candidates = [below(each.entry.name, each.format.name or None) for each in found]
-    taken = {each.entry.name for each in found}
+    candidates += [folder._replace(path=folder.path or target.name)] if joined else []
+    taken = {each.entry.name for each in found} | joined
     return candidates, [
         below(name)
         for name, entry in entries.items()

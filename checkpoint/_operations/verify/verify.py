@@ -29,7 +29,7 @@ from ..._opening.neighbours import folders_entered
 from ..._opening.request import Uri, ViewName, located
 from ..._support.errors import NoSingleCheckpoint, OtherKind, UnknownFormat, parsing
 from ..._support.file_roles import is_draft
-from ..._support.notes import Caveat, Loss, OtherWeights, about
+from ..._support.notes import Caveat, Loss, OtherWeights, Unlisted, about
 from ..execution.chunks import DAMAGE
 from ..execution.executor import Executor
 from ..finite import mask_notes
@@ -97,6 +97,8 @@ def verify(
         ]
         folders = folders_entered(target, set(main.files)) if target._is_folder else []
         others = [x for folder in folders for x in work.examine_others(folder, main.format)]
+        if finite and view != "model":
+            others += work.examine_unlisted(examination.notes)
         others = [x for x in others if main.format or x.problems != main.problems]  # Itself again.
         published = check_published(work.files.values(), folders)
 
@@ -222,6 +224,11 @@ class _Verification:
             self.notes += (about(url, note) for note in notes if isinstance(note, Caveat))
         self.notes += subfolder_notes(folder, list(self._urls))
         return reports
+
+    def examine_unlisted(self, notes: list[str]) -> list[_Report]:
+        """Go through the files that hold values which the checkpoint does not list."""
+        urls = [url for note in notes if isinstance(note, Unlisted) for url in note.urls]
+        return [self._examine_other(self.files[url]) for url in urls if url in self.files]
 
     def _examine_other(self, file: Target) -> _Report:
         try:

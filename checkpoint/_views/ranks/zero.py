@@ -27,6 +27,7 @@ from ..._model.rows import NO_TRAITS, Row, TensorSpec
 from ..._support.errors import CorruptCheckpoint
 from ..._support.names import some_names
 from ..._support.notes import Caveat
+from ..context import GaveStateDict
 from .rank import Rank, Save, described
 
 _OPTIMIZER = "optimizer_state_dict."
@@ -115,9 +116,8 @@ def join_zero(save: Save, models: Sequence[Rank], optimizers: Sequence[Rank]) ->
     stage = optimizers[0].listing.load_metadata().get(f"{_OPTIMIZER}zero_stage")
     stage = 3 if stage_3 else 2 if stage == 2 else 1
     joined = Listing.of(rows.values(), metadata=kept, notes=notes)
-    return joined.with_step(
-        f"joined the weights of {len(optimizers):,} ranks of ZeRO stage {stage}"
-    )
+    step = f"joined the weights of {len(optimizers):,} ranks of ZeRO stage {stage}"
+    return joined.with_step(GaveStateDict(step))
 
 
 def _check_same_save(save: Save, ranks: Sequence[Rank]) -> None:
