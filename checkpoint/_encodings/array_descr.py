@@ -14,6 +14,7 @@ from .._engine.strided import Strided, c_strides
 from .._engine.wrappers import Converted
 from .._support.errors import Malformed
 
+_POINTER_BYTES = 8
 _NUMBERS = {
     "b1": "bool",
     **{f"i{size}": f"int{8 * size}" for size in (1, 2, 4, 8)},
@@ -40,6 +41,9 @@ class ArrayDescr:
         elif re.fullmatch("[SU][0-9]{1,9}", code):
             self.dtype = DType.named("string")
             self.itemsize = int(code[1:]) * (4 if code[0] == "U" else 1)
+        elif code == "O":
+            self.dtype = DType("object", "other", _POINTER_BYTES, read_as="O")
+            self.itemsize, self.is_pickled = _POINTER_BYTES, True
         else:
             stored = self._stored_dtype()
             self.itemsize = stored.itemsize

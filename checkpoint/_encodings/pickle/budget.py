@@ -15,6 +15,8 @@ class Budget:
         self._free_bytes = limits.expansion_bytes if free_bytes is None else free_bytes
         self._stored_bytes = stored_bytes
         self._read = self._spent = 0
+        self.kept_bytes = 0
+        """How much of the room for metadata the file's earlier objects have taken."""
         self.earn(0)
 
     def earn(self, nbytes: int) -> None:

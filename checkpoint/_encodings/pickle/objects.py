@@ -58,8 +58,10 @@ class Instance(Record):
 class Span:
     """Long bytes or UTF-8 text that is left in the file."""
 
-    def __init__(self, blob: Blob, *, is_text: bool) -> None:
+    def __init__(self, blob: Blob, *, is_text: bool, head: bytes = b"") -> None:
         self.blob = blob
+        self.head = head
+        """The first bytes as they are stored, if they were at hand."""
         self.is_text = is_text
         self.decoded = None if is_text else blob
         """The bytes that it stands for, kept because finding them takes a pass over any text."""

@@ -13,6 +13,7 @@ from typing import Any
 
 from ....fs import Blob
 from ..._support.errors import CorruptCheckpoint, CutShort, Malformed, UnsupportedFeature
+from . import joblib
 from .budget import STEP_BYTES, Budget
 from .cursor import PickleCursor
 from .objects import Dict, Global, Instance, Record, Span, unpack, unresolved
@@ -21,6 +22,7 @@ _U32 = struct.Struct("<I").unpack_from
 _I32 = struct.Struct("<i").unpack_from
 _F64 = struct.Struct(">d").unpack_from
 _LOOKAHEAD = 272  # An opcode, a length and a short string.
+_HEAD = 256  # Of a long value, which the look-ahead has fetched.
 _MAX_FIXED_ARGUMENT = 8
 _MAX_INLINE = 4096
 _MAX_NAME = 1000
@@ -45,11 +47,15 @@ class Unpickler:
         self.cursor = PickleCursor(blob, budget, expected_bytes)
         self._globals = globals
         self._persistent_load = persistent_load
+        self._budget = budget
         self._spend = budget.spend
+        self.is_joblib = False
+        """Whether a pickle has named the class that joblib puts before an array's elements."""
 
-    def load(self) -> Any:
+    def load(self, memo: list[Any] | None = None) -> Any:
+        """Read the next pickle. Those that one `Pickler` dumped in turn need the same `memo`."""
         try:
-            return self._run()
+            return self._run([] if memo is None else memo)
         except (Malformed, UnicodeDecodeError) as error:
             cursor = self.cursor
             if cursor.remaining <= 0:
@@ -62,12 +68,11 @@ class Unpickler:
                 f"({str(error)[:100]})."
             ) from None
 
-    def _run(self) -> Any:
+    def _run(self, memo: list[Any]) -> Any:
         """Run one pickle. The opcodes that each tensor takes are in line, the commonest first."""
         cursor = self.cursor
         stack: list[Any] = []
         marked: list[list[Any]] = []  # The stacks below each open MARK.
-        memo: list[Any] = []
         data, at, safe = cursor.buffer, cursor.at, -1
         try:
             while True:
@@ -105,7 +110,9 @@ class Unpickler:
                         args = stack.pop()
                         if type(args) is not tuple:
                             raise Malformed("a call's arguments are not a tuple")
-                        stack[-1] = Record(stack[-1], args)
+                        if type(maker := stack[-1]) is not Global and not isinstance(maker, Record):
+                            raise Malformed("it calls a value that is no class or function")
+                        stack[-1] = Record(maker, args)
                     elif code == 0x58 and (size := _U32(data, at)[0]) < 256:  # BINUNICODE
                         at += 4 + size
                         stack.append(data[at - size : at].decode("utf-8", "surrogatepass"))
@@ -137,7 +144,7 @@ class Unpickler:
                         _SINCE_MARK[code](stack, items)
                     elif code == 0x30 and not stack:  # POP, of a mark
                         stack = marked.pop()
-                    elif code in _ON_STACK:
+                    elif code in _ON_STACK and not (code == 0x62 and self.is_joblib):
                         _ON_STACK[code](stack)
                     elif code == 0x2E:  # STOP
                         self._spend(step + 1)
@@ -168,13 +175,19 @@ class Unpickler:
             size = int.from_bytes(self.cursor.read(width), "little")
             if size > _MAX_INLINE and decode is not _integer:
                 start = self.cursor.position
+                head = self.cursor.buffer[self.cursor.at : self.cursor.at + _HEAD]
                 self.cursor.skip(size)
-                stack.append(Span(self.cursor.blob.window(start, size), is_text=decode is _text))
+                blob = self.cursor.blob.window(start, size)
+                stack.append(Span(blob, is_text=decode is _text, head=head))
             else:
                 self._spend(4 * size // STEP_BYTES)
                 stack.append(decode(self.cursor.read(size)))
         elif code in _LINES:
             stack.append(self._parsed_line(_LINES[code]))
+        elif code == 0x62:  # BUILD, in a pickle of joblib's
+            _build(stack)
+            if stack[-1].kind.endswith(joblib.WRAPPERS):
+                stack[-1] = joblib.wrapped_array(stack[-1], self.cursor, self._budget, self.load)
         elif code == 0x63:  # GLOBAL
             stack.append(self._global(self._line().decode(), self._line().decode()))
         elif code == 0x93:  # STACK_GLOBAL
@@ -228,6 +241,7 @@ class Unpickler:
             raise Malformed("a global has no plausible name")
         dotted = f"{_PYTHON_2_MODULES.get(module, module)}.{name}"
         self._spend(len(dotted) // 16)
+        self.is_joblib |= dotted.endswith(joblib.WRAPPERS)
         return self._globals.setdefault(dotted, Global(dotted))
 
     def _remember(self, memo: list[Any], index: int, value: Any) -> None:

@@ -3,33 +3,48 @@
     archive.py   a zip of the pickle and the storages, since 1.6; TorchScript adds its code
     stream.py    pickles, then the storages end to end; or a plain pickle with them inside
     tar.py       a tar of pickles and tables, from before 0.1.10
+    export.py    a zip of storages that JSON describes, from `torch.export`
 
-Each is a `Store`, which gives an object tree. tree.py names the tensors in it.
+Each is a `Store`, which gives an object tree. tree.py names the tensors in it, and objects.py
+goes on to any other object in the same file.
 """
 
 from ..._model.listing import Listing
 from ..base import Format
 from ..target import Target
-from .signatures import is_main_pickle, is_plain_pickle, is_stream, is_tar, unsupported_kind
+from .signatures import (
+    is_dcp_index,
+    is_export,
+    is_main_pickle,
+    is_pickle,
+    is_plain_pickle,
+    is_stream,
+    is_tar,
+    unsupported_kind,
+)
 
 _USUAL_NAMES = ("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin")
 
 
 class Pytorch(Format):
     name = "pytorch"
-    suffixes = (".pt", ".pth", ".ptl", ".pth.tar", ".ckpt", "_model.bin")
+    suffixes = (".pt", ".pth", ".pt2", ".ptl", ".pth.tar", ".ckpt", ".pdparams", "_model.bin")
 
     def sniff(self, file: Target) -> bool:
         if archive := file._zip():
             members = archive.members
-            return any(map(is_main_pickle, members)) or bool(unsupported_kind(members))
+            is_saved = any(map(is_main_pickle, members))
+            return is_saved or is_export(members) or bool(unsupported_kind(members))
         return is_stream(file.head) or is_tar(file.head) or is_plain_pickle(file.head)
+
+    def _may_be(self, file: Target) -> bool:
+        return is_pickle(file.head) and not is_dcp_index(file.head)  # Arrays can come at any point.
 
     def find(self, folder: Target) -> Target | None:
         return folder._first_file(x + end for x in _USUAL_NAMES for end in ("", ".index.json"))
 
     def open(self, target: Target) -> Listing:
-        from .reader import read_listing
+        from .objects import read_listing
 
         return read_listing(target)
 

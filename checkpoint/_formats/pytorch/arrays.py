@@ -93,6 +93,8 @@ def array(name: str, record: Record, store: Store) -> Row | list[Any]:
     if type(data) is list:
         return data
     shape, descr, what = naturals(shape, url), _descr(dtype), f"{url}: {name!r}"
+    if store.in_paddle and descr[1:] == "u2":
+        descr = f"{descr[0]}bfloat16"
     try:
         element = DType.named(descr[1:])  # One of ml_dtypes', which go by name.
         layout = ArrayDescr(f"{descr[0]}u{element.block_bytes}")

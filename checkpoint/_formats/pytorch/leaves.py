@@ -26,7 +26,7 @@ class Leaves:
 
     def __init__(self, budget: Budget) -> None:
         self.values: dict[str, Any] = {}
-        self.size = 0
+        self.size = budget.kept_bytes
         self._room = min(MIN_ROOM + 8 * budget.justified_bytes, _MAX_ROOM)
         self._budget = budget
 

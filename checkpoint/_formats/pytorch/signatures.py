@@ -1,21 +1,32 @@
 """Tells PyTorch's layouts apart by a file's first bytes, or by the names in its zip directory."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 
 STREAM_MAGIC = 0x1950A86A20F9469CFC6C
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _DCP_MODULES = (b"torch.distributed.checkpoint.metadata", b"_shard.checkpoint.metadata")
+_LIBRARIES = (b"torch.", b"numpy.", b"joblib.numpy_pickle")
+_CONTAINER = (
+    rb"\x80[\x02-\x05][]}(c\x95]|\(+[dl]p[01]\n|[]}]q[\0\1]|c(numpy|copy_reg|collections)\b"
+)
 _TAR_MEMBERS = (b"sys_info\0", b"pickle\0", b"tensors\0", b"storages\0")
 _OTHER_ARCHIVES = {
     "model.json": "TorchScript from before PyTorch 1.2",
-    "archive_format": "a torch.export archive",
     ".data/extern_modules": "a torch.package archive",
 }
 
 
 def is_main_pickle(member: str) -> bool:
     return member == "data.pkl" or member.partition("/")[2] == "data.pkl"
+
+
+def is_export(members: Collection[str]) -> bool:
+    """Tell whether an archive that has no data.pkl was written by `torch.export.save`."""
+    return "serialized_exported_program.json" in members or any(
+        member.partition("/")[2] == "archive_format" for member in members
+    )
 
 
 def unsupported_kind(members: Iterable[str]) -> str | None:
@@ -42,7 +53,16 @@ def is_dcp_index(head: bytes) -> bool:
     return head.startswith(_PROTOCOLS) and any(module in head[:80] for module in _DCP_MODULES)
 
 
+def is_pickle(head: bytes) -> bool:
+    return head.startswith(_PROTOCOLS) or is_pickled_container(head)
+
+
+def is_pickled_container(head: bytes) -> bool:
+    """Tell whether the bytes start as a pickle of any protocol does that could hold an array."""
+    return re.match(_CONTAINER, head) is not None
+
+
 def is_plain_pickle(head: bytes) -> bool:
-    has_arrays = head.startswith(_PROTOCOLS) and (b"torch." in head or b"numpy." in head)
-    # joblib puts raw arrays between the opcodes, so its files are not pickles.
-    return has_arrays and b"joblib" not in head and not is_dcp_index(head)
+    """Tell whether the file starts as a pickle that names a library of arrays."""
+    has_arrays = head.startswith(_PROTOCOLS) and any(name in head for name in _LIBRARIES)
+    return has_arrays and not is_dcp_index(head)

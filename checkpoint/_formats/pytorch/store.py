@@ -37,6 +37,8 @@ class Store(ABC):
     layout: str
     pickle: Blob | None = None
     """The pickle, with any arrays inside it, if there may be a checksum over it."""
+    in_paddle = False
+    """Whether the arrays now being listed are Paddle's, in which uint16 stands for bfloat16."""
     _key_prefix = ""
 
     def __init__(self, blob: Blob, budget: Budget) -> None:
@@ -47,6 +49,12 @@ class Store(ABC):
         """One for each reference that has been unpickled."""
         self.problems: list[CkptlensError] = []
         self.notes: list[str] = []
+        self.end = blob.size
+        """Where the object ends, once it is loaded."""
+        self.outside_state_dict: set[str] = set()
+        """The keys of the saved dict that the file marks as no part of the model's state."""
+        self.embedded: dict[int, tuple[Any, Any]] = {}
+        """By its `id`, each byte string that was looked into, and the object that it holds."""
 
     @abstractmethod
     def load(self) -> Any:

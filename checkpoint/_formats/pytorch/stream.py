@@ -13,8 +13,8 @@ from typing import Any
 from ....fs import Blob
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.pickle.objects import items_of
+from ..._encodings.pickle.unpickler import Unpickler
 from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
-from ..._support.notes import unexplained_bytes
 from .signatures import STREAM_MAGIC
 from .store import Storage, Store
 
@@ -82,19 +82,42 @@ class StreamStore(CountedStore):
                     f"{blob.size:,} bytes."
                 )
             )
-        self.notes += unexplained_bytes(blob.url, blob.size - end, "follow the last storage")
+        self.end = min(end, blob.size)
         return root
 
 
 class PlainStore(CountedStore):
-    """A file that `pickle.dump` wrote. Any storages are inside the pickle."""
+    """A file that `pickle.dump` or `joblib.dump` wrote. Any storages are inside the pickle."""
 
     layout = "plain pickle"
 
+    def __init__(self, blob: Blob, budget: Budget) -> None:
+        super().__init__(blob, budget)
+        self._pickles: Unpickler | None = None
+        self._start = self._series_start = 0
+        self._shared_memo: list[Any] | None = None
+
+    def start_at(self, offset: int) -> None:
+        """Go on to a later pickle in the file, and forget what was found in the last one."""
+        if offset != self.end:
+            self._series_start, self._shared_memo = offset, None
+        self._start, self.notes, self.embedded = offset, [], {}
+        self.globals.clear()
+
     def load(self) -> Any:
-        unpickler = self._unpickler(self.blob)
-        root = unpickler.load()
-        self.notes += unexplained_bytes(
-            self.blob.url, unpickler.cursor.remaining, "follow the pickle"
-        )
+        pickles = self._pickles = self._pickles or self._unpickler(self.blob)
+        pickles.cursor.skip(self._start - pickles.cursor.position)
+        try:
+            root = pickles.load(self._shared_memo)
+        except CorruptCheckpoint:
+            if self._shared_memo is not None or self._start == self._series_start:
+                raise
+            # It may refer to objects in the pickles before it, if one `Pickler` dumped them all.
+            pickles = self._pickles = self._unpickler(self.blob)
+            pickles.cursor.skip(self._series_start)
+            self._shared_memo = []
+            while pickles.cursor.position <= self._start:
+                root = pickles.load(self._shared_memo)
+        self.end = pickles.cursor.position
+        self.layout = "joblib" if pickles.is_joblib else PlainStore.layout
         return root

@@ -6,21 +6,26 @@ room for metadata. What is left can still be exponential, and is stopped by the 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
-from ....fs import limits
+from ....fs import LimitExceeded, limits
 from ..._encodings.pickle.objects import (
     Dict,
     Instance,
     Record,
+    Span,
     attributes_of,
     fields_of,
-    is_record,
     pairs_of,
     unpack,
 )
 from ..._model.rows import NO_TRAITS, Row
+from ..._support.errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from ..._support.names import unique_name
+from ..._support.notes import Caveat
+from . import modules
+from .embedded import object_in
 from .leaves import NOT_PLAIN, Leaves
 from .store import Store
 from .tensors import Tensors
@@ -29,7 +34,8 @@ _Children = Iterable[tuple[str | None, Any]]
 """Each child's key, or None if it stands for its parent."""
 
 _EMBEDDED_CODE = ("cloudpickle.", "dill.", "ray.cloudpickle.")
-_MODULE_PARTS = ("_parameters", "_buffers", "_modules")
+_MAY_BE_BYTES = frozenset((bytes, Span, Record))
+_UNREADABLE = (CorruptCheckpoint, LimitExceeded, UnsupportedFeature)
 _MAX_BARREN_REPEATS = 10_000
 
 
@@ -59,7 +65,10 @@ class Tree:
         self._path: set[int] = set()
         self._cyclic: dict[int, Any] = {}
         self._barren: dict[int, Any] = {}
-        self._cycles_met = self._barren_repeats = self._inside_code = 0
+        self._cycles_met = self._barren_repeats = self._inside_code = self._inside_module = 0
+        self._owner: tuple[str | None, int] | None = None  # The nearest object: name and depth.
+        self._attributes: list[tuple[str, Any]] = []  # Those of modules, left for last.
+        self._is_in_attributes = False
 
     def visit(self, name: str | None, value: Any) -> None:
         """Add all that is in `value`. `name` is None for the object that was saved."""
@@ -83,6 +92,37 @@ class Tree:
                 self._descend(name, value)
             elif not self._inside_code:
                 self.leaves.keep("value" if name is None else name, plain)
+                if type(value) in _MAY_BE_BYTES or type(plain) is list:
+                    self._visit_embedded(name, value)
+
+    def add_module_attributes(self) -> None:
+        """Keep the plain attributes of modules, after all else so that they crowd out nothing."""
+        if not self._attributes:
+            return
+        walk, notes = Tree(self.store, self._script_classes), [*self.store.notes]
+        walk.leaves, walk._is_in_attributes = self.leaves, True
+        try:
+            with parsing(self._budget.url):
+                for name, value in self._attributes:
+                    walk.visit(name, value)
+        except _UNREADABLE as error:
+            notes.append(f"Some attributes of its modules are left out of the metadata. {error}")
+        self.store.notes = notes  # The tensors among them are not listed, so need no note.
+
+    def leave_out_of_state_dict(self, keys: set[str]) -> None:
+        if keys:
+            self._rename(len(self.rows), None, None, lambda path: None if path in keys else path)
+
+    def _visit_embedded(self, name: str | None, value: Any) -> None:
+        """Visit the objects that are pickled inside a byte string, or inside a list of them."""
+        is_list = type(value) is list or type(value) is tuple
+        if self._is_in_attributes or (is_list and _MAY_BE_BYTES.isdisjoint(map(type, value))):
+            return
+        for key, item in _numbered(value) if is_list else [(None, value)]:
+            if type(item) in _MAY_BE_BYTES:
+                label = _joined(name, key)
+                if (inner := object_in(label or "value", item, self.store)) is not None:
+                    self._descend(label, item, [(None, inner)])
 
     def _is_worth_visiting(self, value: Any) -> bool:
         if id(value) in self._barren:
@@ -90,43 +130,81 @@ class Tree:
             return not self.leaves.is_full and self._barren_repeats <= _MAX_BARREN_REPEATS
         return id(value) not in self._cyclic
 
-    def _descend(self, name: str | None, value: Any) -> None:
+    def _descend(self, name: str | None, value: Any, children: _Children | None = None) -> None:
         if len(self._path) >= self._max_depth:
             raise limits.exceeded("nesting", f"{self._budget.url}: its pickle is nested deeper")
         is_code = isinstance(value, Record) and value.kind.startswith(_EMBEDDED_CODE)
         found, cycles_met = len(self.rows), self._cycles_met
+        store, depth, owner, in_paddle = (
+            self.store,
+            len(self._path),
+            self._owner,
+            self.store.in_paddle,
+        )
+        if isinstance(value, Record) and value.entries is None and value.items is None:
+            self._owner = name, depth
+        store.in_paddle = in_paddle or modules.is_paddle(value)
         self._path.add(id(value))
         self._inside_code += is_code
-        for key, child in self._children(value):
+        for key, child in children or self._children(name, value):
             self.visit(name if key is None else key if name is None else f"{name}.{key}", child)
         self._inside_code -= is_code
         self._path.remove(id(value))
+        self._owner, store.in_paddle = owner, in_paddle
+        if added := len(self.rows) - found:
+            if modules.is_module_dict(value):
+                # A class that pickles itself has it among its arguments or state, or one deeper.
+                module = owner[0] if owner and depth - owner[1] <= 2 else name
+                self._rename(added, name, module, modules.state_dict_paths(value, self._budget))
+            elif isinstance(value, Record) and (own := modules.own_paths(value, self._budget)):
+                self._rename(added, name, name, own)
         if self._cycles_met > cycles_met:
             self._cyclic[id(value)] = value
         elif len(self.rows) == found:
             self._barren[id(value)] = value
 
-    def _children(self, value: Any) -> _Children:
+    def _rename(self, count: int, old: str | None, new: str | None, own: modules.Renaming) -> None:
+        """Record what the model calls the last `count` rows, whose names begin with `old`."""
+        for row in [*islice(reversed(self.rows.values()), count)]:
+            self._budget.spend(1 + len(row.name) // 32)
+            traits = row.spec.traits
+            _, before = traits.state_dict_name or (None, row.name)
+            if before is None:
+                continue
+            path = own(before if old is None else before[len(old) + 1 :])
+            after = None if path is None else _joined(new, path or None) or "tensor"
+            if after != before:
+                traits = traits._replace(state_dict_name=(row.name, after))
+                self.rows[row.name] = row.with_traits(traits)
+
+    def _children(self, name: str | None, value: Any) -> _Children:
         if type(value) is Dict:
             return self._entries(value.pairs())
-        return self._parts(value) if isinstance(value, Record) else _numbered(value)
+        return self._parts(name, value) if isinstance(value, Record) else _numbered(value)
 
     def _entries(self, pairs: Iterable[Sequence[Any]]) -> Iterator[tuple[str, Any]]:
         for position, (key, value) in enumerate(pairs):
             text = key if type(key) is str else self.leaves.key(key)
             yield str(position) if text is None else text, value
 
-    def _parts(self, record: Record) -> _Children:
+    def _parts(self, name: str | None, record: Record) -> _Children:
         budget, kind = self._budget, record.kind
         attributes = attributes_of(record, budget)
         if kind == "torch.fx.graph_module.reduce_graph_module":
             attributes = fields_of(unpack(record.args, 1)[0], budget)
-        if attributes and all(part in attributes for part in _MODULE_PARTS):
-            yield from self._module_state(attributes, is_quantized=".quantized." in kind)
+        if attributes and all(part in attributes for part in modules.PARTS):
+            state = self._module_state(attributes, is_quantized=".quantized." in kind)
+            yield from self._module(name, kind, attributes, state)
             return
         if attributes and kind in self._script_classes and not self._every_attribute:
-            yield from self._script_state(attributes, self._script_classes[kind])
+            state = self._script_state(attributes, self._script_classes[kind])
+            yield from self._module(name, kind, attributes, state)
             return
+        if kind.endswith(modules.PERSISTENT) and [*map(type, record.args)] == [Dict]:
+            yield None, modules.without_source(record, budget)
+            return
+        if kind in modules.NESTED_TENSORS and not self.store.problems:
+            yield "components", self._components(name, record)
         if attributes and kind.startswith("omegaconf."):  # Hydra's settings, without their typing.
             yield None, attributes.get("_content", attributes.get("_val"))
             return
@@ -148,21 +226,48 @@ class Tree:
                 if key not in entries or (may_hold_more and value is not entries[key]):
                     yield key, value
 
+    def _components(self, name: str | None, record: Record) -> Dict:
+        from .nested import components
+
+        try:
+            with parsing(self._budget.url, name):
+                each = components(record, self.store)
+        except _UNREADABLE as error:
+            self.store.notes.append(Caveat(f"A nested tensor is shown only in parts. {error}"))
+            each = []
+        return Dict(item for pair in _numbered(each) for item in pair)
+
+    def _module(
+        self, name: str | None, kind: str, attributes: dict[str, Any], state: _Children
+    ) -> _Children:
+        """Yield a module's `state`, and put its other attributes aside."""
+        if self._is_in_attributes:
+            return
+        state = [*state]
+        if not (self._every_attribute or (self._inside_module and modules.is_stock_layer(kind))):
+            shown = {key for key, _ in state}
+            self._budget.spend(len(attributes) * (len(name or "") // 256))
+            self._attributes += (
+                (key if name is None else f"{name}.{key}", value)
+                for key, value in attributes.items()
+                if key not in shown and not modules.is_bookkeeping(key)
+            )
+        self._inside_module += 1
+        yield from state
+        self._inside_module -= 1
+
     def _module_state(self, attributes: dict[str, Any], *, is_quantized: bool) -> _Children:
-        transient = attributes.get("_non_persistent_buffers_set")
-        if is_record(transient, "builtins.set"):
-            transient = transient.args[0] if transient.args else None  # type: ignore[union-attr]
-        names = transient if type(transient) is list and not self._every_attribute else []
-        self._budget.spend(len(names))
-        left_out = {name for name in names if type(name) is str}
-        for part in _MODULE_PARTS:
+        left_out = modules.transient_buffers(
+            {} if self._every_attribute else attributes, self._budget
+        )
+        for part in modules.PARTS:
             for key, value in self._entries(pairs_of(attributes[part], self._budget)):
                 if value is not None and not (part == "_buffers" and key in left_out):
                     yield key, value
         # A quantized layer adds these to its state by hand.
         added = ("_packed_params", "scale", "zero_point") if is_quantized else ("_packed_params",)
         for key, value in attributes.items():
-            if key in added or (self._every_attribute and key not in _MODULE_PARTS):
+            if key in added or (self._every_attribute and key not in modules.PARTS):
                 yield key, value
 
     def _script_state(self, attributes: dict[str, Any], state: frozenset[str] | None) -> _Children:
@@ -187,6 +292,10 @@ def _arguments(record: Record) -> _Children:
     if len(args) == 1 and type(record) is not Instance:  # A set, a size, an enum's member...
         return [(None, args[0])]
     return _numbered(args)
+
+
+def _joined(name: str | None, key: str | None) -> str | None:
+    return name if key is None else key if name is None else f"{name}.{key}"
 
 
 def _numbered(items: Iterable[Any]) -> _Children:
