@@ -57,6 +57,10 @@ class Format(ABC):
     def open(self, target: Target) -> Contents | Listing:
         """Read the metadata of a file that `sniff` took, or of what `find` or `redirect` gave."""
 
+    def _may_be(self, file: Target) -> bool:
+        """Tell whether a file that no format took is worth trying, since a user has named it."""
+        return False
+
     def find(self, folder: Target) -> Target | None:
         """Return the file or folder that opening `folder` means, going by well-known names."""
         return None

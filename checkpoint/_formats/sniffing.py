@@ -26,6 +26,7 @@ _OTHER_KINDS = {
     rb"lmgg|fmgg|tjgg|algg": "in GGML's format from before GGUF, which ckptlens does not read",
     rb"ftrt|ptrt": "a TensorRT engine, which ckptlens does not read",
     rb"MATLAB 5\.0 MAT-file": "a MATLAB file from before version 7.3, which ckptlens does not read",
+    rb"ZF0x": "compressed by joblib before 0.10, which ckptlens does not read",
     rb"\x80[\x02-\x05][]}()c\x95]": "a pickle, but not of a kind that ckptlens reads",
     rb"PAR1": "a Parquet table, not a checkpoint",
     rb"ARROW1": "an Arrow table, not a checkpoint",
@@ -42,9 +43,14 @@ def sniff(file: Target, formats: Iterable[Format]) -> Format | None:
     return next((candidate for candidate in formats if candidate.sniff(file)), None)
 
 
+def last_resort(file: Target, formats: Iterable[Format]) -> Format | None:
+    """Return a format that only parsing all of the file can rule out."""
+    return next((candidate for candidate in formats if candidate._may_be(file)), None)
+
+
 def identify(file: Target) -> Format:
     """Return the format of a file that should be a checkpoint by itself."""
-    if found := sniff(file, all_formats()):
+    if found := sniff(file, all_formats()) or last_resort(file, all_formats()):
         return found
     raise unrecognised(file, None)
 

@@ -36,6 +36,8 @@ class Traits(NamedTuple):
     """Equal for the rows that are one stored tensor under several names, and otherwise None."""
     share: Share | None = None
     """Where in the whole it lies, if it is one rank's piece of a distributed tensor."""
+    state_dict_name: tuple[str, str | None] | None = None
+    """The stored name and the one in `state_dict()`, if they differ. None if that has no such."""
 
     def metadata(self) -> dict[str, Any]:
         """Return the fields that a checkpoint's metadata shows as `NAME.field`."""

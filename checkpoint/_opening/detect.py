@@ -6,7 +6,7 @@ from ...fs import AccessDenied, IsAFolder, NotFound
 from .._formats.base import Format
 from .._formats.catalog import REDIRECTING, all_formats, built_in_formats, format_named
 from .._formats.packed import PACKED, member_at, part_number, unpacked
-from .._formats.sniffing import sniff, unrecognised
+from .._formats.sniffing import last_resort, sniff, unrecognised
 from .._formats.target import Target
 from .._support.errors import NoSingleCheckpoint, NothingAtPath
 from .._support.names import near_names, suggestion
@@ -75,6 +75,8 @@ def _detect_at(
         return found
     if PACKED.sniff(target):
         return PACKED, target
+    if likely := last_resort(target, formats()):
+        return likely, target
     raise unrecognised(target, format_name)
 
 

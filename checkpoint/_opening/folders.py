@@ -9,7 +9,7 @@ from .._formats.base import Format
 from .._formats.discovery import checkpoints_in
 from .._formats.packed import PACKED
 from .._formats.shard_index.spare import is_spare_index
-from .._formats.sniffing import diagnosis, sniff, unrecognised
+from .._formats.sniffing import diagnosis, last_resort, sniff, unrecognised
 from .._formats.target import Target
 from .._support.errors import CUT_SHORT, NoSingleCheckpoint
 from .._support.file_roles import is_training_state
@@ -117,7 +117,7 @@ def confirm(named: Format, entry: Target, formats: Formats) -> tuple[Format, Tar
     """Check the format that a name suggested for `entry` against its content."""
     if named is PACKED or not entry.is_file:
         return named, entry
-    found = sniff(entry, [named]) or sniff(entry, formats())
+    found = sniff(entry, [named]) or sniff(entry, formats()) or last_resort(entry, formats())
     if found is None and PACKED.sniff(entry):
         return PACKED, entry
     if found is None and diagnosis(entry):

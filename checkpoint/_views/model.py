@@ -2,11 +2,13 @@
 
 from .._model.listing import Listing
 from .context import Context, View
+from .modules import state_dict_named
 from .quantized.view import dequantize
 from .ranks.megatron import unstacked
 from .wrappers import unwrapped
 
 _CHAIN: tuple[View, ...] = (
+    state_dict_named,
     unstacked,
     unwrapped,
     dequantize,

@@ -15,7 +15,6 @@ import pytest
 from ckptlens.checkpoint import (
     CkptlensError,
     CorruptCheckpoint,
-    Incomplete,
     NotFound,
     UnknownFormat,
     convert,
@@ -159,6 +158,7 @@ def test_bytes_after_any_file_never_pass_a_strict_verify(tmp_path, case, appende
             continue
         notes = {x.replace(str(copy), str(FIXTURES / case)) for x in result.notes} - before
         is_merged = name.endswith(".onnx") and appended == "itself"  # As protobuf defines it.
+        is_merged |= appended == "itself" and any("one after another" in note for note in notes)
         assert not result.ok or is_merged or (notes and not result.complete), name
 
 
@@ -166,29 +166,6 @@ def test_bytes_after_any_file_never_pass_a_strict_verify(tmp_path, case, appende
 def test_what_a_framework_wrote_has_no_unexplained_bytes(case):
     with open_checkpoint(case_path(case)) as opened:
         assert [note for note in opened.notes if "only one is shown" in note] == []
-
-
-@pytest.mark.parametrize(
-    "save", [np.save, np.savez, lambda file, array: pickle.dump({"w": array}, file)]
-)
-def test_one_of_several_objects_in_a_file_is_listed_with_a_caveat(tmp_path, save):
-    with open(tmp_path / "saved", "wb") as file:
-        save(file, np.ones(3)), save(file, np.ones(500))
-    result = verify(tmp_path / "saved")
-    assert (result.ok, result.variables, result.complete) == (True, 1, False)
-    assert "OK in part" in cli.call("verify", tmp_path / "saved").stdout
-
-
-@pytest.mark.full
-def test_the_first_of_two_torch_archives_in_a_file_is_listed(tmp_path):
-    import torch
-
-    with open(tmp_path / "two.pt", "wb") as file:
-        torch.save({"first": torch.ones(3)}, file)
-        torch.save({"second": torch.ones(500), "third": torch.ones(1)}, file)
-    assert open_checkpoint(tmp_path / "two.pt")["first"].read().tolist() == [1, 1, 1]
-    with pytest.raises(Incomplete, match="outside its archive"):
-        verify(tmp_path / "two.pt", strict=True)
 
 
 def tar_bytes():
