@@ -15,10 +15,13 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Tests see neither the user's settings nor their credentials, and no client looks for a cloud's
+# Tests see none of the user's settings, credentials or Hub cache, and no client looks for a cloud's
 # metadata server. Child processes inherit this.
 for name in list(os.environ):
-    if name.startswith(("CKPTLENS_", "AWS_", "AZURE_", "GOOGLE_")) or name == "HF_TOKEN":
+    is_hubs = name.startswith(("HF_", "HUGGING")) and not name.endswith(("_TIMEOUT", "_XET"))
+    if is_hubs or name.upper().startswith(
+        ("CKPTLENS_", "AWS_", "AZURE_", "GOOGLE_", "PROMETHEUS_")
+    ):
         del os.environ[name]
 _home = tempfile.TemporaryDirectory(prefix="ckptlens-tests-")
 os.environ.update(

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from .._scheduler.io_profile import REMOTE_IO
-from .._support.errors import AccessDenied
+from .._support.errors import AccessDenied, NotFound
 from .blob import Blob
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Backend(ABC):
     has_links = False
     makes_parents = False
     """Whether writing below a missing folder succeeds, unless `auto_mkdir` says otherwise."""
+    absence_errors: tuple[type[Exception], ...] = (NotFound,)
+    """The errors of `stat` that a writer may take for a free name."""
 
     @abstractmethod
     def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
@@ -80,6 +82,9 @@ class Backend(ABC):
     def published_sha256(self, path: str, url: str) -> str | None:
         """Return the digest that storage vouches for. An ETag is not one."""
         return None
+
+    def refuse_unlisted(self, path: str, url: str) -> None:  # noqa: B027
+        """Raise if anything lies below `path` that a walk through its listings would miss."""
 
     def is_link(self, path: str, url: str) -> bool:
         return False
