@@ -6,6 +6,7 @@ from math import isfinite, sqrt
 from typing import Any
 
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from ..patterns import MAX_MATCHING_STEPS, worst_steps
 from . import CONFIG
 
 _REFUSED = (
@@ -18,7 +19,6 @@ _REFUSED = (
 _SWITCHES = ("use_rslora", "use_dora")
 _ONLY_FOR_INITIALISING = ("eva_config", "corda_config", "loftq_config", "lora_ga_config")
 _HARMLESS_INITIALISATIONS = (True, False, None, "gaussian", "eva", "orthogonal")
-_MAX_MATCHING_STEPS = 10**9
 
 
 class Settings:
@@ -87,7 +87,7 @@ def _first_matches(patterns: list[str], modules: Sequence[str], what: str) -> li
     plain = {x: number for number, x in enumerate(patterns) if re.fullmatch(r"[\w.]+", x)}
     others = [(number, x) for number, x in enumerate(patterns) if x not in plain]
     longest = max(map(len, modules), default=0)
-    if sum(_worst_steps(x, longest) for _, x in others) * len(modules) > _MAX_MATCHING_STEPS:
+    if sum(worst_steps(x, longest) for _, x in others) * len(modules) > MAX_MATCHING_STEPS:
         raise UnsupportedFeature(f"{what} has regular expressions that could take too long.")
     try:
         compiled = [(number, re.compile(f"({x})$")) for number, x in others]
@@ -101,13 +101,3 @@ def _first_matches(patterns: list[str], modules: Sequence[str], what: str) -> li
         return min(found)
 
     return [*map(first, modules)]
-
-
-def _worst_steps(pattern: str, length: int) -> int:
-    """Bound the backtracking of a file's pattern, since `re` cannot be interrupted."""
-    if re.search(r"\)[*+{]|\(\?[^:]", pattern):
-        return _MAX_MATCHING_STEPS + 1
-    repeats = sum(map(pattern.count, "*+{"))
-    choices = (pattern.count("|") + 1) ** min(pattern.count("(") + 1, pattern.count("|"), 30)
-    steps: int = length ** min(repeats, 30) * 2 ** min(pattern.count("?"), 30) * choices
-    return steps * (len(pattern) if not repeats else 1)
