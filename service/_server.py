@@ -13,7 +13,6 @@ from functools import partial
 
 import uvicorn
 from fastapi import FastAPI
-from uvicorn.supervisors import Multiprocess
 
 from ..fs import InvalidArgument, Registry
 from ._app import build_app
@@ -62,6 +61,10 @@ def serve(
         with suppress(KeyboardInterrupt):
             uvicorn.Server(_configuration(lambda: app, settings)).run([listener])
         return
+    # Not a documented name, so pyproject.toml bounds the version. `uvicorn.run` takes neither a
+    # factory with arguments nor, on Windows, a socket that is open already.
+    from uvicorn.supervisors import Multiprocess
+
     with tempfile.TemporaryDirectory(prefix="ckptlens-") as folder:
         journal = os.path.join(folder, "mounts.jsonl")
         os.close(os.open(journal, os.O_CREAT | os.O_EXCL, 0o600))

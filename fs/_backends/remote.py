@@ -9,6 +9,7 @@ from .._cache.block_cache import BlockCache
 from .._cache.file_version import FileVersion
 from .._scheduler.io_profile import REMOTE_IO
 from .._scheduler.job import check_cancelled
+from .._scheduler.patience import long_wait
 from .._support.fork import ForkSafeLock
 from .._support.retry import RetryPolicy, TransientError
 from .blob import Blob
@@ -55,15 +56,21 @@ class Remote:
     the credentials. Backends share blocks, across processes too, only if it is equal plain data.
     """
 
-    def __init__(self, cache: BlockCache, identity: object, retry: RetryPolicy | None = None):
+    def __init__(
+        self,
+        cache: BlockCache,
+        identity: object,
+        retry: RetryPolicy | None = None,
+        traffic: Traffic | None = None,
+    ) -> None:
         self.blocks = cache._store
         self.namespace = _digest(identity)
-        self.traffic = Traffic()
+        self.traffic = traffic or Traffic()
         self._retry = retry or RetryPolicy()
 
     def call(self, attempt: Callable[[], Result]) -> Result:
         """Return the result of `attempt`, repeating it while it raises `TransientError`."""
-        return self._retry.run(attempt, lambda: self.traffic.count(retries=1))
+        return self._retry.run(attempt, lambda: self.traffic.count(retries=1), long_wait())
 
     def head_bytes(self, header_hint: int) -> int:
         """Return how much of a file to fetch on opening it."""

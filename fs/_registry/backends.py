@@ -13,6 +13,19 @@ from .schemes import LOCAL, MOUNT_OPTIONS, WEB
 _MAX_BACKENDS = 64
 
 
+def _web_backend(target: str, options: dict[str, Any]) -> Any:
+    from .._backends.http.backend import HttpBackend
+    from .._backends.hub.environment import default_endpoint
+    from .._backends.hub.pasted import parse_pasted
+
+    # A mount of the whole site names no repository, and so does not get the user's token.
+    if parse_pasted(target, str(options.get("endpoint") or default_endpoint()).rstrip("/")):
+        from .._backends.hub.site import HubSiteBackend
+
+        return HubSiteBackend
+    return HttpBackend.from_options
+
+
 class Backends:
     """A pool of recently used backends, whose connections and cached blocks are reused.
 
@@ -36,9 +49,7 @@ class Backends:
         if scheme in LOCAL:
             return self._shared(spec, LocalBackend), LocalMapper(target)
         if scheme in WEB:
-            from .._backends.http.backend import HttpBackend
-
-            backend = self._shared(spec, HttpBackend.from_options, self._cache, **options)
+            backend = self._shared(spec, _web_backend(target, options), self._cache, **options)
             return backend, WebMapper(target)
         if scheme == "hf":
             from .._backends.hub.backend import HubBackend

@@ -67,6 +67,10 @@ def backend_for(filesystem: type) -> tuple[type, Any]:
         return SftpBackend, CheckedSFTPFileSystem
     if filesystem.__module__ == "s3fs.core":  # A subclass may have changed how reads work.
         return S3Backend, filesystem
+    if filesystem.__module__.partition(".")[0] == "gcsfs":
+        from .._backends.fsspec.gcs import GcsBackend
+
+        return GcsBackend, filesystem
     packages = {kind.__module__.partition(".")[0] for kind in filesystem.__mro__}
     if "adlfs" in packages:
         return AzureBackend, filesystem

@@ -2,19 +2,20 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
-from glob import glob
 
 import prometheus_client as prometheus
 from prometheus_client import multiprocess
+from prometheus_client.registry import Collector
 
 from ...fs import Registry
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 """If this names a folder when a worker starts, prometheus_client keeps its values there."""
 
+_ALIVE = "ckptlens_worker_alive"
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120)
 
 
@@ -42,6 +43,8 @@ class Metrics:
         self._retries = self._counter("storage_retries", "Reads that were tried again", "mount")
         self._held = self._gauge("cache_bytes", "Memory that a cache holds", "cache")
         self.running = self._gauge("running", "Heavy work under way", "kind")
+        # In a shared folder, this has one sample for each process, with its pid as a label.
+        prometheus.Gauge(_ALIVE, "", registry=None, multiprocess_mode="liveall").set(1)
         self._series = cache(self._find_series)
         self._memory: dict[prometheus.Gauge, Callable[[], int]] = {}
         self.track_memory("blocks", lambda: registry.cache.stats().bytes)
@@ -73,9 +76,8 @@ class Metrics:
         folder = os.environ.get(SHARED_FOLDER_VARIABLE)
         if not folder:
             return prometheus.generate_latest(self._collectors)
-        _forget_dead_workers(folder)
         collectors = prometheus.CollectorRegistry()
-        multiprocess.MultiProcessCollector(collectors, folder)  # type: ignore[no-untyped-call]
+        collectors.register(_AllWorkers(folder))
         return prometheus.generate_latest(collectors)
 
     def _storage_counts(self) -> Iterator[tuple[prometheus.Counter, int]]:
@@ -107,13 +109,32 @@ class Metrics:
         )
 
 
-def _forget_dead_workers(folder: str) -> None:
-    if os.name != "posix":
-        return  # Elsewhere, signal 0 is not a mere question.
-    for name in glob("gauge_livesum_*.db", root_dir=folder):
-        pid = int(name.removesuffix(".db").rpartition("_")[2])
-        with suppress(PermissionError, FileNotFoundError):
+class _AllWorkers(Collector):
+    """Our metrics in a shared folder, which may also hold those of a program that embeds us."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+
+    def collect(self) -> Iterable[prometheus.Metric]:
+        found = self._read()
+        workers = [s.labels["pid"] for each in found if each.name == _ALIVE for s in each.samples]
+        if dead := [pid for pid in workers if _has_ended(int(pid))]:
+            for pid in dead:
+                with suppress(FileNotFoundError):  # Another worker was first.
+                    multiprocess.mark_process_dead(pid, self._folder)  # type: ignore[no-untyped-call]
+            found = self._read()
+        return [each for each in found if each.name.startswith("ckptlens_") and each.name != _ALIVE]
+
+    def _read(self) -> list[prometheus.Metric]:
+        reader = multiprocess.MultiProcessCollector(None, self._folder)  # type: ignore[no-untyped-call]
+        return list(reader.collect())  # type: ignore[no-untyped-call]
+
+
+def _has_ended(pid: int) -> bool:
+    if os.name == "posix":  # Elsewhere, signal 0 is not a mere question.
+        with suppress(PermissionError):
             try:
                 os.kill(pid, 0)
             except ProcessLookupError:
-                multiprocess.mark_process_dead(pid, folder)  # type: ignore[no-untyped-call]
+                return True
+    return False

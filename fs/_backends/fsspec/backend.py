@@ -35,7 +35,7 @@ from ..remote import Remote, RemoteBlob
 from .client import Client, accepted
 from .info import Details, file_info, is_settled, version
 
-_PART_BYTES = 8 << 20
+PART_BYTES = 8 << 20
 _memory_cursor = threading.Lock()
 """A lock for reading a `MemoryFileSystem`, which gives all readers of a file one position."""
 
@@ -103,7 +103,7 @@ class GenericBackend(Backend):
             raise IsAFolder(f"{url}: is a folder.")
         if details.get("size") is None or int(details["size"]) < 0:
             raise StorageError(f"{url}: storage does not tell the size of the file.")
-        return GenericBlob(self, path, url, header_hint, details)
+        return self._blob(path, url, header_hint, details)
 
     def stat(self, path: str, url: str) -> FileInfo:
         return file_info(self._details(path, url))
@@ -134,8 +134,8 @@ class GenericBackend(Backend):
         """Try once to fill `view` from the version that `opened` describes."""
         fault = None
         try:
-            for start in range(0, len(view), _PART_BYTES):
-                self._fetch_part(path, url, offset + start, view[start : start + _PART_BYTES])
+            for start in range(0, len(view), PART_BYTES):
+                self._fetch_part(path, url, offset + start, view[start : start + PART_BYTES])
         except StorageError as error:  # Which may be how the backend reports a file that shrank.
             fault = error
         with self._client.attempt(url) as fs:
@@ -153,7 +153,7 @@ class GenericBackend(Backend):
     def identity(self, path: str, url: str) -> Hashable:
         # One server has many spellings, and taking a file for two lets a move destroy it. So the
         # server is left out wherever the version can stand in for it.
-        with suppress(NotFound, NotAFolder):
+        with suppress(NotAFolder, *self.absence_errors):
             details = self._details(path, url)
             mark = version(details) or self.remote.namespace
             return self._class, path.strip("/"), mark, file_info(details)
@@ -192,6 +192,9 @@ class GenericBackend(Backend):
 
     def remove_folder(self, path: str, url: str) -> None:
         self._change(path, url, lambda fs: fs.rmdir(path))
+
+    def _blob(self, path: str, url: str, header_hint: int, details: Details) -> Blob:
+        return GenericBlob(self, path, url, header_hint, details)
 
     def _change(self, path: str, url: str, request: Callable[[Any], object]) -> None:
         def attempt(fs: Any) -> bool:
@@ -248,7 +251,7 @@ class GenericBackend(Backend):
             raise NotAFolder(f"{url}: is a file, not a folder.")
 
     def _require_free(self, path: str, url: str) -> None:
-        with suppress(NotFound):
+        with suppress(*self.absence_errors):
             self._info(path, url)
             raise AlreadyExists(f"{url}: already exists.")
 
@@ -311,7 +314,7 @@ class GenericBackend(Backend):
         spool.seek(0)
         with fs.open(path, "wb") as file:
             try:
-                shutil.copyfileobj(spool, file, _PART_BYTES)
+                shutil.copyfileobj(spool, file, PART_BYTES)
             except BaseException:
                 discard(file)
                 raise

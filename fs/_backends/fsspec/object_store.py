@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 
-from ..._support.errors import AlreadyExists, FileChanged, InvalidArgument, NotFound, StorageError
+from ..._support.errors import (
+    AccessDenied,
+    AlreadyExists,
+    FailedPrecondition,
+    FileChanged,
+    InvalidArgument,
+    NotFound,
+    StorageError,
+)
 from ..._support.retry import TransientError
 from .backend import GenericBackend, discard
 
@@ -43,8 +51,23 @@ class _Upload(io.RawIOBase):
         return len(part)
 
 
+def _keys_without_a_path(sizes: dict[str, int]) -> list[str]:
+    """Return those of the keys below a folder that a walk through it would miss or mistake."""
+    folders = {key[:at] for key in sizes for at, letter in enumerate(key) if letter == "/"}
+
+    def has_path(key: str) -> bool:
+        steps = key.split("/")
+        if not steps[-1] and not sizes[key]:  # The marker of a folder.
+            steps.pop()
+        return key not in folders and not {"", ".", ".."} & set(steps)
+
+    return sorted(key for key in sizes if not has_path(key))
+
+
 class ObjectStoreBackend(GenericBackend):
     fetches_head = True
+    # Without the right to list, a missing key is refused. An upload carries its own condition.
+    absence_errors = (NotFound, AccessDenied)
     _retries = 1
 
     @contextmanager
@@ -60,6 +83,30 @@ class ObjectStoreBackend(GenericBackend):
 
     def is_link(self, path: str, url: str) -> bool:
         return False
+
+    def refuse_unlisted(self, path: str, url: str) -> None:
+        top = f"{path.strip('/')}/"
+        try:
+            found = self._client.call(path, url, lambda fs: fs.find(path, detail=True))
+        except NotFound:
+            return
+        sizes = {
+            key.removeprefix(top): details["size"]
+            for key, details in found.items()
+            if key.startswith(top) and details["type"] == "file"
+        }
+        if odd := _keys_without_a_path(sizes):
+            more = f" and {len(odd) - 1:,} more" if odd[1:] else ""
+            raise FailedPrecondition(
+                f"{url}: holds the key {odd[0] or '/'!r}{more}, which no path can name: it has an "
+                "empty, `.` or `..` step, or is a file and a folder at once. Use the store's own "
+                "tool on such keys."
+            )
+        if sizes and self._could_be_file(path) and not self.stat(path, url).is_folder:
+            raise FailedPrecondition(
+                f"{url}: is a file, and also a folder with keys in it. If the file only marks the "
+                "folder, remove it first."
+            )
 
     def make_folder(self, path: str, url: str) -> None:
         if self._could_be_file(path):
@@ -86,6 +133,9 @@ class ObjectStoreBackend(GenericBackend):
 
     def _write(self, upload: Any, data: memoryview) -> None:
         upload.write(data)
+
+    def _finish(self, upload: Any) -> None:
+        upload.close()
 
     def _upload(self, spool: BinaryIO, path: str, url: str, overwrite: bool) -> None:
         spool.seek(0)
@@ -116,7 +166,7 @@ class ObjectStoreBackend(GenericBackend):
                 raise StorageError(f"{url}: was not written, as a part of it failed to upload.")
             if not overwrite:  # For stores that ignore the condition.
                 self._require_free(path, url)
-            once(upload.close)
+            once(self._finish, upload)
         except BaseException:
             raw.is_spoiled = True
             discard(upload)

@@ -16,19 +16,22 @@ from ..._scheduler.io_profile import REMOTE_IO
 from ..._support.errors import FileChanged, NotFound, file_changed
 from ..._support.retry import TransientError
 from ..blob import Blob
-from .backend import GenericBlob
+from .backend import GenericBlob, discard
 from .info import Details
 from .object_store import ObjectStoreBackend
 
 _FIRST_PART_BYTES = 16 << 20
+_MAX_PARTS = 10_000
+_COPY_PART_BYTES = 50 << 20
+"""The size of the parts in which s3fs copies, however many that makes."""
 
 
-async def _request(fs: Any, path: str, span: str, **condition: str) -> Any:
+def _request(fs: Any, path: str, span: str, **condition: str) -> Any:
     bucket, key, version = fs.split_path(path)
     request = {"Bucket": bucket, "Key": key, "Range": f"bytes={span}", **condition}
     if version:
         request["VersionId"] = version
-    return await fs._call_s3("get_object", fs.kwargs, **request, **fs.req_kw)
+    return fs.call_s3("get_object", **request, **fs.req_kw)
 
 
 class S3Backend(ObjectStoreBackend):
@@ -48,15 +51,18 @@ class S3Backend(ObjectStoreBackend):
             with suppress(NotFound, FileChanged):
                 most = self.remote.head_bytes(header_hint)
                 found = self._client.call(
-                    path, url, lambda fs: sync(fs.loop, self._start, fs, path, most)
+                    path,
+                    url,
+                    lambda fs: sync(
+                        fs.loop, self._start, _request(fs, path, f"0-{most - 1}"), path, most
+                    ),
                 )
                 if found:
                     return GenericBlob(self, path, url, header_hint, *found)
         return super().open(path, url, header_hint)
 
-    async def _start(self, fs: Any, path: str, most: int) -> tuple[Details, bytes] | None:
-        """Fetch the version and first bytes of a file, or return None if the reply is odd."""
-        reply = await _request(fs, path, f"0-{most - 1}")
+    async def _start(self, reply: Any, path: str, most: int) -> tuple[Details, bytes] | None:
+        """Return the version and first bytes of a file, or None if the reply is odd."""
         try:
             span = re.fullmatch(r"bytes 0-([0-9]+)/([0-9]+)", reply.get("ContentRange", ""))
             if not (span and reply.get("ETag")):
@@ -74,6 +80,19 @@ class S3Backend(ObjectStoreBackend):
         details = {"name": path, "type": "file", "size": int(span[2]), **marks}
         return (details, head) if len(head) == length else None
 
+    def copy(self, path: str, url: str, new_path: str) -> bool:
+        part = -(-self.stat(path, url).size // _MAX_PARTS)
+        larger = {"block": part} if part > _COPY_PART_BYTES else {}
+        self._change(new_path, url, lambda fs: fs.cp_file(path, new_path, **larger))
+        return True
+
+    def _finish(self, upload: Any) -> None:
+        if upload.tell() or "x" not in upload.mode:
+            upload.close()
+        else:  # s3fs would write an empty file without the condition that its name be free.
+            discard(upload)
+            upload.fs.pipe_file(upload.path, b"", mode="create")
+
     def _write(self, upload: Any, data: memoryview) -> None:
         # A part is held in memory several times over, and an upload may have only 10,000.
         # So parts start small and grow with the file.
@@ -84,17 +103,17 @@ class S3Backend(ObjectStoreBackend):
     def fetch(self, path: str, url: str, opened: Details, offset: int, view: memoryview) -> None:
         if not opened.get("ETag"):
             return super().fetch(path, url, opened, offset, view)
+        span = f"{offset}-{offset + len(view) - 1}"
         with self._client.attempt(url) as fs:
-            if sync(fs.loop, self._get, fs, path, url, opened, offset, view):
+            reply = _request(fs, path, span, IfMatch=opened["ETag"])
+            if sync(fs.loop, self._receive, reply, url, opened, span, view):
                 return None
         raise file_changed(url)
 
-    async def _get(
-        self, fs: Any, path: str, url: str, opened: Details, offset: int, view: memoryview
+    async def _receive(
+        self, reply: Any, url: str, opened: Details, span: str, view: memoryview
     ) -> bool:
-        """Fill `view` with one GET, or return False if the reply is of another version."""
-        span = f"{offset}-{offset + len(view) - 1}"
-        reply = await _request(fs, path, span, IfMatch=opened["ETag"])
+        """Fill `view` from a reply, or return False if that is of another version."""
         body, received = reply["Body"], 0
         try:
             if reply.get("ETag", opened["ETag"]) != opened["ETag"]:

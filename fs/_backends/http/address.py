@@ -9,6 +9,14 @@ from .options import basic_credentials
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
+def _ascii_host(host: str) -> str:
+    if host.isascii():
+        return host.encode("idna").decode()  # This checks the lengths of its labels.
+    import idna  # Python's codec is IDNA 2003, by which `straße` is another's name, `strasse`.
+
+    return idna.encode(host, uts46=True).decode()
+
+
 class Origin(NamedTuple):
     scheme: str
     host: str
@@ -37,7 +45,7 @@ class Address(NamedTuple):
         """Split an HTTP URL, or return None. Only what cannot be sent at all is quoted."""
         try:
             parts = urlsplit(text)
-            host = (parts.hostname or "").encode("idna").decode()
+            host = _ascii_host(parts.hostname or "")
             origin = Origin(parts.scheme, host, parts.port or _DEFAULT_PORTS[parts.scheme])
             target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
             target = quote(target, string.punctuation, encoding)

@@ -12,19 +12,16 @@ from ..._support.expiring_lru import ExpiringLRU
 from ..._support.retry import TransientError
 from ..base import Backend, FileInfo
 from ..blob import Blob
+from ..download import MAX_DOWNLOADS, Download
 from ..remote import HEAD_BYTES, Remote, RemoteBlob
 from .address import Address, Origin
 from .client import HttpClient, Reply
-from .download import Download
 from .options import HttpOptions
-from .version import Validators, place_of, read_span, span_of
+from .shortcut import Shortcut
+from .version import Validators, check_not_compressed, place_of, read_span, span_of
 
-_MAX_DOWNLOADS = 4
-"""How many downloaded files are kept for later opens. Open blobs keep their own."""
 _MAX_ORIGINS = 256
 _NO_HEAD = {400, 403, 405, 501}
-_EXPIRED = {400, 401, 403, 404, 410}
-"""The statuses that stores answer once a signed URL has expired."""
 
 
 def _range(start: int, end: int) -> dict[str, str]:
@@ -33,6 +30,13 @@ def _range(start: int, end: int) -> dict[str, str]:
 
 def _stays_a_file(reply: Reply, destination: Address) -> bool:
     return destination.path != f"{reply.address.path}/"
+
+
+def _downloaded(reply: Reply) -> Download:
+    check_not_compressed(reply)
+    return Download(
+        reply.url, "the server ignores Range", lambda file, check: reply.copy_to(file.write, check)
+    )
 
 
 def parse_address(path: str, url: str) -> Address:
@@ -49,7 +53,7 @@ class HttpBackend(Backend):
     def __init__(self, remote: Remote, client: HttpClient) -> None:
         self.remote = remote
         self.client = client
-        self.downloads: ExpiringLRU[FileVersion, Download] = ExpiringLRU(None, _MAX_DOWNLOADS)
+        self.downloads: ExpiringLRU[FileVersion, Download] = ExpiringLRU(None, MAX_DOWNLOADS)
         self.without_head: ExpiringLRU[Origin, bool] = ExpiringLRU(None, _MAX_ORIGINS)
 
     @classmethod
@@ -101,7 +105,7 @@ class _Opening:
             return self._get()
         validators = Validators.from_signature(known.signature)
         if self.immutable:
-            return HttpBlob(self, self.home, known.size, validators, reusable=True)
+            return HttpBlob(self, None, known.size, validators, reusable=True)
         if self._is_worth_a_head(validators):
             with self._request("HEAD", {}) as reply:
                 said = reply.status, reply.header("Content-Length"), Validators.of(reply)
@@ -199,7 +203,7 @@ class _Opening:
         raise StorageError(f"{self.url}: the server does not tell how large the file is.")
 
     def _from_whole(self, reply: Reply) -> Blob:
-        download = Download(reply)
+        download = _downloaded(reply)
         if reply.length is None and not reply.is_chunked:
             # A body that ends with its connection looks the same whole as cut short.
             earlier, self._unconfirmed_size = self._unconfirmed_size, download.size
@@ -225,7 +229,7 @@ class HttpBlob(RemoteBlob):
     def __init__(
         self,
         opening: _Opening,
-        address: Address,
+        address: Address | None,
         size: int,
         validators: Validators,
         *,
@@ -238,9 +242,7 @@ class HttpBlob(RemoteBlob):
             backend.remote, opening.path, opening.url, size, signature, reusable=reusable, head=head
         )
         self._validators = validators
-        self._home = opening.home
-        self._address = address  # Where the redirects last led. Going there saves a round trip.
-        self._shortcut_works: bool | None = None
+        self._shortcut = Shortcut(backend.client, opening.home, opening.url, address)
         self._download = backend.downloads.get(self._version)
 
     def keep(self, download: Download) -> None:
@@ -251,11 +253,11 @@ class HttpBlob(RemoteBlob):
 
     def _fetch(self, offset: int, view: memoryview) -> int:
         if self._download is None:
-            with self._request(_range(offset, offset + len(view))) as reply:
+            with self._shortcut.get(_range(offset, offset + len(view))) as reply:
                 if reply.status == 206:
                     span = span_of(reply, offset)
                     self._check_version(reply, span.size)
-                    self._address = reply.address
+                    self._shortcut.led_to(reply)
                     return read_span(reply, span, view)
                 if reply.status in (404, 410, 416):
                     raise self._changed()
@@ -269,30 +271,12 @@ class HttpBlob(RemoteBlob):
         return len(view)
 
     def _download_whole(self, reply: Reply) -> Download:
-        download = Download(reply)
+        download = _downloaded(reply)
         if download.size != self.size:
             raise TransientError(
                 f"{self.url}: the server sent {download.size:,} bytes for a file of {self.size:,}."
             )
         return download
-
-    def _request(self, headers: dict[str, str]) -> Reply:
-        client, address = self._backend.client, self._address
-        if address != self._home and self._shortcut_works is not False:
-            try:
-                reply = client.request("GET", self._home, self.url, headers, start=address)
-            except TransientError:
-                self._address = self._home  # It may know of a mirror that is up.
-                raise
-            if reply.status not in _EXPIRED:
-                if reply.status == 206:
-                    self._shortcut_works = True
-                return reply
-            with reply:
-                self._address = self._home
-                # One that has never worked may be signed for a single use or a single range.
-                self._shortcut_works = bool(self._shortcut_works)
-        return client.request("GET", self._home, self.url, headers)
 
     def _check_version(self, reply: Reply, size: int | None) -> None:
         same = self._validators.confirmed_by(Validators.of(reply))

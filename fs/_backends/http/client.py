@@ -47,6 +47,8 @@ def _failure(error: OSError | HTTPException, url: str) -> CkptlensError:
         )
     if isinstance(error, ssl.SSLCertVerificationError):
         why = "it is for another host" if error.verify_code in _WRONG_NAME else error.verify_message
+        if error.verify_code < 0:  # The codes of macOS, whose texts name the host.
+            why = f"the system's error {error.verify_code}"
         return StorageError(
             f"{url}: the server's certificate is not trusted ({why}). "
             "Name a private authority with the option ca_file or with SSL_CERT_FILE."
@@ -149,7 +151,9 @@ class Reply:
             )
         message = f"{self.url}: the server answered {said}."
         if self.status in _TRANSIENT:
-            return TransientError(message, retry_after=self._retry_after())
+            return TransientError(
+                message, retry_after=self._retry_after(), is_rate_limit=self.status == 429
+            )
         return StorageError(message)
 
     def __enter__(self) -> Self:
@@ -233,9 +237,16 @@ class HttpClient:
         """Return the error for an unwanted status. A client for one service may know better."""
         return reply.error()
 
+    def address_for_any_range(self, home: Address, url: str) -> Address:
+        """Return where to ask for parts of `home`. A client for one service may know a way."""
+        return home
+
+    def credentials(self) -> dict[str, str]:
+        return self._credentials
+
     def _credentials_for(self, address: Address, home: Address) -> dict[str, str]:
         at_home = home.origin.trusts(address.origin)
-        headers = dict(self._credentials) if at_home else {}
+        headers = dict(self.credentials()) if at_home else {}
         if authorization := address.authorization or (at_home and home.authorization):
             headers["Authorization"] = authorization
         return headers

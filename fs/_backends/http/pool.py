@@ -7,10 +7,12 @@ import io
 import os
 import socket
 import ssl
+import sys
 import threading
 import time
 import weakref
-from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
+from contextlib import suppress
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
 
 from ..._support.errors import InvalidArgument
@@ -22,6 +24,7 @@ _MAX_IDLE = 64
 _MAX_IDLE_SECONDS = 55
 """How long an idle connection is kept. Gateways silently drop one, and using it then stalls."""
 _MIN_BYTES_PER_TIMEOUT = 4 << 10
+_MAX_INTERIM_REPLIES = 32
 
 
 class _PacedStream(io.RawIOBase):
@@ -53,6 +56,15 @@ class _PacedResponse(HTTPResponse):
     def __init__(self, sock: socket.socket, *arguments: Any, **keywords: Any) -> None:
         super().__init__(sock, *arguments, **keywords)
         self.fp = io.BufferedReader(_PacedStream(self.fp.detach(), sock.gettimeout() or 0))
+
+    def begin(self) -> None:
+        """Read the final reply's head. `http.client` skips a 100, but not a 103 and its kin."""
+        for _ in range(_MAX_INTERIM_REPLIES):
+            super().begin()
+            if not 102 <= self.status < 200:
+                return
+            self.headers = None  # type: ignore[assignment]  # Or it would not begin again.
+        raise HTTPException
 
 
 class Connection:
@@ -153,6 +165,9 @@ class ConnectionPool:
         return proxy
 
     def _tls_context(self) -> ssl.SSLContext:
+        if _uses_the_keychain(self._options):
+            # truststore changes a context's settings during a handshake, so none is shared.
+            return _new_tls_context(self._options)
         with self._lock:  # Loading the roots is slow, so threads wait for one of them to do it.
             self._tls = self._tls or _new_tls_context(self._options)
             return self._tls
@@ -165,9 +180,27 @@ def _proxy_from_environment(origin: Origin) -> str | None:
     from urllib import request
 
     proxies = request.getproxies()
-    if request.proxy_bypass(origin.authority):
+    if request.proxy_bypass(origin.authority) or _is_in(origin.host, proxies.get("no", "")):
         return None
     return proxies.get(origin.scheme) or proxies.get("all")
+
+
+def _is_in(host: str, no_proxy: str) -> bool:
+    """Return whether `host` is an IP address in one of the listed ranges, such as 10.0.0.0/8."""
+    from ipaddress import ip_address, ip_network
+
+    for entry in no_proxy.replace(",", " ").split():
+        with suppress(ValueError):  # One of the two is a name.
+            if ip_address(host) in ip_network(entry, strict=False):
+                return True
+    return False
+
+
+def _uses_the_keychain(options: HttpOptions) -> bool:
+    """Return whether to ask macOS whom to trust. Elsewhere `ssl` loads the system's authorities."""
+    names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
+    is_default = options.verify and not (options.ca_file or any(map(os.getenv, names)))
+    return is_default and sys.platform == "darwin"
 
 
 def _new_tls_context(options: HttpOptions) -> ssl.SSLContext:
@@ -175,7 +208,11 @@ def _new_tls_context(options: HttpOptions) -> ssl.SSLContext:
     roots = options.ca_file or os.getenv("REQUESTS_CA_BUNDLE") or os.getenv("CURL_CA_BUNDLE")
     setting = "ca_file, REQUESTS_CA_BUNDLE or CURL_CA_BUNDLE"
     try:
-        if roots and os.path.isdir(roots):
+        if _uses_the_keychain(options):
+            import truststore
+
+            context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        elif roots and os.path.isdir(roots):
             context = ssl.create_default_context(capath=roots)
         else:
             context = ssl.create_default_context(cafile=roots or None)

@@ -1,11 +1,10 @@
 """Reads the Hugging Face Hub with our HTTP code, as `huggingface_hub` takes 0.4 s to import.
 
 A revision is first turned into a commit, and files are read at that commit. They cannot change
-there, so whatever the cache holds of them is good without asking again.
+there, so whatever our cache or that of `huggingface_hub` holds is good without asking again.
 """
 
 import copy
-import os
 import posixpath
 from functools import partial
 
@@ -16,33 +15,60 @@ from ..._support.options import optional_text
 from ..base import Backend, FileInfo
 from ..blob import Blob
 from ..http.address import Address
-from ..http.backend import HttpBackend
+from ..http.backend import HttpBackend, parse_address
 from ..http.options import HttpOptions
-from ..remote import Remote
-from .client import HubClient, Tree, find_token
-from .path import COMMIT, HubPath
+from ..http.version import Validators, place_of
+from ..remote import Remote, Traffic
+from .client import HubClient, Tree
+from .environment import default_endpoint, find_token, is_offline
+from .path import HubPath
+from .snapshots import Snapshots
 
-_ENDPOINT = "https://huggingface.co"
 _MAX_LISTINGS = 64
+_MAX_LOGINS = 2
+_OWN_OPTIONS = ("endpoint", "revision", "local_cache")
+
+
+class _Login:
+    """All that was fetched with one token, so that none of it is shown to another."""
+
+    def __init__(
+        self,
+        cache: BlockCache,
+        endpoint: str,
+        options: HttpOptions,
+        traffic: Traffic,
+        token: str | None,
+    ) -> None:
+        headers = options.headers | HttpOptions.parse({"token": token}).headers
+        options = options._replace(headers=headers)
+        remote = Remote(cache, ("hub", options.identity), options.retry, traffic)
+        self.client = HubClient(endpoint, options, remote, follows_login=token is not None)
+        self.http = HttpBackend(remote, self.client)
+        self.listings: ExpiringLRU[HubPath, Tree | None] = ExpiringLRU(None, _MAX_LISTINGS)
 
 
 class HubBackend(Backend):
+    remote: Remote
+
     def __init__(self, cache: BlockCache, /, **options: object) -> None:
         endpoint = optional_text("endpoint", options.pop("endpoint", None))
-        self._endpoint = (endpoint or os.getenv("HF_ENDPOINT") or _ENDPOINT).rstrip("/")
-        if Address.parse(self._endpoint) is None:
+        self.endpoint = (endpoint or default_endpoint()).rstrip("/")
+        if Address.parse(self.endpoint) is None:
             raise InvalidArgument("The option endpoint, or HF_ENDPOINT, must be an HTTP URL.")
         self._revision = optional_text("revision", options.pop("revision", None)) or "main"
-        if options.get("token") is False:
+        if not isinstance(local_cache := options.pop("local_cache", True), bool):
+            raise InvalidArgument("The option local_cache must be true or false.")
+        self._snapshots = Snapshots(local_cache)
+        token = options.get("token")
+        if isinstance(token, bool):
             del options["token"]
-        elif options.get("token") in (None, True) and not options.get("auth"):
-            options["token"] = find_token()
-        parsed = HttpOptions.parse(options, also_known=("endpoint", "revision"))
-        self.remote = remote = Remote(cache, ("hub", parsed.identity), parsed.retry)
-        self._client = HubClient(self._endpoint, parsed, remote)
-        self._http = HttpBackend(remote, self._client)
-        self._listings: ExpiringLRU[HubPath, Tree | None]
-        self._listings = ExpiringLRU(None, _MAX_LISTINGS)
+        self.options = HttpOptions.parse(options, also_known=_OWN_OPTIONS)
+        """Those that were given, without any token that is found."""
+        self._is_the_user = token in (None, True) and "Authorization" not in self.options.headers
+        self._new_login = partial(_Login, cache, self.endpoint, self.options, Traffic())
+        self._logins: ExpiringLRU[str | None, _Login] = ExpiringLRU(None, _MAX_LOGINS)
+        self.remote = self._login.http.remote
         # Only a pinned view has these. Otherwise each open sees where a branch is now.
         self._commits: ExpiringLRU[HubPath, str | None] | None = None
 
@@ -56,11 +82,12 @@ class HubBackend(Backend):
 
     def open(self, path: str, url: str, header_hint: int = 0) -> Blob:
         at = self._resolve(path, url)
+        if is_offline() or self._snapshots.has_file(at):
+            return self._open_downloaded(at, url)
         if at.file:
             try:
-                immutable = bool(COMMIT.fullmatch(at.revision))
-                return self._http.open(
-                    self._endpoint + at.download, url, header_hint, immutable=immutable
+                return self._login.http.open(
+                    self.endpoint + at.download, url, header_hint, immutable=at.is_at_commit
                 )
             except NotFound:
                 if not self._is_folder(at, url):
@@ -69,17 +96,26 @@ class HubBackend(Backend):
 
     def stat(self, path: str, url: str) -> FileInfo:
         at = self._resolve(path, url)
+        if is_offline():
+            return self._snapshots.stat(at, url)
         if at.file:
-            return self._entry(at, url) or self._http.stat(self._endpoint + at.download, url)
+            return self._entry(at, url) or self._login.http.stat(self.endpoint + at.download, url)
         self._entries(at, url)  # Fails if there is no such repository.
         return FileInfo(at.repo, True, 0)
 
     def children(self, path: str, url: str) -> list[FileInfo] | None:
         at = self._resolve(path, url)
+        if is_offline():
+            return self._snapshots.children(at, url)
         if at.file and (entry := self._entry(at, url)) and not entry.is_folder:
             raise NotAFolder(f"{url}: is a file.")
         entries = self._entries(at, url)
         return None if entries is None else list(entries)
+
+    def names_a_repository(self, path: str, url: str) -> bool:
+        """Return whether the server knows `path` as a Hub would. A Hub's refusal is raised."""
+        at = self._resolve(path, url)
+        return at.is_at_commit or not at.revision
 
     def is_root(self, path: str) -> bool:
         try:
@@ -89,20 +125,42 @@ class HubBackend(Backend):
 
     def published_sha256(self, path: str, url: str) -> str | None:
         at = self._resolve(path, url)
+        if is_offline():
+            return self._snapshots.sha256(at, url)
         folder, name = posixpath.split(at.file)
         listing = self._listing(at._replace(file=folder), url)
-        return listing.digests.get(name) if listing else self._client.linked_digest(at, url)
+        return listing.digests.get(name) if listing else self._login.client.linked_digest(at, url)
 
     def flush(self) -> None:
-        self._listings.clear()
-        self._http.flush()
+        self._login.http.flush()
+        self._logins.clear()
+
+    @property
+    def _login(self) -> _Login:
+        token = find_token() if self._is_the_user else None
+        return self._logins.get_or_compute(token, lambda: self._new_login(token))
+
+    def _open_downloaded(self, at: HubPath, url: str) -> Blob:
+        if not (self._is_the_user or is_offline()):
+            # The cache was filled with the user's token, which may open more than this one does.
+            self._login.client.require_access(at, url)
+        blob = self._snapshots.open(at, url)
+        # It is one version wherever it is read, as by a worker on a machine that lacks this copy.
+        place = place_of(parse_address(self.endpoint + at.download, url))
+        blob.signature = Validators(place=place).signature(blob.size)
+        return blob
 
     def _resolve(self, path: str, url: str) -> HubPath:
         """Return `path` at a commit, or at its own revision if the server cannot name one."""
         at = HubPath.parse(path, url, self._revision)
-        if COMMIT.fullmatch(at.revision):
+        if at.is_at_commit or not at.revision:
             return at
-        ask = partial(self._client.commit_of, at, url)
+
+        def ask() -> str | None:
+            if is_offline():
+                return self._snapshots.commit_of(at)
+            return self._login.client.commit_of(at, url)
+
         if self._commits is None:
             commit = ask()
         else:
@@ -116,12 +174,13 @@ class HubBackend(Backend):
         return listing.entries if listing else None
 
     def _listing(self, at: HubPath, url: str) -> Tree | None:
-        if not COMMIT.fullmatch(at.revision):
-            return self._client.entries(at, url)
+        login = self._login
+        if not at.is_at_commit:
+            return login.client.entries(at, url)
         # Not `get_or_compute`: a shared error would show one mount's name to another's user.
-        entries = self._listings.get(at)
+        entries = login.listings.get(at)
         if entries is None:
-            self._listings.put(at, entries := self._client.entries(at, url))
+            login.listings.put(at, entries := login.client.entries(at, url))
         return entries
 
     def _entry(self, at: HubPath, url: str) -> FileInfo | None:

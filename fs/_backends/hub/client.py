@@ -1,26 +1,31 @@
 """Asks the Hugging Face Hub for commits and listings, and explains its errors."""
 
 import json
-import os
 import re
-from contextlib import suppress
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from ..._support.errors import AccessDenied, CkptlensError, NotFound, StorageError
 from ..._support.limits import limits
 from ..._support.retry import TransientError
+from ..._support.text import printable
 from ..base import FileInfo
 from ..http.address import Address
 from ..http.backend import parse_address
 from ..http.client import HttpClient, Reply
 from ..http.options import HttpOptions
 from ..remote import Remote
-from .path import COMMIT, HubPath
+from .environment import find_token
+from .path import COMMIT, SHA256, HubPath
 
 _NEXT_PAGE = re.compile(r'<([^<>]*)>\s*;\s*rel="?next\b')
 _RATE_LIMIT_RESET = re.compile(r"\bt=([0-9]{1,9})")
-_SHA256 = re.compile("[0-9a-f]{64}")
+_MAX_MESSAGE = 400
 _TOKEN_ADVICE = "set HF_TOKEN or the option token"
+
+
+class UnknownRepository(NotFound):
+    """The Hub has no such repository, or shows it to others only."""
 
 
 class UnknownRevision(NotFound):
@@ -35,27 +40,49 @@ class Tree(NamedTuple):
     """The SHA-256 of each file that is in LFS, by name. A gated repository hides them."""
 
 
-def find_token() -> str | None:
-    """Return the token that `huggingface_hub` would use."""
-    if os.getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in ("1", "ON", "YES", "TRUE"):
-        return None
-    if token := os.getenv("HF_TOKEN") or os.getenv("HUGGING_FACE_HUB_TOKEN"):
-        return token
-    caches = os.getenv("XDG_CACHE_HOME") or "~/.cache"
-    home = os.getenv("HF_HOME") or os.path.join(caches, "huggingface")
-    path = os.path.expanduser(os.getenv("HF_TOKEN_PATH") or os.path.join(home, "token"))
-    with suppress(OSError, ValueError), open(path, encoding="ascii") as file:
-        return file.read().strip() or None
-    return None
-
-
 class HubClient(HttpClient):
-    def __init__(self, endpoint: str, options: HttpOptions, remote: Remote) -> None:
+    """A client of one endpoint. With `follows_login`, it sends the token that is in force now."""
+
+    def __init__(
+        self, endpoint: str, options: HttpOptions, remote: Remote, follows_login: bool = False
+    ) -> None:
         super().__init__(options, remote.traffic)
         self._endpoint = endpoint
         self._remote = remote
+        self._follows_login = follows_login
+
+    def credentials(self) -> dict[str, str]:
+        token = find_token() if self._follows_login else None
+        return super().credentials() | HttpOptions.parse({"token": token}).headers
+
+    def address_for_any_range(self, home: Address, url: str) -> Address:
+        """Follow the redirects with no Range, since the Hub signs for the one that it is sent."""
+        with self.request("HEAD", home, url) as reply:
+            if isinstance(error := self.error(reply), TransientError):
+                raise error
+            return reply.address
 
     def error(self, reply: Reply) -> CkptlensError:
+        error = self._error(reply)
+        if said := self._own_words(reply):
+            error.args = (f'{error} The Hub says: "{said}"',)
+        return error
+
+    def _own_words(self, reply: Reply) -> str:
+        """Return the Hub's explanation, less any secret and whatever a mount hides."""
+        said = (reply.header("X-Error-Message") or "").encode("latin-1").decode(errors="replace")
+        for secret in self.credentials().values():
+            said = said.replace(secret.rpartition(" ")[2] or "***", "***")
+        said = re.sub(r"\?\S*=\S*", "", said[:_MAX_MESSAGE])
+        if not reply.url.startswith(("hf://", "http://", "https://")):
+            names = {reply.address.origin.host, *unquote(reply.address.path).split("/")}
+            said = " ".join(
+                "***" if "/" in word or word.strip(".,:;'\"`()") in names else word
+                for word in said.split()
+            )
+        return printable(said.strip())
+
+    def _error(self, reply: Reply) -> CkptlensError:
         url, code = reply.url, reply.header("X-Error-Code")
         if code == "GatedRepo":
             return AccessDenied(
@@ -64,7 +91,9 @@ class HubClient(HttpClient):
         if code == "RevisionNotFound":
             return UnknownRevision(f"{url}: the repository has no such branch, tag or commit.")
         if code == "RepoNotFound":
-            return NotFound(f"{url}: no such repository. If it is private, {_TOKEN_ADVICE}.")
+            return UnknownRepository(
+                f"{url}: no such repository. If it is private, {_TOKEN_ADVICE}."
+            )
         if reply.status == 401:
             return AccessDenied(
                 f"{url}: the repository is private or does not exist, or the token is not valid "
@@ -115,8 +144,11 @@ class HubClient(HttpClient):
             with self.request("HEAD", address, url, follow=lambda *_: False) as reply:
                 return (reply.header("X-Linked-Etag") or "").strip('"')
 
-        digest = self._remote.call(attempt)
-        return digest if _SHA256.fullmatch(digest) else None
+        return path.digest_in(self._remote.call(attempt))
+
+    def require_access(self, path: HubPath, url: str) -> None:
+        """Raise unless the Hub would give this file to our credentials."""
+        self._remote.call(lambda: self._commit_of_file(path, url))
 
     def _address(self, route: str, url: str) -> Address:
         return parse_address(self._endpoint + route, url)
@@ -134,6 +166,8 @@ class HubClient(HttpClient):
         ) as reply:
             commit = reply.header("X-Repo-Commit")
             unexplained = reply.status in (404, 405, 501) and not reply.header("X-Error-Code")
+            if reply.status in (401, 403):  # Which may name the commit too.
+                raise self.error(reply)
             if commit or reply.status == 200 or unexplained:
                 return commit
             if reply.header("X-Error-Code") == "EntryNotFound":
@@ -186,5 +220,5 @@ def _add_entries(tree: Tree, entries: object, folder: str, url: str) -> None:
         if parent == folder and name not in ("", ".", ".."):
             tree.entries.append(FileInfo(name, is_folder, size))
             match entry:
-                case {"lfs": {"oid": str(digest)}} if _SHA256.fullmatch(digest):
+                case {"lfs": {"oid": str(digest)}} if SHA256.fullmatch(digest):
                     tree.digests[name] = digest

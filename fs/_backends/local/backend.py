@@ -24,8 +24,32 @@ _IN_CORE_CACHE = 512 << 10
 _FOR_READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 
 
-# `cp -p`, rsync and tar set mtime, and inodes are reused. Nothing can set ctime.
-_version = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
+_contents = attrgetter("st_ino", "st_size", "st_mtime_ns")
+_attributes = attrgetter("st_mode", "st_nlink", "st_uid", "st_gid")
+
+
+def _has_same_bytes(before: os.stat_result, now: os.stat_result) -> bool:
+    """Return whether nothing says that the file was written between these two looks at it.
+
+    `cp -p`, rsync and tar set mtime, and inodes are reused, but nothing can set ctime. It also
+    moves with the mode, the owner and the number of links, and a change in those explains it.
+    """
+    return _contents(now) == _contents(before) and (
+        now.st_ctime_ns == before.st_ctime_ns or _attributes(now) != _attributes(before)
+    )
+
+
+def _as_reads_see_it(path: str, status: os.stat_result) -> os.stat_result:
+    """Return what `fstat` says of the file. On Windows, its ctime is not that of `stat`."""
+    try:
+        descriptor = os.open(path, _FOR_READING)
+    except OSError:  # The first read will say what is wrong.
+        return status
+    try:
+        opened = os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+    return opened if os.path.samestat(opened, status) else status
 
 
 def _info(name: str, status: os.stat_result, is_link: bool = False) -> FileInfo:
@@ -66,8 +90,10 @@ class LocalBlob(Blob):
                 f"{url}: is not a regular file. A pipe or a device has no offsets to read."
             )
         self._path = path
-        self._version = _version(status)
-        super().__init__(url, status.st_size, "-".join(map(str, self._version)), is_local=True)
+        self._status = status = _as_reads_see_it(path, status)
+        self._was_written = False
+        signature = "-".join(map(str, (*_contents(status), status.st_ctime_ns)))
+        super().__init__(url, status.st_size, signature, is_local=True)
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         for _ in self._fill_by_pieces(offset, view, len(view)):
@@ -83,7 +109,7 @@ class LocalBlob(Blob):
                     yield view[:count]
                     view, offset = view[count:], offset + count
                 # Checked last, so that a write during the read shows too.
-                unchanged = not view and _version(os.fstat(descriptor)) == self._version
+                unchanged = not view and self._is_unchanged(descriptor)
             finally:
                 os.close(descriptor)
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -92,6 +118,14 @@ class LocalBlob(Blob):
             raise local_error(error, self.url) from None
         if not unchanged:
             raise file_changed(self.url)
+
+    def _is_unchanged(self, descriptor: int) -> bool:
+        before, now = self._status, os.fstat(descriptor)
+        if _has_same_bytes(before, now):
+            self._status = now  # One chmod explains one move of ctime, and no later one.
+        else:
+            self._was_written = True  # Nor does a later chmod explain this one.
+        return not self._was_written
 
 
 class LocalBackend(Backend):
