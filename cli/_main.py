@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from ..fs import CkptlensError, configured_registry
-from ..fs._internal import VERSION, Progress, unpacking_watcher
+from ..fs._internal import VERSION, Progress, announce_long_waits, unpacking_watcher
 from ._output.terminal import complain
 
 _COMMANDS = {
@@ -72,6 +72,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             complain(f"{error!r}. This is a bug in ckptlens; CKPTLENS_DEBUG=1 shows where.")
         return _FAILED
+    finally:
+        announce_long_waits(None)
     return status
 
 
@@ -106,6 +108,12 @@ def _dispatch(words: list[str]) -> int:
     command.configure(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     arguments = parser.parse_args(_with_released_abbreviations(words, parser), chosen)
+    if sys.platform == "win32" and name != "fs":  # `fs` takes patterns everywhere.
+        from ._options.wildcards import expand_paths
+
+        expand_paths(arguments)
+    if name != "serve":  # Its clients would give up, and its threads are few.
+        announce_long_waits(lambda message: complain(message, "note"))
     registry = configured_registry(arguments.config, arguments.mount)
     watching = unpacking_watcher.set(None if name == "serve" else _unpacking_bar)
     try:

@@ -22,6 +22,7 @@ from ._scheduler.job import (
     progress_step,
 )
 from ._scheduler.parallel import parallel_each, parallel_map, parallel_stream
+from ._scheduler.patience import announce_long_waits
 from ._scheduler.watching import unpacking_watcher
 from ._support.errors import (
     CUT_SHORT,
@@ -112,6 +113,7 @@ __all__ = [
     "WrappingBlob",
     "ZipReader",
     "add_progress",
+    "announce_long_waits",
     "carry_out",
     "check_cancelled",
     "check_checksum",

@@ -7,6 +7,7 @@ changed at run time. Each setting is also CKPTLENS_<NAME>, or a key of the confi
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -67,6 +68,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, registry: Registry) -> int:
+    # prometheus_client reads these as it is imported. An inherited folder is another program's.
+    for variable in "PROMETHEUS_MULTIPROC_DIR", "prometheus_multiproc_dir":
+        os.environ.pop(variable, None)
     from ...service import Settings
     from ...service._server import listen, serve
 

@@ -71,7 +71,7 @@ def _save(
     from ...checkpoint._operations.convert.output import refuse_to_replace
 
     size, pieces = encode_tensor(variable, index, "npy")
-    refuse_to_replace([out] if out.exists() else [], checkpoint, overwrite)
+    refuse_to_replace([out] if out._stat_before_writing() else [], checkpoint, overwrite)
     with out.create(overwrite=overwrite) as file, progress_bar(variable.name) as report:
         for piece in pieces:
             file.write(piece)

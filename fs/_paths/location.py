@@ -334,6 +334,13 @@ class Location:
         except (NotFound, NotAFolder):
             return None
 
+    def _stat_before_writing(self) -> FileInfo | None:
+        """Return what a write would replace, as far as credentials that may only write can tell."""
+        try:
+            return self.stat()
+        except (NotAFolder, *self._root.backend.absence_errors):
+            return None
+
     def _entries(self) -> list[tuple[Location, FileInfo]]:
         folder = self._resolved()
         found = folder._children()

@@ -58,7 +58,7 @@ def plan(
     require_writable(destination)
     # With a slash, an archive would pass for a folder that can be written to.
     destination = Location(destination._root, destination._parts, False, destination.url)
-    found = destination._stat_if_there()
+    found = destination._stat_before_writing()
     into_folder = into_folder or len(sources) > 1
     if into_folder and found and not found.is_folder:
         raise NotAFolder(f"{destination.url}: is a file, not a folder.")
@@ -82,6 +82,8 @@ def plan_pairs(pairs: Iterable[tuple[Location, Location]], *, recursive: bool, m
         if move:
             require_writable(source)
             refuse_top(source)
+        if recursive and not info.size:  # A folder, or what may be the marker of one.
+            source._root.backend.refuse_unlisted(source._path, source.url)
         if not info.is_folder:
             work.files.append(Step(source, target, info.size))
             continue

@@ -214,6 +214,7 @@ def remove_tree(location: Location) -> None:
                 f"{failures[0]} Left of {location.url}: "
                 f"files {len(files_left):,}, folders {count:,}."
             )
+        backend.refuse_unlisted(location._path, location.url)
 
 
 def _require_distinct(source: Location, destination: Location) -> None:
@@ -269,7 +270,9 @@ def rename(
             return
         before = _state(source)
         copy(source, destination, overwrite, progress)
-        if destination.stat().size != size or _state(source) != before:
+        copied = destination.stat().size
+        # An object that storage unpacks as it serves it is listed with its packed size.
+        if (copied != size and copied != source.open().size) or _state(source) != before:
             raise FailedPrecondition(
                 f"{source.url}: was kept, as it or its copy {destination.url} changed meanwhile."
             )

@@ -130,7 +130,8 @@ def file_changed(url: str) -> FileChanged:
 
 def local_error(error: OSError, url: str) -> CkptlensError:
     """Return our error for one from the operating system, without the path that it names."""
-    if isinstance(error, FileNotFoundError):
+    # Windows calls a name with `*` or `?` invalid (123), where others say that it is not there.
+    if isinstance(error, FileNotFoundError) or getattr(error, "winerror", None) == 123:
         return NotFound(f"{url}: no such file or folder.")
     if isinstance(error, NotADirectoryError):
         return NotAFolder(f"{url}: a file is where a folder is needed.")

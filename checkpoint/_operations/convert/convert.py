@@ -133,7 +133,7 @@ def _destination(uri: Uri, to: str | None, registry: Registry | None) -> tuple[L
     writer = by_name if to is None else next((w for w in _WRITERS if w.name == to), None)
     if to is not None and writer is None:
         raise InvalidArgument(f"Cannot write {to!r}. The formats are safetensors, npz and hdf5.")
-    if str(uri).endswith("/") or (location.exists() and location.stat().is_folder):
+    if str(uri).endswith("/") or ((found := location._stat_before_writing()) and found.is_folder):
         writer = writer or _WRITERS[0]
         return location.child(f"model{writer.suffixes[0]}"), writer
     if writer is None:

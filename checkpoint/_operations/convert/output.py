@@ -56,8 +56,8 @@ class Output:
         # Either form would hide the other from whoever opens the folder.
         other_form = [self._index if self.entry is single else single]
         other_form += map(self._folder.child, sorted(old_shards))
-        self._outdated = [location for location in other_form if location.exists()]
-        taken = [location for location in reversed(self.files) if location.exists()]
+        self._outdated = [location for location in other_form if location._stat_before_writing()]
+        taken = [location for location in reversed(self.files) if location._stat_before_writing()]
         refuse_to_replace([*taken, *self._outdated], source, force)
 
     @contextmanager
@@ -104,7 +104,7 @@ class Output:
                 shard.remove()
 
     def _make_folder(self, folder: Location, undo: ExitStack) -> None:
-        if folder.parent != folder and not folder.exists():
+        if folder.parent != folder and not folder._stat_before_writing():
             self._make_folder(folder.parent, undo)
             folder.mkdir(parents=True)
             undo.callback(_remove_if_empty, folder)
@@ -113,7 +113,7 @@ class Output:
         """Return the files of the present index that `pattern` shows to be its own."""
         try:
             index = read_json(self._index.open())
-        except (NotFound, IsAFolder, CorruptCheckpoint):
+        except (IsAFolder, CorruptCheckpoint, *self._index._root.backend.absence_errors):
             return set()
         files = index.get("weight_map") if isinstance(index, dict) else None
         names = set(map(str, files.values())) if isinstance(files, dict) else set()
