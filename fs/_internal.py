@@ -29,6 +29,7 @@ from ._support.errors import (
     ChecksumMismatch,
     CorruptCheckpoint,
     CutShort,
+    NoRoom,
     UnsupportedFeature,
     check_checksum,
     translated,
@@ -45,8 +46,8 @@ if TYPE_CHECKING:
     from ._backends.archive.deflate import InflatedBlob, check_inflated_metadata
     from ._backends.archive.joined import JoinedBlob
     from ._backends.archive.kinds import ARCHIVES, has_archive_ending, packing_of, unpacked_name
-    from ._backends.archive.unpacked import Unpacking
-    from ._backends.archive.zip import ZipReader
+    from ._backends.archive.unpacked import UnpackedBlob, Unpacking
+    from ._backends.archive.zip import ZipMember, ZipReader
     from ._paths.archive_root import ArchiveRoot
     from ._paths.glob import may_be_pattern
     from ._paths.transfer import carry_out, plan
@@ -55,6 +56,8 @@ if TYPE_CHECKING:
 else:
     # Listing a checkpoint needs none of these, so each is imported when it is first asked for.
     _LAZY = {
+        "ZipMember": "._backends.archive.zip",
+        "UnpackedBlob": "._backends.archive.unpacked",
         "ARCHIVES": "._backends.archive.kinds",
         "packing_of": "._backends.archive.kinds",
         "unpacked_name": "._backends.archive.kinds",
@@ -107,10 +110,13 @@ __all__ = [
     "Job",
     "JoinedBlob",
     "LocationSpec",
+    "NoRoom",
     "Progress",
+    "UnpackedBlob",
     "Unpacking",
     "UnsupportedFeature",
     "WrappingBlob",
+    "ZipMember",
     "ZipReader",
     "add_progress",
     "announce_long_waits",

@@ -80,7 +80,7 @@ def checkpoints_in(
 
     def classify(name: str) -> None:
         likely = next((each for each in formats if name.endswith(each.suffixes)), None)
-        if likely is None and by_content and not _is_bystander(name):
+        if likely is None and by_content and not is_bystander(name):
             with suppress(AccessDenied):  # A name that leads out of its folder.
                 likely = _sniff_quietly(folder.child(name), formats, damaged_too)
         if likely is not None:
@@ -110,7 +110,7 @@ def _is_packed_checkpoint(name: str) -> bool:
     return is_compressed or name.endswith(".nemo")
 
 
-def _is_bystander(name: str) -> bool:
+def is_bystander(name: str) -> bool:
     return name.endswith(_NEVER_CHECKPOINTS) or ".tfevents." in name
 
 

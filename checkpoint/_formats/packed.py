@@ -50,7 +50,7 @@ def unpacked(file: Target) -> Target:
     if packing_of(file.head) in ARCHIVES:
         return file._relative(file.location._entered(file.blob, unpacking))
     inner = _in_place_of(file, decompressed(file.blob, unpacking), unpacked_name(file.name))
-    inner._unpacking = unpacking
+    inner._unpacking = file._relative(file.location)._unpacking = unpacking
     return inner
 
 
@@ -65,6 +65,15 @@ def member_at(target: Target) -> Target | None:
         return None
     inside._archives()[0].backend.unpacking.is_parsed = True
     return target._relative(inside)
+
+
+def release_copies(target: Target) -> None:
+    """Give back the disk space of all that was decompressed on the way from `target`."""
+    if not target.location._archives():  # Otherwise whoever entered that archive shares it.
+        for each in list(target._family.values()):
+            inside = [root.backend.unpacking for root in each.location._archives()]
+            for unpacking in filter(None, [each._unpacking, *inside]):
+                unpacking.release()
 
 
 def _joined(part: Target) -> Target:

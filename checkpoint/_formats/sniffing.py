@@ -88,7 +88,7 @@ def unrecognised(file: Target, format_name: str | None) -> UnknownFormat:
     cause = diagnosis(file) or f"not in {wanted}. It starts with {file.head[:16]!r}"
     if file.head and not any(file.head):
         cause = f"not in {wanted}. It starts with zeros, as an unfinished download can"
-    if file._unpacking:  # The stream has proved sound, whatever it holds.
+    if file._unpacking and file._stored_in:  # The stream has proved sound, whatever it holds.
         kind = file._unpacking.streams[file.url].kind
         return OtherKind(f"{file.url}: is compressed with {kind}, and the file inside is {cause}.")
     return (OtherKind if _other_kind(file) else UnknownFormat)(f"{file.url}: the file is {cause}.")

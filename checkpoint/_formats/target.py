@@ -35,6 +35,7 @@ class Target:
         self._entries: dict[str, FileInfo] | None = None
         self._listed = False
         self._inside: Target | None = None  # What it stands for, if it leads into an archive.
+        self._through: list[Target] = []  # The archives that it was found to stand for.
         self._stored_in: list[Target] = []  # The real files, if it is joined or decompressed.
         self._unpacking: Unpacking | None = None
 

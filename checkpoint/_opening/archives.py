@@ -3,6 +3,7 @@
 from functools import partial
 
 from ...fs._internal import ArchiveRoot, format_size
+from .._formats.packed import release_copies
 from .._formats.target import Target
 from .._model.listing import Check, FileCheck, Listing
 from .._support.notes import Caveat
@@ -27,7 +28,7 @@ def with_wrappings(listing: Listing, target: Target, entry: Target) -> Listing:
     if unpacking is None:
         return listing.replace(files=files)
     for url, stream in unpacking.streams.items():
-        if entry.url == url or entry.url.startswith(f"{url}/"):
+        if entry.url == url or entry.url.startswith(url.removesuffix("/") + "/"):
             size = format_size(stream.stored_bytes)
             notes.append(
                 f"{url}: is compressed with {stream.kind}, so listing it read all its {size}."
@@ -36,8 +37,7 @@ def with_wrappings(listing: Listing, target: Target, entry: Target) -> Listing:
 
     def close() -> None:
         listing.close()
-        if not target.location._archives():  # Otherwise whoever entered the archive shares it.
-            unpacking.release()
+        release_copies(target)
 
     return listing.replace(files=files, notes=notes, checks=checks, close=close)
 

@@ -21,9 +21,12 @@ def detect(target: Target, format_name: str | None = None) -> tuple[Format, Targ
         formats = chosen.__iter__
     found, entry = _detect_at(target, target, formats, format_name)
     while found is PACKED or (part_number(entry.name) and entry.is_file):
+        if not PACKED.sniff(entry):  # It only had such a name.
+            raise unrecognised(entry, format_name)
         inner = unpacked(entry)
         if not inner.is_file:
             target._inside = inner
+            target._through += entry._stored_in or [entry]
         found, entry = _detect_inside(target, inner, formats, format_name)
     return found, entry
 

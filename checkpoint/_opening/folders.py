@@ -115,7 +115,7 @@ def _subfolders_with_weights(folder: Target, formats: Formats) -> list[Target]:
 
 def confirm(named: Format, entry: Target, formats: Formats) -> tuple[Format, Target]:
     """Check the format that a name suggested for `entry` against its content."""
-    if named is PACKED or not entry.is_file:
+    if not entry.is_file:
         return named, entry
     found = sniff(entry, [named]) or sniff(entry, formats()) or last_resort(entry, formats())
     if found is None and PACKED.sniff(entry):

@@ -96,6 +96,11 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 
 def _what_to_mount(location: Location) -> tuple[Location, str | None]:
     """Return the least that must be mounted, and a checkpoint's URI on that mount."""
+    if around := (member := location._resolved())._archives():
+        depth = len(around[-1].start)
+        archive = Location(location._root, location._parts[:depth], False)
+        member.stat()
+        return archive, f"{_SCHEME}://{'/'.join(location._parts[depth:])}"
     try:
         if location.stat().is_folder:
             return location, None

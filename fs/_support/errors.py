@@ -81,6 +81,10 @@ class FileChanged(StorageError):
     code = "file_changed"
 
 
+class NoRoom(StorageError):
+    """A temporary copy could not be written, which says nothing of the source. It is private."""
+
+
 class LimitExceeded(CkptlensError):
     """The input is past one of the adjustable limits, which the message names."""
 

@@ -77,7 +77,8 @@ class File:
 
     def survey(self, job: str, what: str, header: int, **arguments: Any) -> Answer:
         """Run a job that reads all the metadata below the object header at `header`."""
-        blob = _Metered(self.blob, self.stored_bytes, what) if self.blob._in_turn else self.blob
+        is_inflated = self.blob.size > self.stored_bytes
+        blob = _Metered(self.blob, self.stored_bytes, what) if is_inflated else self.blob
         pages = prefetch(blob, self.superblock, header, chunks=job == "chunks")
         numbers, payload = pages.for_child()
         # A walk of the tree starts with nothing cached, since only reading earns it time.

@@ -7,6 +7,7 @@ import threading
 from functools import partial
 from typing import Any
 
+from ....fs._internal import UnpackedBlob, Unpacking
 from ..._encodings.checksum import ChecksummedBlob
 from ..._encodings.json_text import parse_json
 from ..._encodings.zip import ZipArchive
@@ -15,12 +16,17 @@ from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .listing import open_file
 from .markers import KERAS_WEIGHTS, SIGNATURE
 
+_DEFLATED = 8
+
 
 class _Weights(ChecksummedBlob):
     """The weights member, whose CRC only `verify` computes, since no other read covers it all."""
 
-    def __init__(self, archive: ZipArchive) -> None:
+    def __init__(self, archive: ZipArchive, unpacking: Unpacking) -> None:
         self._member = archive.open(KERAS_WEIGHTS, checked=False)
+        if self._member._in_turn:  # It is deflated, and HDF5 is read in no order.
+            stored = archive.stored(KERAS_WEIGHTS, [_DEFLATED], self._member.url)
+            self._member = UnpackedBlob(stored, "deflate", unpacking, self._member.size)
         what = f"{archive.blob.url}: the member {KERAS_WEIGHTS!r}"
         super().__init__(self._member, "CRC-32", archive.members[KERAS_WEIGHTS].crc, what)
         self._verifying = threading.Lock()  # Every variable asks, and one pass answers them all.
@@ -43,7 +49,8 @@ def open_archive(archive: ZipArchive) -> Listing:
             f"{url}: the archive has no {KERAS_WEIGHTS}. Keras weights in npz form are pickled "
             "dictionaries, which are not read. Save the model again with Keras's defaults."
         )
-    weights = _Weights(archive)
+    unpacking = Unpacking(archive.blob)
+    weights = _Weights(archive, unpacking)
     if weights.read(0, min(len(SIGNATURE), weights.size)) != SIGNATURE:
         raise CorruptCheckpoint(f"{url}: the member {KERAS_WEIGHTS!r} is not an HDF5 file.")
     listing = open_file(weights, 0, archive.blob.size)
@@ -60,10 +67,15 @@ def open_archive(archive: ZipArchive) -> Listing:
     def check_member(name: str) -> bool:
         return weights._verify() if name == KERAS_WEIGHTS else archive.verify(name)
 
+    def close() -> None:
+        listing.close()
+        unpacking.release()
+
     crcs = [Check(f"{url} ({name})", partial(check_member, name)) for name in archive.members]
     return listing.replace(
         files={url: archive.blob.size},
         metadata=metadata,
         notes=[*archive.notes, *listing.notes],
         checks=[*crcs, *listing.checks],
+        close=close,
     )

@@ -1,6 +1,7 @@
 """Reads PyTorch files: a pickle in which each tensor is a view of a storage kept beside it.
 
     archive.py   a zip of the pickle and the storages, since 1.6; TorchScript adds its code
+    unzipped.py  a folder that such a zip was unpacked into
     stream.py    pickles, then the storages end to end; or a plain pickle with them inside
     tar.py       a tar of pickles and tables, from before 0.1.10
     export.py    a zip of storages that JSON describes, from `torch.export`
@@ -10,7 +11,7 @@ goes on to any other object in the same file.
 """
 
 from ..._model.listing import Listing
-from ..base import Format
+from ..base import Format, Group
 from ..target import Target
 from .signatures import (
     is_dcp_index,
@@ -43,10 +44,24 @@ class Pytorch(Format):
     def find(self, folder: Target) -> Target | None:
         return folder._first_file(x + end for x in _USUAL_NAMES for end in ("", ".index.json"))
 
+    def groups(self, folder: Target) -> list[Group]:
+        return [Group(folder)] if folder.entries and _is_unzipped(folder) else []
+
     def open(self, target: Target) -> Listing:
+        folder = target.parent if target.name == "data.pkl" and target.is_file else target
+        if not (target._archive or folder._blob) and _is_unzipped(folder):
+            from .unzipped import read_unzipped
+
+            return read_unzipped(self, folder)
         from .objects import read_listing
 
         return read_listing(target)
+
+
+def _is_unzipped(folder: Target) -> bool:
+    if (names := folder.entries) is None:
+        return folder.has_file("data/0")
+    return "data.pkl" in names and "data" in names and ("version" in names or ".data" in names)
 
 
 FORMAT = Pytorch()

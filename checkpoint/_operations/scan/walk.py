@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from functools import partial
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....fs import CkptlensError, FileChanged, FileInfo, Location, StorageError, limits
-from ....fs._internal import parallel_map
+from ....fs._internal import NoRoom, parallel_map
 from ..._formats.catalog import all_formats
-from ..._formats.discovery import checkpoints_in
+from ..._formats.discovery import checkpoints_in, is_bystander
+from ..._formats.packed import PACKED, part_number, release_copies
 from ..._formats.target import Target
 from ..._opening.folders import find_by_name
 from ..._opening.ranks import joined_ranks
+from ..._opening.detect import detect
+from ..._support.errors import UnknownFormat, parsing
+from ..._support.notes import Caveat
 from ..inputs import identity_of
 from .steps import step_candidates, steps_in_order
+
+_NAMED_AS_WEIGHTS = r"(?i)model|weights|checkpoint|ckpt|step|epoch|\.(nemo|pth?|safetensors|gguf)"
 
 
 class Candidate(NamedTuple):
@@ -30,20 +38,39 @@ class Candidate(NamedTuple):
     """What its folder's listing said of it."""
 
 
+class _Searched(NamedTuple):
+    """The checkpoints in a folder, and what else in it may hold some."""
+
+    checkpoints: Sequence[Candidate] = ()
+    folders: Sequence[Candidate] = ()
+    archives: Sequence[Candidate] = ()
+
+
 def is_about_storage(error: CkptlensError) -> bool:
     """Tell whether storage itself failed. A file that changes concerns only its checkpoint."""
     return isinstance(error, StorageError) and not isinstance(error, FileChanged)
 
 
 def checkpoints_below(
-    root: Location, *, joins_ranks: bool = False
+    root: Location, notes: list[str], *, joins_ranks: bool = False
 ) -> tuple[list[Candidate], list[str]]:
-    """Return the checkpoints, and the paths of the folders that were searched.
+    """Return the checkpoints and the paths of the folders that were searched, and add to `notes`.
 
     With `joins_ranks`, a folder of per-rank files is one checkpoint.
     """
-    if not Target(root).entries:  # A file, a prefix, or storage that does not list.
-        return _in_step_order([Candidate(root.name, root)]), []
+    root = root._resolved()
+    if Target(root).entries:
+        found, paths = _walk(root, notes, joins_ranks, with_archives=True)
+        return _in_step_order(found), paths
+    given = Candidate(root.name, root)  # A file, a prefix, or storage that does not list.
+    several = _in_archive(given, [], joins_ranks) if _may_hold_checkpoints(root.name) else []
+    return _in_step_order(several if len(several) > 1 else [given]), []
+
+
+def _walk(
+    root: Location, notes: list[str], joins_ranks: bool, *, with_archives: bool
+) -> tuple[list[Candidate], list[str]]:
+    archives: list[Candidate] = []
     found: list[Candidate] = []
     paths: list[str] = []
     level, linked, seen = [Candidate("", root)], list[Candidate](), set[object]()
@@ -54,11 +81,15 @@ def checkpoints_below(
         level = _unseen(level, seen)
         paths += (folder.path for folder in level)
         searched = parallel_map(partial(_search, joins_ranks), level, root._io.small_width)
-        found += [candidate for candidates, _ in searched for candidate in candidates]
-        below = [folder for _, folders in searched for folder in folders]
+        found += [candidate for each in searched for candidate in each.checkpoints]
+        archives += [archive for each in searched for archive in each.archives if with_archives]
+        below = [folder for each in searched for folder in each.folders]
         level = [folder for folder in below if not folder.is_linked]
         if root.is_local:  # Elsewhere nothing tells whether a link leads back.
             linked += [folder for folder in below if folder.is_linked]
+
+    for archive in archives:  # One at a time, as each may need room for a copy.
+        found += _in_archive(archive, notes, joins_ranks)
 
     # Links that name a step are steps in their own right, as in a cache of deduplicated files.
     aliases = [
@@ -72,7 +103,46 @@ def checkpoints_below(
         proper = [candidate for candidate in found if candidate.path not in alias_paths]
         _unseen(proper, seen)
         found = proper + _unseen(aliases, seen)
-    return _in_step_order(found), paths
+    return found, paths
+
+
+def _may_hold_checkpoints(name: str) -> bool:
+    from ....fs._internal import has_archive_ending, unpacked_name
+
+    inner = unpacked_name(name)
+    return has_archive_ending(name) or (inner != name and not is_bystander(inner))
+
+
+def _in_archive(archive: Candidate, notes: list[str], joins_ranks: bool) -> list[Candidate]:
+    """Return the archive if it stands for the one checkpoint in it, or else each that it holds."""
+    target = Target(archive.location)
+    try:
+        with parsing(target.url):
+            try:
+                format = detect(target)[0].name
+            except UnknownFormat:
+                format = None
+            if not target._through:  # One file, compressed or not.
+                return [archive._replace(format=format)] if format else []
+            assert target._inside is not None
+            top = _top_of(target._inside).location
+            inside, _ = _walk(top, notes, joins_ranks, with_archives=False)
+    except CkptlensError as error:
+        if is_about_storage(error) and not isinstance(error, NoRoom):
+            raise
+        if re.search(_NAMED_AS_WEIGHTS, target.name):
+            return [archive._replace(error=error)]
+        notes.append(Caveat(f"{error} It was not searched for checkpoints."))
+        return []
+    finally:
+        release_copies(target)
+    if format and len(inside) <= 1:
+        return [archive._replace(format=format)]
+    return [each._replace(path=f"{archive.path}/{each.path}", listed=None) for each in inside]
+
+
+def _top_of(folder: Target) -> Target:
+    return folder if folder.parent is folder else _top_of(folder.parent)
 
 
 def _in_step_order(candidates: list[Candidate]) -> list[Candidate]:
@@ -100,22 +170,23 @@ def _joined_entries(folder: Target) -> set[str]:
     return {*joined[0].save.names, *joined[0].save.companions}
 
 
-def _search(joins_ranks: bool, folder: Candidate) -> tuple[list[Candidate], list[Candidate]]:
+def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
     """Return the checkpoints in a folder, and the folders in it that belong to none of them."""
     target = Target(folder.location)
     try:
         limits.check("nesting", folder.path.count("/"), f"{target.url}: the depth of the folder")
         if not (entries := target.entries):
             folder.location.children()  # If it was refused, this says so.
-            return [], []
+            return _Searched()
         found = checkpoints_in(target, all_formats(), by_content=True, damaged_too=True)
         joined = _joined_entries(target) if joins_ranks else set()
     except CkptlensError as error:
         if is_about_storage(error):
             raise
-        return [folder._replace(error=error)], []
+        return _Searched([folder._replace(error=error)])
     if found and found[0].entry is target:
-        return [folder._replace(path=folder.path or target.name, format=found[0].format.name)], []
+        whole = folder._replace(path=folder.path or target.name, format=found[0].format.name)
+        return _Searched([whole])
 
     def below(name: str, format: str | None = None) -> Candidate:
         listed = entries.get(name)
@@ -123,12 +194,15 @@ def _search(joins_ranks: bool, folder: Candidate) -> tuple[list[Candidate], list
         path = f"{folder.path}/{name}".removeprefix("/")
         return Candidate(path, folder.location._below(name), format, None, is_linked, None, listed)
 
+    # What is only named like a checkpoint's archive is searched like any other.
+    found = [each for each in found if each.format is not PACKED or part_number(each.entry.name)]
     found = [each for each in found if each.entry.name not in joined]
     candidates = [below(each.entry.name, each.format.name or None) for each in found]
     candidates += [folder._replace(path=folder.path or target.name)] if joined else []
     taken = {each.entry.name for each in found} | joined
-    return candidates, [
-        below(name)
-        for name, entry in entries.items()
-        if entry.is_folder and name not in taken and not name.startswith(".")
-    ]
+    rest = [x for name, x in entries.items() if name not in taken and not name.startswith(".")]
+    return _Searched(
+        candidates,
+        [below(x.name) for x in rest if x.is_folder],
+        [below(x.name) for x in rest if not x.is_folder and _may_hold_checkpoints(x.name)],
+    )

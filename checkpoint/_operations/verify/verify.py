@@ -84,10 +84,8 @@ def verify(
         else:
             main = work.examine(checkpoint, _selection(examination, checkpoint, include, exclude))
             target = checkpoint._opening.target
-            if target._inside is not None:
-                if target.is_file:  # An archive may have a published checksum of its own.
-                    work.files[target.url] = target
-                target = target._inside
+            work.files |= {x.url: x for x in target._through}  # For their published checksums.
+            target = target._inside or target
 
         # Here missing parts are problems, and other sets of weights are verified too.
         examination.notes = [
@@ -208,7 +206,7 @@ class _Verification:
         for check, finding in run_checks(checkpoint):
             self._record(report, finding)
             if isinstance(check, FileCheck) and (finding.checksummed or finding.problem):
-                report.file_checks[check.what] = not finding.problem
+                report.file_checks[check.what.removesuffix("/")] = not finding.problem
             report.other_checksums += finding.checksummed is True
         self._urls |= dict.fromkeys(checkpoint.files)
         self.files |= {file.url: file for file in checkpoint._opening.files(checkpoint.files)}

@@ -13,11 +13,12 @@ import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from time import monotonic
 from typing import NamedTuple
 
 from ..._scheduler.io_profile import LOCAL_IO
 from ..._scheduler.watching import unpacking_watcher
-from ..._support.errors import CkptlensError, CorruptCheckpoint, StorageError
+from ..._support.errors import CkptlensError, CorruptCheckpoint, NoRoom
 from ..._support.fork import ForkSafeLock
 from ..._support.limits import limits
 from ..blob import Blob, WrappingBlob
@@ -27,6 +28,21 @@ from .deflate import check_inflated_metadata
 _ZEROS = bytes(4 << 20)
 _KEPT_FREE = 256 << 20  # Other programs need the temporary folder too.
 _FREE_CHECK_BYTES = 64 << 20
+_IDLE_SECONDS = 30
+
+_last_used: weakref.WeakKeyDictionary[Unpacking, float] = weakref.WeakKeyDictionary()
+_last_used_lock = ForkSafeLock()
+
+
+def _release_an_idle_one() -> bool:
+    """Make room, if a copy has lain unread for a while, as those in the service's cache do."""
+    with _last_used_lock:
+        oldest = min(_last_used, key=_last_used.__getitem__, default=None)
+        if oldest is None or monotonic() - _last_used[oldest] < _IDLE_SECONDS:
+            return False
+        del _last_used[oldest]
+    oldest.release()
+    return True
 
 
 class Stream(NamedTuple):
@@ -54,7 +70,12 @@ class Unpacking:
             limits.check_expansion(self._expanded + count, self.stored_bytes, f"{self.url}: it")
             self._expanded += count
 
+    def mark_used(self) -> None:
+        with _last_used_lock:
+            _last_used[self] = monotonic()
+
     def copy_for(self, owner: object) -> _Copy:
+        self.mark_used()
         with self._lock:
             if owner not in self._copies:
                 self._copies[owner] = _Copy(self.url)
@@ -89,8 +110,9 @@ class _Copy:
             import shutil
 
             self._unchecked = 0
-            if shutil.disk_usage(self._folder).free < _KEPT_FREE:
-                raise self._failed("The disk is nearly full")
+            while shutil.disk_usage(self._folder).free < _KEPT_FREE:
+                if not _release_an_idle_one():
+                    raise self._failed("the disk is nearly full")
         view = memoryview(data)
         while view:
             if hasattr(os, "pwrite"):  # A forked child shares the file's position.
@@ -123,8 +145,8 @@ class _Copy:
         except OSError as error:
             raise self._failed(error.strerror) from None
 
-    def _failed(self, cause: str | None) -> StorageError:
-        return StorageError(
+    def _failed(self, cause: str | None) -> NoRoom:
+        return NoRoom(
             f"{self._url}: is compressed, and its temporary copy failed: {cause}. "
             "Set TMPDIR to a folder with room for it."
         )
@@ -156,7 +178,8 @@ class UnpackedBlob(WrappingBlob):
         place: int = 0,
     ) -> None:
         super().__init__(stored, -1 if size is None else size)
-        self.is_local, self._io, self._in_turn = True, LOCAL_IO, False
+        self.is_local = stored.is_local or size is None
+        self._io, self._in_turn = LOCAL_IO, False
         self._stored, self._kind, self._unpacking = stored, kind, unpacking
         self._owner, self._place = owner or object(), place
         self._damage: CkptlensError | None = None
@@ -207,6 +230,7 @@ class UnpackedBlob(WrappingBlob):
                     self._unpacking.add_bytes(len(piece))
                 elif done + len(piece) > self.size:
                     raise self._wrong_size(f"over {self.size:,}")
+                self._unpacking.mark_used()
                 copy.write(self._place + done, piece)
                 done += len(piece)
                 if report:

@@ -31,7 +31,7 @@ _STORED, _DEFLATED = 0, 8
 _ENCRYPTED = 1
 
 
-class Member(NamedTuple):
+class ZipMember(NamedTuple):
     name: str
     size: int
     stored_size: int
@@ -47,7 +47,7 @@ class ZipReader:
         self.blob = blob
         self._kind = kind
         self.unexplained = 0
-        self.members: dict[str, Member] = {}
+        self.members: dict[str, ZipMember] = {}
         """In the directory's order, without folders."""
         self._opened: dict[tuple[str, bool], Blob] = {}
         for member in self._read_directory():
@@ -110,7 +110,7 @@ class ZipReader:
             )
         return stored
 
-    def _read_directory(self) -> Iterator[Member]:
+    def _read_directory(self) -> Iterator[ZipMember]:
         count, size, offset = self._find_directory()
         limits.check("variables", count, f"{self.blob.url}: the number of members")
         limits.check("header_bytes", size, f"{self.blob.url}: the size of the zip directory")
@@ -135,7 +135,7 @@ class ZipReader:
             at += extra_size + comment_size
             seen += 1
             first = min(first, header)
-            yield Member(name, full, stored, header, method, flags, crc)
+            yield ZipMember(name, full, stored, header, method, flags, crc)
         self.unexplained += first
         if (seen - count) % 0x10000:  # Some writers let a 16-bit count wrap round.
             raise self._corrupt(f"the zip directory has {seen:,} entries and declares {count:,}")
