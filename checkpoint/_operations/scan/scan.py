@@ -89,7 +89,9 @@ def scan(
     viewing = (examination.viewing or Viewing())._replace(needs_adapter=False)
     question = _Question(viewing, finite, matcher(names), as_list(include), as_list(exclude), {})
     with Job(root._io, workers, progress):
-        candidates, folders = checkpoints_below(root, examination.notes, joins_ranks=viewing.view == "model")
+        candidates, folders = checkpoints_below(
+            root, examination.notes, joins_ranks=viewing.view == "model"
+        )
         if not candidates:
             raise NotFound(f"{root.url}: there is no checkpoint in this folder or below it.")
         expect_progress(len(candidates))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from functools import partial
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ....fs import CkptlensError, FileChanged, FileInfo, Location, StorageError, limits
@@ -13,9 +13,9 @@ from ..._formats.catalog import all_formats
 from ..._formats.discovery import checkpoints_in, is_bystander
 from ..._formats.packed import PACKED, part_number, release_copies
 from ..._formats.target import Target
+from ..._opening.detect import detect
 from ..._opening.folders import find_by_name
 from ..._opening.ranks import joined_ranks
-from ..._opening.detect import detect
 from ..._support.errors import UnknownFormat, parsing
 from ..._support.notes import Caveat
 from ..inputs import identity_of
