@@ -72,7 +72,7 @@ def test_a_compressed_file_is_the_file_inside(ending, weights, tmp_path):
         assert checkpoint.files == [str(path)]
         assert "read all" in checkpoint.notes[0]
         result = verify(path, strict=True)
-        assert (result.ok, result.checksummed) == (True, 3)
+        assert (result.ok, result.checksum_good) == (True, 3)
 
 
 @pytest.mark.parametrize("ending", COMPRESSORS)
@@ -92,7 +92,7 @@ def test_a_damaged_stream_has_failed(ending, damage, weights, tmp_path):
 def test_verify_tests_the_crc_of_every_member(name, victim, weights, tmp_path):
     members = {"model.safetensors": weights, "vocabulary.txt": RNG.bytes(9000)}
     path = pack(tmp_path / name, members)
-    assert verify(path, strict=True).checksummed == 3
+    assert verify(path, strict=True).checksum_good == 3
     data = bytearray(path.read_bytes())
     data[zipfile.ZipFile(path).getinfo(victim).header_offset + 5000] ^= 1
     path.write_bytes(data)

@@ -33,11 +33,7 @@ def listed(*arguments):
 
 def test_only_a_slash_or_a_longer_path_enters(archive):
     assert listed(archive) == [str(archive)]
-    assert listed(f"{archive}/") == ["code", "README", "inner.zip"] or listed(f"{archive}/") == [
-        "code",
-        "inner.zip",
-        "README",
-    ]
+    assert sorted(listed(f"{archive}/")) == ["README", "code", "inner.zip"]
     assert listed(archive / "code") == ["run.py"]
     assert listed(f"{archive}/inner.zip/") == ["deep"]
     assert listed("-r", archive.parent) == [archive.name]

@@ -22,6 +22,7 @@ TARGETS = {
     "torch-export": r"^pytorch/export",
     "appended": r"^(pytorch|numpy)/.*appended",
     "pytorch-dcp": r"^pytorch-dcp/",
+    "archives": r"^archive/",
     "gguf": r"^gguf/",
     "onnx": r"^onnx/.*\.onnx$",
     "flax": r"^flax/",

@@ -15,8 +15,9 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["ckptlens"]):
     from ckptlens.checkpoint import _encodings, _engine, _formats, limits
+    from ckptlens.fs._backends import archive
 
-    for package in _encodings, _engine, _formats:
+    for package in archive, _encodings, _engine, _formats:
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
             if ".hdf5.child." not in module.name:
                 import_module(module.name)

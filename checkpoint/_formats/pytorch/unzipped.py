@@ -68,4 +68,6 @@ def read_unzipped(reader: Format, folder: Target) -> Listing:
     pickle = Target(folder.child("data.pkl").location, folder._family)
     pickle._blob, pickle._archive = archive.blob, archive
     listing = list_with(reader, pickle)
-    return listing.replace(files={folder.child(x.name).url: x.size for x in archive.members.values()})
+    return listing.replace(
+        files={folder.child(x.name).url: x.size for x in archive.members.values()}
+    )
