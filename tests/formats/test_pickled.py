@@ -1,7 +1,11 @@
 """Pickles that are not PyTorch's: joblib's, Paddle's, and those inside arrays and byte strings."""
 
 import argparse
+import bz2
+import gzip
+import lzma
 import pickle
+import zlib
 
 import numpy as np
 import pytest
@@ -11,6 +15,7 @@ from ckptlens.checkpoint import (
     LimitExceeded,
     UnknownFormat,
     UnsupportedFeature,
+    diff,
     open_checkpoint,
     verify,
 )
@@ -42,6 +47,13 @@ def test_joblib_says_what_it_is_and_keeps_its_plain_values():
     assert (metadata["pytorch_layout"], metadata["fps"]) == ("joblib", 30)
 
 
+@pytest.mark.parametrize("compress", [zlib.compress, gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_joblib_file_reads_the_same(tmp_path, compress):
+    plain = case_path("pytorch/joblib")
+    (tmp_path / "motion.pkl").write_bytes(compress(plain.read_bytes()))
+    assert diff(plain, tmp_path / "motion.pkl").same
+
+
 def test_an_old_joblib_file_has_no_padding(tmp_path):
     assert_reads_as(open_checkpoint(joblib_file(tmp_path / "m", W.tobytes()))["tensor"], W)
 
@@ -66,6 +78,7 @@ def test_uint16_is_bfloat16_only_in_what_paddle_wrote(tmp_path):
     value["about"] = {"key": "StructuredToParameterName@@", "w": counts}
     dtypes = {x: str(v.dtype) for x, v in open_checkpoint(dumped(tmp_path / "m", value)).items()}
     assert dtypes == {"paddle.w": "bfloat16", "pair.1": "uint16", "about.w": "uint16"}
+    assert open_checkpoint(dumped(tmp_path / "m.pdparams", {"w": counts}))["w"].dtype == "bfloat16"
 
 
 def test_the_model_view_names_paddle_tensors_by_their_keys():

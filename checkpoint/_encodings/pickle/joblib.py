@@ -24,6 +24,13 @@ _RECONSTRUCT = Global("numpy.core.multiarray._reconstruct")
 _HAS_OBJECTS = 1
 
 
+def is_wrapper(record: Record) -> bool:
+    kind = record.maker
+    if record.kind == "copyreg._reconstructor" and record.args:  # Before protocol 2.
+        kind = record.args[0]
+    return type(kind) is Global and kind.name.endswith(WRAPPERS)
+
+
 def wrapped_array(wrapper: Record, cursor: Cursor, budget: Budget, load: Callable[[], Any]) -> Any:
     """Step over the array that follows `wrapper`, and return it as NumPy would have pickled it."""
     url, fields = cursor.blob.url, fields_of(wrapper.state, budget)

@@ -186,7 +186,7 @@ class Unpickler:
             stack.append(self._parsed_line(_LINES[code]))
         elif code == 0x62:  # BUILD, in a pickle of joblib's
             _build(stack)
-            if stack[-1].kind.endswith(joblib.WRAPPERS):
+            if joblib.is_wrapper(stack[-1]):
                 stack[-1] = joblib.wrapped_array(stack[-1], self.cursor, self._budget, self.load)
         elif code == 0x63:  # GLOBAL
             stack.append(self._global(self._line().decode(), self._line().decode()))

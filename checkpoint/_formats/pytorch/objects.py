@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from ..._encodings.zip_series import PlacedArchive
 
 _SIGNATURE_BYTES = 32
+# Paddle leaves no mark on a dict that already holds NumPy arrays, so then only the name can tell.
+_PADDLE_ENDINGS = (".pdparams", ".pdopt")
 # A longer array of objects is a data set, whose listing should not cost a pass over it.
 _MAX_UNPICKLED_ITEMS = 10_000
 
@@ -38,6 +40,7 @@ _MAX_UNPICKLED_ITEMS = 10_000
 def read_listing(target: Target) -> Listing:
     blob = target.blob
     objects = SavedObjects(blob)
+    objects.pickles.in_paddle = target.name.lower().endswith(_PADDLE_ENDINGS)
     store = store_of(target, objects.budget)
     is_series = type(store) is ArchiveStore and store.notes and objects.starts_with_archive()
     if isinstance(store, PlainStore) or is_series:
@@ -56,7 +59,7 @@ class SavedObjects:
         self.budget = Budget(blob.url, blob.size)
         self._blob = blob
         self._list_npz = list_npz
-        self._pickles = PlainStore(blob, self.budget)
+        self.pickles = PlainStore(blob, self.budget)
 
     def starts_with_archive(self) -> bool:
         """Tell whether a series of zip archives leads back to the file's first byte."""
@@ -78,7 +81,7 @@ class SavedObjects:
         if head.startswith(b"\x93NUMPY"):
             array = self._headers.read(blob, offset)
             if array.descr.is_pickled:
-                return self._list_objects(None, array, self._pickles)
+                return self._list_objects(None, array, self.pickles)
             listing = Listing.of([array.row("tensor")], problems=array.problems("tensor"))
             return Listed(listing, array.end)
         if head.startswith(b"PK") and offset in self._archives:
@@ -102,8 +105,8 @@ class SavedObjects:
         return merged(parts)
 
     def _list_pickle(self, offset: int) -> Listed:
-        self._pickles.start_at(offset)
-        return Listed(list_store(self._pickles), self._pickles.end)
+        self.pickles.start_at(offset)
+        return Listed(list_store(self.pickles), self.pickles.end)
 
     def _list_objects(self, name: str | None, array: SavedArray, store: PlainStore) -> Listed:
         """List the arrays inside an array of objects, or else that array, which cannot be read."""
