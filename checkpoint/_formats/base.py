@@ -61,6 +61,10 @@ class Format(ABC):
         """Tell whether a file that no format took is worth trying, since a user has named it."""
         return False
 
+    def _is_companion(self, file: Target) -> bool:
+        """Tell whether a folder with this file and one other checkpoint should open the other."""
+        return False
+
     def find(self, folder: Target) -> Target | None:
         """Return the file or folder that opening `folder` means, going by well-known names."""
         return None

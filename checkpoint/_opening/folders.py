@@ -58,8 +58,9 @@ def only_checkpoint(
             f"{folder.url}: holds shards, but not the index that joins them. {CUT_SHORT} "
             f"A shard can be opened by itself: {some_names(names)}."
         )
-    if len(candidates) == 1:
-        return confirm(candidates[0].format, candidates[0].entry, formats)
+    main = [each for each in candidates if not each.format._is_companion(each.entry)]
+    if len(only := main or candidates) == 1:
+        return confirm(only[0].format, only[0].entry, formats)
     if all(map(is_training_state, names)) and (below := _subfolders_with_weights(folder, formats)):
         if len(below) == 1:
             return _checkpoint_of(below[0], formats)

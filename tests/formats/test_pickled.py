@@ -5,6 +5,7 @@ import bz2
 import gzip
 import lzma
 import pickle
+import shutil
 import zlib
 
 import numpy as np
@@ -52,6 +53,14 @@ def test_a_compressed_joblib_file_reads_the_same(tmp_path, compress):
     plain = case_path("pytorch/joblib")
     (tmp_path / "motion.pkl").write_bytes(compress(plain.read_bytes()))
     assert diff(plain, tmp_path / "motion.pkl").same
+
+
+@pytest.mark.parametrize("case", ["pytorch/joblib", "pytorch/export"])
+def test_a_folder_opens_a_scaler_or_an_export_only_if_it_has_nothing_else(tmp_path, case):
+    shutil.copy(case_path(case), tmp_path)
+    assert len(open_checkpoint(tmp_path)) > 1
+    np.savez(tmp_path / "weights.npz", w=W)
+    assert list(open_checkpoint(tmp_path)) == ["w"]
 
 
 def test_an_old_joblib_file_has_no_padding(tmp_path):

@@ -14,6 +14,7 @@ from ..._model.listing import Listing
 from ..base import Format, Group
 from ..target import Target
 from .signatures import (
+    JOBLIB,
     is_dcp_index,
     is_export,
     is_main_pickle,
@@ -40,6 +41,11 @@ class Pytorch(Format):
 
     def _may_be(self, file: Target) -> bool:
         return is_pickle(file.head) and not is_dcp_index(file.head)  # Arrays can come at any point.
+
+    def _is_companion(self, file: Target) -> bool:
+        # An export of the model, or a scaler. A file with no usual ending has been sniffed.
+        is_joblib = not file.name.endswith(self.suffixes) and file.is_file and JOBLIB in file.head
+        return is_joblib or file.name.endswith(".pt2")
 
     def find(self, folder: Target) -> Target | None:
         return folder._first_file(x + end for x in _USUAL_NAMES for end in ("", ".index.json"))

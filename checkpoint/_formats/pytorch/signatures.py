@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection, Iterable
 
 STREAM_MAGIC = 0x1950A86A20F9469CFC6C
+JOBLIB = b"joblib.numpy_pickle"
 
 _PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _DCP_MODULES = (b"torch.distributed.checkpoint.metadata", b"_shard.checkpoint.metadata")
-_LIBRARIES = (b"torch.", b"numpy.", b"joblib.numpy_pickle")
+_LIBRARIES = (b"torch.", b"numpy.", JOBLIB)
 _CONTAINER = (
     rb"\x80[\x02-\x05][]}(c\x95]|\(+[dl]p[01]\n|[]}]q[\0\1]|c(numpy|copy_reg|collections)\b"
 )
