@@ -2,14 +2,19 @@
 
 from .._model.listing import Listing
 from .context import Context, View
+from .gguf import as_source_model
 from .modules import state_dict_named
 from .quantized.view import dequantize
 from .ranks.megatron import unstacked
+from .tensorflow import by_keras_layer, without_suffixes
 from .wrappers import unwrapped
 
 _CHAIN: tuple[View, ...] = (
     state_dict_named,
     unstacked,
+    as_source_model,
+    without_suffixes,
+    by_keras_layer,
     unwrapped,
     dequantize,
 )

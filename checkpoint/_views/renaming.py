@@ -69,13 +69,13 @@ def with_names(listing: Listing, names: Sequence[str], step: str) -> Listing:
     return listing.replace(names=names).with_step(step)
 
 
-def left_out(listing: Listing, is_state: Sequence[bool], what: Sequence[str]) -> Listing:
-    """Drop the rows that are training state, and record a step that names them by `what`."""
-    if not (count := sum(is_state)):
+def left_out(listing: Listing, kinds: Sequence[str | None]) -> Listing:
+    """Drop each row that has a kind of training state, and record a step that names the kinds."""
+    if not (count := sum(map(bool, kinds))) or count == len(listing):
         return listing
     tensors = f"{count:,} tensor{'' if count == 1 else 's'}"
-    step = f"left out {tensors} of training state: {some_names(what)}"
-    return listing.where(not each for each in is_state).with_step(step)
+    step = f"left out {tensors} of training state: {some_names(sorted({*filter(None, kinds)}))}"
+    return listing.where(not kind for kind in kinds).with_step(step)
 
 
 def _applied(old: str | re.Pattern[str], new: str, names: list[str]) -> list[str]:

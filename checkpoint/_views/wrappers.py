@@ -1,17 +1,15 @@
 """Takes the model out of a training checkpoint: strips its wrappers and leaves out trainer state.
 
 A name alone proves little, since a model may have parts called `model`, `scaler` or `opt`. So such
-a name counts only beside what no model has: an optimizer's moments, or a key such as `state_dict`.
-What is not recognised is kept.
+a name counts only beside what no model has: an optimizer's moments, a key such as `state_dict`,
+or a dict inside the saved dict. What is not recognised is kept.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any
 
 from .._model.listing import Listing
+from .._support.names import some_names
 from .context import Context, GaveStateDict
 from .renaming import left_out, with_names
 
@@ -22,22 +20,24 @@ _INNER_WRAPPER = re.compile(
 )
 _HEAD = re.compile(r"[^./]*[./]?")
 _STATE_DICT = re.compile(r"(?i)((model|net|network|module)_?)?state_?dict\.|(model|net)_state\.")
-_MODEL = re.compile(r"(model|net|network|module|weights|model_weights|params|target)[./]")
-_AVERAGE = re.compile(r"(?i)(.*_)?(ema|swa)(_.*|[./])")
-_OPTIMIZER = re.compile(r"(?i)(.*_)?opt(im(i[sz]er)?)?s?([_\d].*|[A-Z]?[./])")
-_SURE_OPTIMIZER = re.compile(r"(?i)(.*_)?opt(im(i[sz]er)?)?_state(s|_dict)?[./]")
+_MODEL = re.compile(r"(model|net|network|module)[./]")
+_WEIGHTS = re.compile(r"((model_|network_)?weights|params|target)[./]")
+_AVERAGE = re.compile(r"(?i)(\w{,40}_)?(ema|swa)(_.*|[./])")
+_OPTIMIZER = re.compile(r"(?i)(\w{,40}_)?opt(im(i[sz]er)?)?s?([_\d].*|[A-Z]?[./])")
+_SURE_OPTIMIZER = re.compile(r"(?i)(\w{,40}_)?opt(im(i[sz]er)?)?_state(s|_dict)?[./]")
 _OPTIMIZER_PART = re.compile(
-    r"(?<![^./])(state|param_groups|vars|_variables|_?iter(ations)?|exp_avg|mu)(?![^./])"
+    r"(state|param_groups|_variables|_?iter(ations)?|beta\d_power|exp_avg)(?![^./])"
 )
-_MOMENT = re.compile(r"(?<![^.])state\..+\.(exp_avg(_sq)?|momentum_buffer|square_avg)$")
+_MOMENT = re.compile(r"state\.(.+)\.(exp_avg(_sq)?|momentum_buffer|square_avg)$")
 _TRAINER_STATE = re.compile(
-    r"(?i)((.*_)?(schedulers?|rngs?|(rng|random)_states?|(grad|loss|amp)_scaler)(_state(_dict)?)?"
-    r"|scaler(_state_dict)?|amp|callbacks|loops|(train_)?dataloader|sampler|train(er)?_state"
-    r"|hyper_parameters|metrics|dynamic_scale|MixedPrecision\w*)[./]?"
-    r"|(global_)?steps?|epoch|iter(ation)?|(train_|val_)?loss|best_\w+|(dropout_)?key"
+    r"(?i)(((lr_)?schedulers?|(\w{,40}_)?(rngs?|(rng|random)_states?)|(grad|loss|amp)_scaler)"
+    r"(_state(_dict)?)?|callbacks|loops|(train_)?dataloader|train(er)?_state|metrics"
+    r"|dynamic_scale|MixedPrecision\w*)[./]?"
+    r"|(global_)?steps?|epoch|iter(ation)?|save_counter|(train_|val_)?loss|best_\w+|(dropout_)?key"
 )
-_PROGRESS = re.compile(r"epoch|(global_)?step|iter(ation|_num)?|.*\.param_groups\.0\.lr")
 _FLAX_LEAVES = tuple(separator + leaf for separator in "./" for leaf in ("kernel", "embedding"))
+# A TensorFlow checkpoint of a Keras 3 model files the weights themselves under its optimizer.
+_WEIGHTS_IN_OPTIMIZER = "/_trainable_variables/"
 _MAX_DEPTH = 8
 
 _Groups = dict[str, list[str]]
@@ -46,12 +46,9 @@ _Groups = dict[str, list[str]]
 
 def unwrapped(listing: Listing, context: Context) -> Listing:
     is_state_dict = any(isinstance(step, GaveStateDict) for step in listing.steps)
-    metadata: Callable[[], Mapping[str, Any]] = dict if is_state_dict else listing.load_metadata
-    prefix, state = _model_and_state(list(listing.names), cache(metadata))
+    prefix, state = ("", {}) if is_state_dict else _model_and_state(listing)
     if state:
-        starts = tuple(each for each in state if each[-1] in "./")
-        is_state = [name in state or name.startswith(starts) for name in listing.names]
-        listing = left_out(listing, is_state, sorted(state))
+        listing = left_out(listing, [*map(state.get, listing.names)])
     names = [name.removeprefix(prefix) for name in listing.names]
     stripped = {prefix: None} if prefix else {}
     for at, name in enumerate(names):
@@ -60,45 +57,45 @@ def unwrapped(listing: Listing, context: Context) -> Listing:
             names[at] = _INNER_WRAPPER.sub("", name)
     # DataParallel's wrapper covers the whole state dict, or else `module` is the model's own.
     own = [at for at, name in enumerate(listing.names) if name.startswith(prefix)]
-    while own and all(names[at].startswith("module.") for at in own):
-        stripped["module."] = None
-        for at in own:
-            names[at] = names[at].removeprefix("module.")
-    return with_names(listing, names, f"stripped {', '.join(map(repr, stripped))}")
+    for _ in range(_MAX_DEPTH):
+        if own and all(names[at].startswith("module.") for at in own):
+            stripped["module."] = None
+            for at in own:
+                names[at] = names[at].removeprefix("module.")
+    return with_names(listing, names, f"stripped {some_names(list(stripped))}")
 
 
-def _model_and_state(
-    names: list[str], metadata: Callable[[], Mapping[str, Any]]
-) -> tuple[str, set[str]]:
-    """Return the prefix of the model's tensors, and the prefixes and names of training state."""
-    model = prefix = ""
-    state: set[str] = set()
+def _model_and_state(listing: Listing) -> tuple[str, dict[str, str]]:
+    """Return the prefix of the model's tensors, and the group of each that is training state."""
+    model, prefix, names, sections = "", "", list(listing.names), listing.sections
+    state: dict[str, str] = {}
     for _ in range(_MAX_DEPTH):
         groups = _grouped(names)
-        dicts = [head for head in groups if _STATE_DICT.fullmatch(head)]
-        dropped = _state_among(groups, is_sure=bool(dicts))
+        found = [head for head in groups if _STATE_DICT.fullmatch(head)] or [
+            head for head in groups if _MODEL.fullmatch(head) and head[:-1] in (sections or ())
+        ]
+        dropped = _state_among(groups, is_sure=bool(found) or "save_counter" in groups)
         rest = [head for head in groups if head not in dropped]
         if not rest:
             break  # An optimizer's own file has no model to find.
-        if dropped:
+        for head in dropped:
+            whole = (prefix + head + name for name in groups[head])
+            state |= {x: prefix + head for x in whole if _WEIGHTS_IN_OPTIMIZER not in x}
             model = prefix
-            state |= {prefix + head for head in dropped}
-        if len(dicts) == 1:
-            return prefix + dicts[0], state
+        if len(found) == 1 and found[0] in rest:
+            return prefix + found[0], state
         parts = [head for head in rest if head[-1:] in (".", "/") and not _AVERAGE.fullmatch(head)]
-        if len(parts) != 1:
+        if len(parts) != 1 or (sections is not None and parts[0][:-1] not in sections):
             break
         [head] = parts
         names = groups[head]
-        if head[:-1] == "params" and any(name.endswith(_FLAX_LEAVES) for name in names):
+        if _is_wrapper(head, names, groups, dropped) or (sections and _WEIGHTS.fullmatch(head)):
             model = prefix + head
-        elif _MODEL.fullmatch(head) and (dropped or (not prefix and _tells_progress(metadata()))):
-            model = prefix + head
-            if head[-1] == "." and not any(name.startswith("params.") for name in names):
+            if head[-1] == "." and not names[0].startswith("params."):
                 break  # What follows is a state dict, in which every name is the model's.
         elif len(rest) > 1:
             break
-        prefix += head
+        prefix, sections = prefix + head, None
     return model, state
 
 
@@ -110,28 +107,39 @@ def _grouped(names: list[str]) -> _Groups:
     return groups
 
 
+def _is_wrapper(head: str, names: list[str], groups: _Groups, dropped: set[str]) -> bool:
+    """Tell whether `head`, the one group that is left, is a key that the model was saved under."""
+    if head[:-1] == "params" and any(name.endswith(_FLAX_LEAVES) for name in names):
+        return True
+    if not dropped or not (_MODEL.fullmatch(head) or _WEIGHTS.fullmatch(head)):
+        return False
+    # A distributed optimizer files each moment under the model's own name for the weight.
+    moments = (_MOMENT.match(name) for each in dropped for name in groups[each])
+    return {each[1] for each in moments if each}.isdisjoint(head + name for name in names)
+
+
 def _state_among(groups: _Groups, *, is_sure: bool) -> set[str]:
     """Return the groups that are training state. `is_sure` says that this is no state dict."""
 
+    def has_weights(names: list[str]) -> bool:
+        return any(name.endswith(("weight", "kernel")) for name in names)
+
     def is_optimizer(head: str, names: list[str]) -> bool:
         if _OPTIMIZER.fullmatch(head):
-            is_named = is_sure or _SURE_OPTIMIZER.fullmatch(head)
-            return bool(is_named) or any(map(_OPTIMIZER_PART.search, names))
+            is_named = _SURE_OPTIMIZER.fullmatch(head) or (is_sure and not has_weights(names))
+            return (
+                bool(is_named)
+                or any(map(_OPTIMIZER_PART.match, names))
+                or any(name.endswith(".exp_avg") for name in names)
+            )
         return bool(_MOMENT.match(names[0]) or _MOMENT.match(names[-1])) and all(
             name.startswith(("state.", "param_groups.")) for name in names
         )
 
+    def is_bookkeeping(head: str, names: list[str]) -> bool:
+        return bool(_TRAINER_STATE.fullmatch(head)) and not has_weights(names)
+
     found = {head for head, names in groups.items() if is_optimizer(head, names)}
     if found or is_sure:
-        found |= {
-            head
-            for head, names in groups.items()
-            if _TRAINER_STATE.fullmatch(head)
-            if not any(name.endswith(("weight", "kernel")) for name in names)
-        }
+        found |= {head for head, names in groups.items() if is_bookkeeping(head, names)}
     return found
-
-
-def _tells_progress(metadata: Mapping[str, Any]) -> bool:
-    """Tell whether numbers such as the epoch were saved too, which a state dict never holds."""
-    return any(type(v) in (int, float) and _PROGRESS.fullmatch(k) for k, v in metadata.items())

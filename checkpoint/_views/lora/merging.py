@@ -95,7 +95,7 @@ def _replace_saved(
     """Put the tensors that were saved whole in place of the base's, and return notes on that."""
     replacing = [row for name, row in saved.items() if in_base(name) in rows]
     matrices = {row.spec.shape for row in replacing if len(row.spec.shape) == 2}
-    added, resized = [], []
+    added, resized, copies = [], [], []
     for name, row in saved.items():
         own, old = in_base(name), rows.get(in_base(name))
         if old is None:
@@ -103,7 +103,8 @@ def _replace_saved(
                 f"{module}." in name for module in settings.saved_modules
             )
             if row.spec.shape in matrices and not is_trained:
-                continue  # PEFT saves a tied head beside the embedding, of which it is a copy.
+                copies.append(own)  # PEFT saves a tied head beside its embedding.
+                continue
             added.append(own)
         elif old.spec.shape != row.spec.shape:
             resized.append(own)
@@ -113,8 +114,12 @@ def _replace_saved(
         if dtype != row.spec.dtype:
             row = Row(own, TensorSpec(row.spec.shape, dtype), partial(values.cast, row, dtype))
         rows[own] = row._replace(name=own)
-    notes = [f"The adapter adds {some_names(added)}, which the base lacks."] if added else []
-    return notes + [f"The adapter changes the shape of {some_names(resized)}."] * bool(resized)
+    notes = (
+        (added, "The adapter adds {}, which the base lacks."),
+        (resized, "The adapter changes the shape of {}."),
+        (copies, "Left out, as the base does, since it is tied to the embedding: {}."),
+    )
+    return [note.format(some_names(names)) for names, note in notes if names]
 
 
 class _Merge:

@@ -87,8 +87,9 @@ def _first_matches(patterns: list[str], modules: Sequence[str], what: str) -> li
     plain = {x: number for number, x in enumerate(patterns) if re.fullmatch(r"[\w.]+", x)}
     others = [(number, x) for number, x in enumerate(patterns) if x not in plain]
     longest = max(map(len, modules), default=0)
-    if sum(worst_steps(x, longest) for _, x in others) * len(modules) > MAX_MATCHING_STEPS:
-        raise UnsupportedFeature(f"{what} has regular expressions that could take too long.")
+    steps = longest**2 // 16 + sum(worst_steps(x, longest) for _, x in others)
+    if steps * len(modules) > MAX_MATCHING_STEPS:
+        raise UnsupportedFeature(f"{what} could take too long to match with the modules' names.")
     try:
         compiled = [(number, re.compile(f"({x})$")) for number, x in others]
     except (re.error, RecursionError, OverflowError) as error:
