@@ -8,7 +8,7 @@ line of JSON before them.
 from __future__ import annotations
 
 import re
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from ...fs import Blob, CkptlensError, LimitExceeded, StorageError
@@ -40,16 +40,15 @@ class Numpy(Format):
         return not archive.members or any(map(_is_array, archive.members))
 
     def open(self, target: Target) -> Listing:
-        blob = target.blob
+        blob, file = target.blob, _File(target.blob)
         if archive := target._zip():
-            listing = _list_npz(archive, blob)
-            if archive.notes and (objects := _objects(blob)).starts_with_archive():
-                listing = objects.listing()
+            is_series = archive.notes and file.objects.starts_with_archive()
+            listing = file.objects.listing() if is_series else file.list_npz(archive)
             return listing.replace(files={target.url: blob.size})
         line = _json_line(target.head)
-        array = Headers(blob).read(blob, len(line))
+        array = file.headers.read(blob, len(line))
         if array.descr.is_pickled or array.end < blob.size:
-            listing = _objects(blob).listing(len(line))
+            listing = file.objects.listing(len(line))
         else:
             listing = Listing.of([array.row("tensor")], problems=array.problems("tensor"))
         metadata = {"header": line.decode(errors="replace").strip()} if line else {}
@@ -64,50 +63,55 @@ def _json_line(head: bytes) -> bytes:
     return found[0] if found else b""
 
 
-def _objects(blob: Blob) -> SavedObjects:
-    from .pytorch.objects import SavedObjects  # Most files need no unpickler.
+class _File:
+    """What the arrays and archives in one file share, so that the limits hold for all together."""
 
-    return SavedObjects(blob, partial(_list_npz, file=blob))
+    def __init__(self, blob: Blob) -> None:
+        self._blob = blob
+        self.headers = Headers(blob)
 
+    @cached_property
+    def objects(self) -> SavedObjects:
+        from .pytorch.objects import SavedObjects  # Most files need no unpickler.
 
-def _list_npz(archive: ZipArchive, file: Blob) -> Listing:
-    headers = Headers(file)
+        return SavedObjects(self._blob, self.list_npz)
 
-    def read_header(member: str) -> SavedArray | CkptlensError:
-        try:
-            with parsing(file.url, member):
-                return headers.read(archive.open(member))
-        except (StorageError, LimitExceeded):
-            raise
-        except CkptlensError as error:
-            return error
+    def list_npz(self, archive: ZipArchive) -> Listing:
+        def read_header(member: str) -> SavedArray | CkptlensError:
+            try:
+                with parsing(self._blob.url, member):
+                    return self.headers.read(archive.open(member))
+            except (StorageError, LimitExceeded):
+                raise
+            except CkptlensError as error:
+                return error
 
-    members = [name for name in archive.members if _is_array(name)]
-    others = [name for name in archive.members if not _is_array(name)]
-    rows, problems, notes, pickled = [], [], [*archive.notes], {}
-    arrays = parallel_map(read_header, members, file._io.small_width)
-    for member, array in zip(members, arrays, strict=True):
-        name = member.removesuffix(".npy")
-        if isinstance(array, CkptlensError):
-            problems.append(array)
-        elif array.descr.is_pickled:
-            pickled[name] = array
-        else:
-            rows.append(array.row(name, is_member=True))
-            if excess := array.blob.size - array.end:
-                problems += array.problems(name)
-                notes += unexplained_bytes(array.blob.url, excess, "follow the array")
-    if others:
-        kind = str if all(name.startswith("__MACOSX/") for name in others) else Caveat
-        notes.append(kind(f"The archive also holds {some_names(others)}, which is not listed."))
-    listing = Listing.of(
-        rows,
-        metadata={"other_members": others} if others else None,
-        problems=problems,
-        notes=notes,
-        checks=[Check(name, partial(archive.verify, name)) for name in others],
-    )
-    return _objects(file).with_members(listing, pickled) if pickled else listing
+        members = [name for name in archive.members if _is_array(name)]
+        others = [name for name in archive.members if not _is_array(name)]
+        rows, problems, notes, pickled = [], [], [*archive.notes], {}
+        arrays = parallel_map(read_header, members, self._blob._io.small_width)
+        for member, array in zip(members, arrays, strict=True):
+            name = member.removesuffix(".npy")
+            if isinstance(array, CkptlensError):
+                problems.append(array)
+            elif array.descr.is_pickled:
+                pickled[name] = array
+            else:
+                rows.append(array.row(name, is_member=True))
+                if excess := array.blob.size - array.end:
+                    problems += array.problems(name)
+                    notes += unexplained_bytes(array.blob.url, excess, "follow the array")
+        if others:
+            kind = str if all(name.startswith("__MACOSX/") for name in others) else Caveat
+            notes.append(kind(f"The archive also holds {some_names(others)}, which is not listed."))
+        listing = Listing.of(
+            rows,
+            metadata={"other_members": others} if others else None,
+            problems=problems,
+            notes=notes,
+            checks=[Check(name, partial(archive.verify, name)) for name in others],
+        )
+        return self.objects.with_members(listing, pickled) if pickled else listing
 
 
 def _is_array(member: str) -> bool:

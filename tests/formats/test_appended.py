@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 
-from ckptlens.checkpoint import CorruptCheckpoint, open_checkpoint, verify
+from ckptlens.checkpoint import CorruptCheckpoint, LimitExceeded, open_checkpoint, verify
 from ckptlens.fs import limits
 from support.formats import case_path
 
@@ -106,6 +106,17 @@ def test_many_objects_share_one_room_for_metadata(tmp_path):
     checkpoint = open_checkpoint(path)
     assert len(checkpoint) == 100
     assert sum(key.startswith("text") for key in checkpoint.metadata) < 20
+
+
+def test_many_archives_share_one_budget(tmp_path):
+    bomb = []
+    for _ in range(40):
+        bomb = [bomb, bomb, np.ones(1)]
+    with open(tmp_path / "log", "wb") as file:
+        for _ in range(100):
+            np.savez_compressed(file, w={"tree": bomb})
+    with pytest.raises(LimitExceeded):
+        open_checkpoint(tmp_path / "log")["w#100"].read()
 
 
 def test_the_line_before_an_equinox_model_is_metadata():

@@ -162,7 +162,9 @@ def test_a_quantized_convolution_has_its_weight_and_bias(tmp_path):
     weight = torch.quantize_per_tensor(torch.randn(3, 2, 1, 1), 0.25, 0, torch.qint8)
     layer.set_weight_bias(weight, torch.randn(3))
     torch.save(layer, tmp_path / "m.pt")
-    assert_model_is(tmp_path / "m.pt", {"weight": layer.weight().dequantize(), "bias": layer.bias()})
+    assert_model_is(
+        tmp_path / "m.pt", {"weight": layer.weight().dequantize(), "bias": layer.bias()}
+    )
 
 
 @pytest.mark.full

@@ -17,12 +17,14 @@ _ZIP = b"PK\x03\x04"
 
 def load_embedded(blob: Blob, outer: Store) -> Any:
     """Unpickle what `torch.save` or `pickle.dumps` wrote to `blob`, as a part of `outer`."""
+    outer.budget.spend(64)
     head = blob.read(0, min(32, blob.size))
     store: Store
     if head.startswith(_ZIP):
         from ..._encodings.zip import ZipArchive
 
-        store = ArchiveStore(ZipArchive(blob), outer.budget)
+        store = ArchiveStore(archive := ZipArchive(blob), outer.budget)
+        outer.budget.spend(4 * len(archive.members))
     else:
         store = (StreamStore if is_stream(head) else PlainStore)(blob, outer.budget)
     store.globals = outer.globals

@@ -90,6 +90,7 @@ class ExportStore(ArchiveStore):
                 return []
         what, text = f"{self.blob.url} ({config})", self.archive.read(config)
         self.budget.earn(len(text))
+        self.budget.spend(len(text) // 8)
         entries = parse_json(text, what)
         check_json(entries, {"config": dict}, what)
         return [

@@ -56,6 +56,7 @@ class SavedObjects:
     """The objects in one file, which share one budget. They are asked for front to back."""
 
     def __init__(self, blob: Blob, list_npz: Callable[[ZipArchive], Listing] | None = None) -> None:
+        """`list_npz` lists an archive that is not PyTorch's, if the file may have such."""
         self.budget = Budget(blob.url, blob.size)
         self._blob = blob
         self._list_npz = list_npz
