@@ -337,8 +337,8 @@ class Location:
     def _stat_before_writing(self) -> FileInfo | None:
         """Return what a write would replace, as far as credentials that may only write can tell."""
         try:
-            return self.stat()
-        except (NotAFolder, *self._root.backend.absence_errors):
+            return self._stat_if_there()
+        except self._root.backend.absence_errors:
             return None
 
     def _entries(self) -> list[tuple[Location, FileInfo]]:

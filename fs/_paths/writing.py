@@ -57,7 +57,7 @@ def _changing(location: Location) -> Iterator[Backend]:
 def _occupant(location: Location) -> FileInfo | None:
     try:
         return location._stat()
-    except NotFound:
+    except location._root.backend.absence_errors:
         return None
 
 
