@@ -63,7 +63,9 @@ class FlatBuffer:
             data = b"".join(map(self._pages.__getitem__, pages))
         self._bytes_read += length
         if self._bytes_read > _MAX_REREADING * _PAGE * len(self._pages):
-            raise CorruptCheckpoint(f"{self.blob.url}: its tables point to the same bytes too often.")
+            raise CorruptCheckpoint(
+                f"{self.blob.url}: its tables point to the same bytes too often."
+            )
         return data[start : start + length]
 
     def prefetch(self, offsets: Iterable[int]) -> None:

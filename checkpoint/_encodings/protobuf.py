@@ -8,7 +8,7 @@ A `Schema` decodes a message that is in memory. `walk` steps through one that is
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ...fs import OutOfRange
+from ...fs import Blob, OutOfRange, limits
 from .._support.errors import CorruptCheckpoint
 from .cursor import Cursor
 
@@ -148,3 +148,16 @@ def walk(cursor: Cursor, length: int) -> Iterator[tuple[int, int, int, int]]:
         yield tag >> 3, wire_type, offset, value
         if unread := position - cursor.position:
             cursor.skip(unread)
+
+
+def occurrences(blob: Blob, start: int, length: int, field: int) -> list[bytes]:
+    """Read the stored bytes of each occurrence of one field of the tensor message at `start`."""
+    limits.check("decoded_bytes", length, f"{blob.url}: the size of a tensor")
+    cursor = Cursor(blob, start)
+    found = []
+    for number, wire_type, offset, value in walk(cursor, length):
+        if number == field and wire_type == VARINT:
+            found.append(cursor.buffer[cursor.at - (cursor.position - offset) : cursor.at])
+        elif number == field:
+            found.append(cursor.read(value))
+    return found

@@ -18,6 +18,8 @@ from .._support.names import some_names
 Formats = Callable[[], Iterable[Format]]
 
 _NUMBERED_SHARD = r"-\d+-of-0*([2-9]|[1-9]\d+)\.(safetensors|bin|h5|msgpack)$"
+_EXPORTS = ("tflite", "graphdef", "openvino")
+"""Formats that a model is converted to. Beside the checkpoint that it came from, that one opens."""
 _MAX_SUBFOLDERS = 64  # With more, it is a run or a data set, and each would cost a request.
 
 
@@ -59,9 +61,10 @@ def only_checkpoint(
             f"A shard can be opened by itself: {some_names(names)}."
         )
     main = [each for each in candidates if not each.format._is_companion(each.entry)]
-    if len(only := main or candidates) == 1:
+    originals = [each for each in main if each.format.name not in _EXPORTS]
+    if len(only := originals or main or candidates) == 1:
         return confirm(only[0].format, only[0].entry, formats)
-    if all(map(is_training_state, names)) and (below := _subfolders_with_weights(folder, formats)):
+    if all(map(is_training_state, names)) and (below := subfolders_with_weights(folder, formats)):
         if len(below) == 1:
             return _checkpoint_of(below[0], formats)
         raise NoSingleCheckpoint(
@@ -89,7 +92,7 @@ def only_checkpoint(
     )
 
 
-def _subfolders_with_weights(folder: Target, formats: Formats) -> list[Target]:
+def subfolders_with_weights(folder: Target, formats: Formats) -> list[Target]:
     names = [
         name
         for name, entry in (folder.entries or {}).items()

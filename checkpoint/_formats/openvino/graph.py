@@ -3,7 +3,7 @@
 from typing import NoReturn
 from xml.parsers import expat
 
-from ....fs import Blob, limits
+from ....fs import Blob, CkptlensError, limits
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 
 Attributes = dict[str, str]
@@ -29,7 +29,9 @@ class Graph:
         parser.EndElementHandler = lambda tag: self._open.pop()
         try:
             parser.Parse(blob.read().lstrip(b" \t\r\n"), True)
-        except (expat.ExpatError, LookupError, UnicodeError) as error:  # Or an unknown encoding.
+        except (expat.ExpatError, LookupError, ValueError) as error:  # The two are for encodings.
+            if isinstance(error, CkptlensError):
+                raise
             raise CorruptCheckpoint(f"{blob.url}: is not valid XML ({error}).") from None
 
     def _refuse_document_type(self, *declaration: object) -> NoReturn:

@@ -31,6 +31,10 @@ _DTYPES = {
     "nf4": DType("nf4", "float", 1, block_elements=2, read_as="float32"),
     "u1": DType("uint1", "uint", 1, block_elements=8, read_as="uint8"),
 }
+_NF4_VALUES = (
+    "-1.0 -0.6961928 -0.52507305 -0.3949175 -0.28444138 -0.18477343 -0.091050036 0.0 0.0795803 "
+    "0.1609302 0.2461123 0.33791524 0.44070983 0.562617 0.72295684 1.0"
+)
 _NUMBER = r"\s*[0-9]{1,19}\s*"
 
 
@@ -123,5 +127,6 @@ def _bits(blocks: Array) -> Array:
 def _normal_floats(blocks: Array) -> Array:
     import numpy as np
 
-    values: Array = np.array(NF4, np.float32)[blocks >> np.array([0, 4], np.uint8) & 15]
+    table = np.array(_NF4_VALUES.split(), np.float32)
+    values: Array = table[blocks >> np.array([0, 4], np.uint8) & 15]
     return values

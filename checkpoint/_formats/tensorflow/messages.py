@@ -30,6 +30,10 @@ _DTYPES = {
     number: DType.opaque(name) if name in ("resource", "variant") else DType.named(name)
     for number, name in TYPE_NAMES.items()
 }
+AS_IN_MEMORY = {"float32": 5, "float64": 6, "complex64": 9, "bool": 11, "complex128": 12}
+"""The fields of a TensorProto that hold plain bytes. The others hold varints."""
+_AS_VARINTS = {"int64": 10, "float16": 13, "bfloat16": 13, "uint32": 16, "uint64": 17}
+_NARROW_INTEGERS = 7
 
 
 class Slice(NamedTuple):
@@ -40,6 +44,13 @@ class Slice(NamedTuple):
 
 def dtype_of(number: int) -> DType:
     return _DTYPES.get(number) or _DTYPES.get(number - _REFERENCE) or DType.opaque(f"type{number}")
+
+
+def typed_field(dtype: DType) -> int | None:
+    """Return the number of the field in which a TensorProto keeps numbers of that type."""
+    is_narrow = dtype.name.endswith(("int4", "int8", "int16", "int32"))
+    own = AS_IN_MEMORY.get(dtype.name) or _AS_VARINTS.get(dtype.name)
+    return own or (_NARROW_INTEGERS if is_narrow else None)
 
 
 def shape_of(message: bytes, url: str) -> tuple[int, ...]:

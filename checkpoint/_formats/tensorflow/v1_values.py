@@ -22,13 +22,11 @@ from ..._engine.source import Array, Decoded, Source
 from ..._engine.strided import Strided
 from ..._engine.wrappers import Checksummed
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from .messages import AS_IN_MEMORY, typed_field
 
 SMALL_BLOCK = 64 << 10
 """A block up to this size is fetched whole and checked when anything in it is wanted."""
 
-_AS_IN_MEMORY = {"float32": 5, "float64": 6, "complex64": 9, "bool": 11, "complex128": 12}
-_AS_VARINTS = {"int64": 10, "float16": 13, "bfloat16": 13, "uint32": 16, "uint64": 17}
-_NARROW_INTEGERS = 7
 _STRINGS = Schema({8: REPEATED})
 _TENSOR = 2, 3  # The fields that lead from an entry to its TensorProto.
 _MAX_FIELDS = 32  # Real messages have a handful.
@@ -90,10 +88,8 @@ class ValueTable:
 
 
 def _field_number(dtype: DType, what: str) -> int:
-    if number := _AS_IN_MEMORY.get(dtype.name) or _AS_VARINTS.get(dtype.name):
+    if number := typed_field(dtype):
         return number
-    if dtype.name.endswith(("int8", "int16", "int32")):
-        return _NARROW_INTEGERS
     raise UnsupportedFeature(f"{what} is a {dtype}, which V1 checkpoints have no way to store.")
 
 
@@ -108,7 +104,7 @@ def _field(block: Blob, message: tuple[int, int], path: tuple[int, ...]) -> Blob
 
 
 def _numbers(packed: Blob, shape: tuple[int, ...], dtype: DType, what: str) -> Source:
-    values = packed if dtype.name in _AS_IN_MEMORY else VarintBlob(packed, dtype.block_bytes, what)
+    values = packed if dtype.name in AS_IN_MEMORY else VarintBlob(packed, dtype.block_bytes, what)
     if values.size != dtype.stored_bytes(prod(shape)):
         raise CorruptCheckpoint(
             f"{what} has {values.size // dtype.block_bytes:,} values, "

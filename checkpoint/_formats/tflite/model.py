@@ -84,7 +84,11 @@ def read_listing(blob: Blob) -> Listing:
         metadata |= _entries(model, buffers)
         notes += _unlisted_bytes(model, subgraphs, buffers)
     return Listing.of(
-        rows.values(), files={blob.url: blob.size}, metadata=metadata, problems=problems, notes=notes
+        rows.values(),
+        files={blob.url: blob.size},
+        metadata=metadata,
+        problems=problems,
+        notes=notes,
     )
 
 
