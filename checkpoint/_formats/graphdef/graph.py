@@ -113,6 +113,8 @@ class _Graph:
         elif op in _CONSTANT_OPS:
             if tensor is None:
                 raise CorruptCheckpoint(f"{self._blob.url}: the constant {name!r} has no value.")
+            if name in self.rows and not prefix:
+                raise CorruptCheckpoint(f"{self._blob.url}: more than one node is named {name!r}.")
             limits.check("variables", len(self.rows) + 1, f"{self._blob.url}: the number of nodes")
             self._add(unique_name(name, self.rows), *tensor)
 

@@ -30,9 +30,9 @@ class OpenVino(Format):
     def groups(self, folder: Target) -> Iterable[Group]:
         entries = folder.entries or {}
         for name in entries:
-            if name.endswith(".bin") and f"{name[:-4]}.xml" in entries:
-                if graph := _graph_beside(folder.child(name)):
-                    yield Group(graph, [name])
+            is_paired = name.endswith(".bin") and f"{name[:-4]}.xml" in entries
+            if is_paired and (graph := _graph_beside(folder.child(name))):
+                yield Group(graph, [name])
 
     def open(self, target: Target) -> Listing:
         from .weights import open_model

@@ -8,8 +8,11 @@
 Other weights in the root, such as an example adapter or a single-file copy, are no part of it.
 """
 
+from collections.abc import Iterable
+
 from ..._model.listing import Listing
-from ..base import Format
+from ..._support.errors import CorruptCheckpoint
+from ..base import Format, Group
 from ..target import Target
 
 INDEX = "model_index.json"
@@ -30,6 +33,14 @@ class Pipeline(Format):
         # A single-file checkpoint often comes with the pipeline's configuration and no more.
         is_bare = self.sniff(index) and not any(each.weights for each in components_of(index))
         return None if is_bare else index
+
+    def groups(self, folder: Target) -> Iterable[Group]:
+        try:
+            index = self.find(folder) if INDEX in (folder.entries or ()) else None
+        except CorruptCheckpoint:
+            index = folder.child(INDEX)  # Opening it will say what is wrong.
+        # Not the folder itself, since a training run saves its pipeline above its steps.
+        return [Group(index)] if index else []
 
     def open(self, target: Target) -> Listing:
         from .reader import open_pipeline

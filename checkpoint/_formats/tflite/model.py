@@ -49,7 +49,7 @@ def read_listing(blob: Blob) -> Listing:
     _prefetch(file, tensors)
 
     rows: dict[str, Row] = {}
-    seen: set[tuple[str, Vector]] = set()
+    seen: set[str] = set()
     problems: list[CkptlensError] = []
     metadata: dict[str, Any] = {"description": model.text(_DESCRIPTION)}
     in_blocks = []
@@ -58,13 +58,14 @@ def read_listing(blob: Blob) -> Listing:
         data = _buffer(buffers, tensor.number(BUFFER, "I"), f"{blob.url}: {label!r}")
         if not (data.length or tensor.number(EXTERNAL_BUFFER, "I")):
             continue
-        # Each signature has its own subgraph, and they share the weights.
-        if data.length and (label, data) in seen and _is_alike(rows.get(label), tensor, data):
-            continue
-        seen.add((label, data))
         name = unique_name(label, rows)
         what = f"{blob.url}: {name!r}"
         spec = spec_of(tensor, data, what)
+        # Each signature has its own subgraph, and they share the weights.
+        identity = f"{label} {data} {spec.shape} {spec.dtype} {tensor.number(EXTERNAL_BUFFER, 'I')}"
+        if identity in seen:
+            continue
+        seen.add(identity)
         try:
             if (end := sum(data)) > blob.size:
                 raise CutShort(f"{what} ends at byte {end:,}, but there are only {blob.size:,}.")
@@ -90,11 +91,6 @@ def read_listing(blob: Blob) -> Listing:
         problems=problems,
         notes=notes,
     )
-
-
-def _is_alike(row: Row | None, tensor: Table, data: Vector) -> bool:
-    spec = spec_of(tensor, data, tensor.file.blob.url)
-    return row is not None and (row.spec.shape, row.spec.dtype) == (spec.shape, spec.dtype)
 
 
 def _bytes_of(table: Table, inside: int, outside: int) -> Vector:
