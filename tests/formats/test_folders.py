@@ -196,7 +196,7 @@ def test_verify_tests_a_cached_file_by_its_name_and_names_other_snapshots(cache)
 
 def test_a_cache_without_a_usable_main_is_never_guessed_at(cache):
     write(cache / "refs/main", "c" * 40)
-    with pytest.raises(NotFound, match="c{40}"):
+    with pytest.raises(NotFound, match="c" * 40):
         open_checkpoint(cache)
     write(cache / "refs/main", "../blobs")
     with pytest.raises(CorruptCheckpoint, match="not the hash of a commit"):
@@ -260,7 +260,7 @@ def test_the_only_weights_one_level_down_open_and_the_rest_is_verified(tmp_path)
 def test_several_subfolders_with_weights_are_listed_even_if_one_is_damaged(tmp_path):
     save(tmp_path / "a/model.safetensors")
     write(tmp_path / "b/model.onnx", "")
-    with pytest.raises(UnknownFormat, match="2 subfolders that do. Name one of them: 'a', 'b'"):
+    with pytest.raises(UnknownFormat, match=r"2 subfolders that do\. Name one of them: 'a', 'b'"):
         open_checkpoint(tmp_path)
 
 
