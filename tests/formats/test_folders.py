@@ -216,7 +216,7 @@ def store(tmp_path):
     return manifest, [tmp_path / "models/blobs" / x["digest"].replace(":", "-") for x in layers]
 
 
-@pytest.mark.parametrize(("number", "kind"), enumerate(["model", "projector", "template"]))
+@pytest.mark.parametrize(("number", "kind"), [(0, "model"), (1, "projector"), (2, "template")])
 def test_a_missing_or_changed_layer_is_named(store, number, kind):
     manifest, blobs = store
     blobs[number].write_bytes(blobs[number].read_bytes()[:-1] + b"\7")

@@ -170,6 +170,5 @@ def test_a_remote_listing_leaves_the_weights_and_their_scales(model, tmp_path):
     size = model([tensors], [bytes(2 << 20) for _ in tensors]).stat().st_size
     with serve_folder(tmp_path) as server:
         assert len(open_checkpoint(f"{server.url}/m.tflite")) == 20
-        print(server.bytes_sent, server.request_count)
         assert server.bytes_sent < size / 20
         assert server.request_count <= 3 * 20 + 5

@@ -15,7 +15,7 @@ from ..._model.listing import Listing
 from ..base import Format, Group
 from ..target import Target
 
-_OPENING = rb"(?:<\?xml[^>]*>|<!--[^>]*>|<!DOCTYPE[^>]*>|\s)*<net\s[^>]*\bversion\s*="
+_ROOT = rb"<net\s[^<>]*\bversion\s*="
 
 
 class OpenVino(Format):
@@ -43,7 +43,7 @@ class OpenVino(Format):
 def _is_graph(file: Target) -> bool:
     # Without its zero bytes and mark, UTF-16 looks like the UTF-8 that is searched for.
     text = file.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return text.startswith(b"<") and re.match(_OPENING, text) is not None
+    return text.startswith(b"<") and re.search(_ROOT, text) is not None
 
 
 def _graph_beside(weights: Target) -> Target | None:
