@@ -74,7 +74,7 @@ def test_a_cut_graph_is_an_error_unless_partial(graph):
 
 
 def test_a_remote_listing_steps_over_the_weights(graph, tmp_path):
-    graph(*(constant(f"w{n}", [1 << 19], field(4, bytes(2 << 20))) for n in range(10)))
+    graph(*(constant(f"w{n}", [1 << 19], field(4, b"ab" * (1 << 20))) for n in range(10)))
     with serve_folder(tmp_path) as server:
         assert len(open_checkpoint(f"{server.url}/graph.pb")) == 10
         assert server.request_count <= 11

@@ -167,7 +167,7 @@ def test_a_remote_listing_leaves_the_weights_and_their_scales(model, tmp_path):
         return {2: np.ones(8192, "<f4"), 3: np.zeros(8192, "<i8")}
 
     tensors = [tensor(f"w{n}", [8192, 256], n + 1, quantization=scales()) for n in range(20)]
-    size = model([tensors], [bytes(2 << 20) for _ in tensors]).stat().st_size
+    size = model([tensors], [b"ab" * (1 << 20) for _ in tensors]).stat().st_size
     with serve_folder(tmp_path) as server:
         assert len(open_checkpoint(f"{server.url}/m.tflite")) == 20
         assert server.bytes_sent < size / 20
