@@ -19,8 +19,11 @@ _BUILT_IN = (
     "dcp",
     "orbax",
     "tensorflow",
+    "tflite",
     "flax",
     "onnx",
+    "graphdef",
+    "openvino",
     "ollama",
     "pipeline",
 )

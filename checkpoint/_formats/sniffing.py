@@ -21,7 +21,6 @@ _UNPACK = "If a checkpoint is inside, unpack it first"
 _OTHER_KINDS = {
     rb"7z\xbc\xaf\x27\x1c": f"a 7z archive. {_UNPACK}",
     rb"Rar!\x1a\x07": f"a RAR archive. {_UNPACK}",
-    rb"....TFL3": "a TensorFlow Lite model, which ckptlens does not read",
     rb"....ET\d\d": "an ExecuTorch program, which ckptlens does not read",
     rb"lmgg|fmgg|tjgg|algg": "in GGML's format from before GGUF, which ckptlens does not read",
     rb"ftrt|ptrt": "a TensorRT engine, which ckptlens does not read",

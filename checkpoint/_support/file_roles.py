@@ -2,7 +2,7 @@
 
 import re
 
-_TENSOR_ENDINGS = r"safetensors|bin|pth?|pkl|ckpt|h5|hdf5|keras|msgpack|onnx|gguf|npz|distcp"
+_TENSOR_ENDINGS = r"safetensors|bin|pth?|pkl|ckpt|h5|hdf5|keras|msgpack|onnx|gguf|npz|distcp|tflite"
 _TRAINING_STATE = (
     r"(?i)^(lr[_-]|grad[_-])?(optim(i[sz]er)?|opt_state|scheduler|scaler|sampler|dataloader|rng"
     r"|random_state|training_args|extra_state|custom_checkpoint)s?(?![a-z])"

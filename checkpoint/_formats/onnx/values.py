@@ -5,11 +5,10 @@ from math import prod
 
 import numpy as np
 
-from ....fs import Blob, limits
+from ....fs import Blob
 from ....fs._internal import BytesBlob
-from ..._encodings.cursor import Cursor
 from ..._encodings.joined import JoinedBlob
-from ..._encodings.protobuf import VARINT, walk
+from ..._encodings.protobuf import occurrences
 from ..._encodings.varints import VarintBlob
 from ..._engine.dtypes import DType
 from ..._engine.packed import Packed, low_bits_first
@@ -66,16 +65,7 @@ def _six_bit_values(dtype: DType, groups: Array) -> Array:
 
 
 def _occurrences(blob: Blob, tensor: Tensor, field: int) -> list[bytes]:
-    """Read the stored bytes of each occurrence of one of a tensor's fields."""
-    limits.check("decoded_bytes", tensor.end - tensor.start, f"{blob.url}: the size of a tensor")
-    cursor = Cursor(blob, tensor.start)
-    found = []
-    for number, wire_type, offset, value in walk(cursor, tensor.end - tensor.start):
-        if number == field and wire_type == VARINT:
-            found.append(cursor.buffer[cursor.at - (cursor.position - offset) : cursor.at])
-        elif number == field:
-            found.append(cursor.read(value))
-    return found
+    return occurrences(blob, tensor.start, tensor.end - tensor.start, field)
 
 
 def _strings(blob: Blob, tensor: Tensor) -> Array:

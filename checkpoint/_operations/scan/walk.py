@@ -20,6 +20,7 @@ from ..._support.errors import UnknownFormat, parsing
 from ..._support.notes import Caveat
 from ..inputs import identity_of
 from .steps import step_candidates, steps_in_order
+from .wholes import parts_of
 
 _NAMED_AS_WEIGHTS = r"(?i)model|weights|checkpoint|ckpt|step|epoch|\.(nemo|pth?|safetensors|gguf)"
 
@@ -90,6 +91,10 @@ def _walk(
 
     for archive in archives:  # One at a time, as each may need room for a copy.
         found += _in_archive(archive, notes, joins_ranks)
+
+    each_parts = parallel_map(lambda x: parts_of(x.location, x.format), found, root._io.small_width)
+    parts = set[str]().union(*each_parts)
+    found = [candidate for candidate in found if candidate.location.url not in parts]
 
     # Links that name a step are steps in their own right, as in a cache of deduplicated files.
     aliases = [
