@@ -1,4 +1,4 @@
-"""Reads the tensors that are not plain. The gguf package turns quantised blocks into float32.
+"""Reads the tensors that are not plain. The gguf package decodes the rarer quantised types.
 
 In a big-endian file the 16-bit scales inside a block are big-endian too. But the gguf package's
 writer leaves blocks, and bfloat16, as they were given to it, so there are big-endian files with
@@ -7,6 +7,7 @@ have like exponents, which read in the wrong order become noise. That evidence i
 to refuse a tensor, never to read it against the format.
 """
 
+from collections.abc import Callable
 from functools import partial
 from math import prod
 from typing import Literal
@@ -19,6 +20,7 @@ from ..._engine.packed import Packed
 from ..._engine.source import Array, Source
 from ..._engine.strided import Strided
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from .blocks import DECODERS
 from .header import Entry, Header
 
 # Where the scales are in a block, for the types that gguf-convert-endian defines an order for.
@@ -31,6 +33,7 @@ _SCALE_OFFSETS: dict[str, tuple[int, ...]] = {
     "nvfp4": (),
 }
 _SAMPLE_BLOCKS = 512
+_PIECE_ELEMENTS = 1 << 17  # With its temporaries, a piece stays in a core's cache.
 
 
 def tensor_source(blob: Blob, header: Header, entry: Entry) -> Source:
@@ -63,7 +66,8 @@ def tensor_source(blob: Blob, header: Header, entry: Entry) -> Source:
         scales = _SCALE_OFFSETS[dtype.name]
         if scales and _apparent_order(blob, offset, blocks, dtype, scales[0]) != "big":
             raise _doubtful_order(what, dtype)
-    decode = partial(_dequantise, entry.code, scales)
+    decoder = DECODERS.get(dtype.name) or partial(_decode_with_package, entry.code)
+    decode = partial(_dequantise, decoder, dtype.block_elements, scales)
     try:
         decode(np.zeros((1, dtype.block_bytes), np.uint8))
     except NotImplementedError:
@@ -73,15 +77,28 @@ def tensor_source(blob: Blob, header: Header, entry: Entry) -> Source:
     return Packed(blob, offset, shape, dtype, decode)
 
 
-def _dequantise(code: int, swapped_scales: tuple[int, ...], blocks: Array) -> Array:
-    import gguf
-
+def _dequantise(
+    decoder: Callable[[Array, Array], None],
+    block_elements: int,
+    swapped_scales: tuple[int, ...],
+    blocks: Array,
+) -> Array:
     for at in swapped_scales:
         blocks[:, [at, at + 1]] = blocks[:, [at + 1, at]]
+    values = np.empty((len(blocks), block_elements), np.float32)
+    count = _PIECE_ELEMENTS // block_elements
     with np.errstate(all="ignore"):  # An infinite scale times zero is NaN, as in llama.cpp.
-        # As one row, because the package works through many rows in small groups.
-        values: Array = gguf.dequantize(blocks.reshape(-1), gguf.GGMLQuantizationType(code))
+        for start in range(0, len(blocks), count):
+            decoder(blocks[start : start + count], values[start : start + count])
     return values
+
+
+def _decode_with_package(code: int, blocks: Array, out: Array) -> None:
+    import gguf
+
+    # As one row, because the package works through many rows in small groups.
+    values = gguf.dequantize(blocks.reshape(-1), gguf.GGMLQuantizationType(code))
+    out[...] = values.reshape(out.shape)
 
 
 def _apparent_order(

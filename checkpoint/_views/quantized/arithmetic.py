@@ -82,11 +82,19 @@ def _compute(
     matrix = codes.reshape(len(rows), len(columns))
     out = np.empty(matrix.shape, dtype.numpy)
     height = max(_PIECE_ELEMENTS // len(columns), 1)
+    places: dict[bytes, Array] = {}  # Most pieces have their groups in the same pattern.
     for top in range(0, len(rows), height):
         piece = slice(top, top + height)
         first, last = rows[piece][[0, -1]]
         own = {name: term[first : last + 1] for name, term in terms.items()}
-        _fill(out[piece], matrix[piece], levels, own, rows[piece] - first, columns)
+        own_rows, count = rows[piece] - first, own["scale"].size
+        if levels is None or 2 * count * len(levels) > matrix[piece].size:
+            out[piece] = _one_by_one(matrix[piece], levels, own, own_rows, columns)
+            continue
+        if (pattern := own_rows.tobytes()) not in places:
+            small = np.min_scalar_type(count * len(levels))
+            places[pattern] = np.add.outer((own_rows * width).astype(small), columns.astype(small))
+        _look_up(out[piece], matrix[piece], levels, own, places[pattern])
     return out.reshape(codes.shape)
 
 
@@ -97,31 +105,29 @@ def _blocks_of(axis: range, block: int) -> Array:
     return np.arange(axis.start, axis.stop, axis.step) // block - axis.start // block
 
 
-def _fill(
-    out: Array,
-    codes: Array,
-    levels: Array | None,
-    terms: dict[str, Array],
-    rows: Array,
-    columns: Array,
+def _look_up(
+    out: Array, codes: Array, levels: Array, terms: dict[str, Array], groups: Array
 ) -> None:
-    count, width = terms["scale"].size, terms["scale"].shape[1]
-    if levels is not None and 2 * len(levels) * count <= codes.size:
-        every_value = _formula(levels.repeat(count).reshape(-1, *terms["scale"].shape), **terms)
-        table = every_value.astype(out.dtype).reshape(-1)
-        index = codes.view(np.uint8).astype(np.min_scalar_type(len(table)))
-        index *= count
-        index += (rows * width).astype(index.dtype)[:, None]
-        index += columns.astype(index.dtype)
-        # Every index is in range. Any mode but the default spares `take` a copy of its result.
-        table.view(f"u{out.itemsize}").take(index, out=out.view(f"u{out.itemsize}"), mode="wrap")
-        return
+    """Fill `out` from a table of every code's value in every group. `groups` has each one's."""
+    scale = terms["scale"]
+    table = _formula(levels.repeat(scale.size).reshape(-1, *scale.shape), **terms).astype(out.dtype)
+    index = codes.view(np.uint8).astype(groups.dtype)
+    index *= scale.size
+    index += groups
+    # Every index is in range. Any mode but the default spares `take` a copy of its result.
+    unsigned = f"u{out.itemsize}"
+    table.view(unsigned).take(index, out=out.view(unsigned), mode="wrap")
+
+
+def _one_by_one(
+    codes: Array, levels: Array | None, terms: dict[str, Array], rows: Array, columns: Array
+) -> Array:
     values = codes.astype(np.float32) if levels is None else levels.take(codes.view(np.uint8))
     spread = {
-        name: term[rows].take(columns, axis=1) if width > 1 else term[rows]
+        name: term[rows].take(columns, axis=1) if term.shape[1] > 1 else term[rows]
         for name, term in terms.items()
     }
-    out[...] = _formula(values, **spread)
+    return _formula(values, **spread)
 
 
 def _formula(

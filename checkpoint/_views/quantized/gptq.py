@@ -12,12 +12,14 @@ straddle words, they subtract from each field.
 
 from __future__ import annotations
 
-from functools import partial
+import threading
+import weakref
+from functools import lru_cache, partial
 
 from ..._engine.dtypes import DType
 from ..._engine.packed import Unpacked
-from ..._engine.source import Source
-from ..._engine.wrappers import Converted, Transposed
+from ..._engine.source import Array, Region, Source
+from ..._engine.wrappers import Converted, Transposed, Wrapper
 from ..._model.listing import Listing
 from ..._model.rows import Row
 from ..context import Context
@@ -84,14 +86,17 @@ def _weight(settings: Settings, is_v1: bool, dtype: DType, layer: Layer) -> Row:
     def build() -> Source:
         from .arithmetic import dequantized, integers
 
+        order = read_groups(layer, g_idx, groups, size) if g_idx else None
+        terms = [scales.source(), _zeros(qzeros.source(), bits, outputs, is_v1)]
+        by_row = [Transposed(x if order is None else _Reread(x), (1, 0)) for x in terms]
         return dequantized(
             dtype,
             Transposed(Unpacked(qweight.source(), bits, 0, inputs), (1, 0)),
             integers(bits),
-            Transposed(scales.source(), (1, 0)),
+            by_row[0],
             (1, size),
-            zeros=Transposed(_zeros(qzeros.source(), bits, outputs, is_v1), (1, 0)),
-            groups=read_groups(layer, g_idx, groups, size) if g_idx else None,
+            zeros=by_row[1],
+            groups=order,
             constants=[g_idx.source()] if g_idx else [],
         )
 
@@ -105,3 +110,24 @@ def _zeros(words: Source, bits: int, outputs: int, is_v1: bool) -> Source:
     if is_v1 and bits == 3:
         return Converted(zeros, zeros.dtype, lambda stored: (stored + 1) & 7)
     return zeros
+
+
+class _Reread(Wrapper):
+    """Scales or zeros of act-order, where every chunk of a pass needs all of them."""
+
+    def __init__(self, inner: Source) -> None:
+        super().__init__(inner)
+        self._lock = threading.Lock()  # Makes the threads of a pass share one read.
+
+    def read_into(self, region: Region, out: Array) -> None:
+        if out.shape != self.shape:
+            return self._inner.read_into(region, out)
+        with self._lock:
+            out[...] = _read_whole(weakref.ref(self._inner))
+
+
+@lru_cache(maxsize=8)  # Not kept by the sources themselves, as a job may hold those of every layer.
+def _read_whole(reference: weakref.ref[Source]) -> Array:
+    source = reference()
+    assert source
+    return source.read(tuple(map(range, source.shape)))
