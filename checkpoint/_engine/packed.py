@@ -15,7 +15,9 @@ from .wrappers import Wrapper
 
 _BYTE = DType.named("uint8")
 _ELEMENTS_PER_DECODE = 1 << 20
-"""Decoders make temporaries many times their input, so large regions are decoded in parts."""
+"""Large regions are fetched and decoded in parts of this size."""
+_PIECE_ELEMENTS = 1 << 17
+"""Decoders make temporaries many times their input. Those of such a piece stay in the cache."""
 
 
 class Mislabelled(DType):
@@ -70,7 +72,7 @@ class Packed(Source):
     def read_into(self, region: Region, out: Array) -> None:
         def decode_part(box: Region) -> None:
             part = tuple(axis[at.start : at.stop] for axis, at in zip(region, box, strict=True))
-            out[as_slices(box)] = self._values(part)
+            self._decode_into(part, out[as_slices(box)])
 
         # Each selected element brings with it those that lie between it and the next.
         line_axis = region[self._outer : self._outer + 1]
@@ -79,7 +81,8 @@ class Packed(Source):
         boxes = split_in_order(out.shape, max(_ELEMENTS_PER_DECODE // spread, 1), [1] * out.ndim)
         parallel_each(decode_part, list(boxes), self._width)
 
-    def _values(self, region: Region) -> Array:
+    def _decode_into(self, region: Region, out: Array) -> None:
+        import numpy as np
         from numpy.lib.stride_tricks import as_strided
 
         lines, within = region[: self._outer], region[self._outer :]
@@ -90,7 +93,15 @@ class Packed(Source):
         blocks = range(first // per_block, last // per_block + 1)
 
         stored = self._blocks.read((*lines, blocks, range(block_bytes)))
-        values = self._decode(stored.reshape(-1, block_bytes))
+        every_block = stored.reshape(-1, block_bytes)
+        is_direct = out.size == len(every_block) * per_block and out.flags.c_contiguous
+        values = out if is_direct else np.empty(len(every_block) * per_block, out.dtype)
+        by_block, count = values.reshape(-1, per_block), max(_PIECE_ELEMENTS // per_block, 1)
+        for start in range(0, len(every_block), count):
+            piece = slice(start, start + count)
+            by_block[piece] = self._decode(every_block[piece]).reshape(-1, per_block)
+        if is_direct:
+            return
         values = values.reshape(*stored.shape[:-2], len(blocks) * per_block)
         values = values[..., first % per_block :]
         steps = [
@@ -103,7 +114,7 @@ class Packed(Source):
             [len(axis) for axis in region],
             [*values.strides[:-1], *steps],
         )
-        return picked.view(values.dtype)
+        out[...] = picked.view(values.dtype)
 
 
 class Unpacked(Wrapper):

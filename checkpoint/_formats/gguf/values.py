@@ -33,7 +33,6 @@ _SCALE_OFFSETS: dict[str, tuple[int, ...]] = {
     "nvfp4": (),
 }
 _SAMPLE_BLOCKS = 512
-_PIECE_ELEMENTS = 1 << 17  # With its temporaries, a piece stays in a core's cache.
 
 
 def tensor_source(blob: Blob, header: Header, entry: Entry) -> Source:
@@ -86,10 +85,8 @@ def _dequantise(
     for at in swapped_scales:
         blocks[:, [at, at + 1]] = blocks[:, [at + 1, at]]
     values = np.empty((len(blocks), block_elements), np.float32)
-    count = _PIECE_ELEMENTS // block_elements
     with np.errstate(all="ignore"):  # An infinite scale times zero is NaN, as in llama.cpp.
-        for start in range(0, len(blocks), count):
-            decoder(blocks[start : start + count], values[start : start + count])
+        decoder(blocks, values)
     return values
 
 

@@ -112,7 +112,7 @@ def _candidates(layer: Layer, groups: Sequence[_Group]) -> list[_Scheme]:
     def is_pattern_for_it(target: str) -> bool:
         return target.startswith("re:") and _matches(layer, target.removeprefix("re:"))
 
-    tests = [layer.module.__eq__, is_pattern_for_it, str.isidentifier]
+    tests = [layer.module.__eq__, is_pattern_for_it, lambda x: x.isidentifier() and x[0].isupper()]
     for test in tests if len(groups) > 1 else [bool]:
         if found := [scheme for targets, scheme in groups if any(map(test, targets))]:
             return [scheme for at, scheme in enumerate(found) if scheme not in found[:at]]
