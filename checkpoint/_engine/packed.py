@@ -139,6 +139,9 @@ class Unpacked(Wrapper):
     def grain(self) -> tuple[int, ...]:
         grain = list(self._inner.grain)
         grain[self._axis] = -(-grain[self._axis] // self._run_words) * self._run_fields
+        if self._run_words > 1:  # A part of each line of a run would be fetched with the gaps.
+            for axis in self.axis_order[self.axis_order.index(self._axis) + 1 :]:
+                grain[axis] = self.shape[axis]
         return tuple(grain)
 
     def words_of(self, region: Region) -> Region:

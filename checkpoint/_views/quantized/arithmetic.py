@@ -14,7 +14,9 @@ import numpy as np
 
 from ..._engine.computed import Computed, Operand
 from ..._engine.dtypes import DType
+from ..._engine.reshaped import Reshaped
 from ..._engine.source import Array, Region, Source
+from ..._engine.wrappers import Converted
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 """The values of 4-bit floats."""
@@ -25,6 +27,17 @@ _PIECE_ELEMENTS = 1 << 16  # With its temporaries, a piece stays in a core's cac
 def integers(bits: int, lowest: int = 0) -> Array:
     """Return the levels of codes that count up from `lowest`."""
     return np.arange(lowest, lowest + (1 << bits), dtype=np.float32)
+
+
+def as_grid(source: Source, grid: Sequence[int]) -> Source:
+    """Give a tensor's one scale, which may be stored as a scalar, the axes of its weight."""
+    return source if source.shape == tuple(grid) else Reshaped(source, grid)
+
+
+def powers_of_two(exponents: Source) -> Source:
+    """Return the scales of the MX formats, which are stored as a byte: the exponent, plus 127."""
+    e8m0 = DType.named("float8_e8m0fnu")
+    return Converted(exponents, e8m0, lambda stored: stored.view(e8m0.numpy))
 
 
 def dequantized(

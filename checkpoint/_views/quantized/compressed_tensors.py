@@ -6,6 +6,7 @@
                                        down the columns
     nvfp4-pack-quantized               `weight_packed` is uint8, with two 4-bit floats each, and
                                        the scales are divided by `weight_global_scale`
+    mxfp4-pack-quantized               likewise, but a scale is an exponent, plus 127
 
 A scale covers the tensor, a row, a group in a row, or a block. `weight_g_idx` may give each
 column's group. The config assigns a scheme to layers by name, by pattern or by class, and a
@@ -22,12 +23,12 @@ from typing import NamedTuple
 from ....fs import CkptlensError
 from ..._engine.dtypes import DType
 from ..._engine.packed import Unpacked
-from ..._engine.reshaped import Reshaped
 from ..._engine.source import Source
 from ..._engine.wrappers import Converted
 from ..._model.listing import Listing
 from ..._model.rows import Row
 from ..context import Context
+from ..patterns import worst_steps
 from .layers import (
     FLOAT32,
     Layer,
@@ -42,12 +43,13 @@ from .layers import (
 from .signs import is_narrow
 
 _PLAIN = ("int-quantized", "float-quantized", "naive-quantized")
-_PACKED, _NVFP4 = "pack-quantized", "nvfp4-pack-quantized"
+_PACKED, _NVFP4, _MXFP4 = "pack-quantized", "nvfp4-pack-quantized", "mxfp4-pack-quantized"
 _ACTIVATIONS = [
     f"{side}_{part}"
     for side in ("input", "output")
     for part in ("scale", "zero_point", "global_scale")
 ]
+_MAX_STEPS_A_MATCH = 10**8
 _DENSE_SINCE = (0, 21)
 """The first version that is known to let a field straddle two words."""
 
@@ -75,7 +77,7 @@ def view(listing: Listing, context: Context, settings: Settings) -> Listing:
         raise unsupported(listing, f"compressed-tensors in the format {layout!r:.40}")
     groups = _groups(settings)
     for _, scheme in groups:
-        if scheme.format not in (*_PLAIN, _PACKED, _NVFP4, "dense"):
+        if scheme.format not in (*_PLAIN, _PACKED, _NVFP4, _MXFP4, "dense"):
             raise unsupported(listing, f"compressed-tensors in the format {scheme.format!r:.40}")
     # A model that was saved before compression has scales beside weights that are still floats.
     layers = [
@@ -120,9 +122,11 @@ def _candidates(layer: Layer, groups: Sequence[_Group]) -> list[_Scheme]:
 
 
 def _matches(layer: Layer, pattern: str) -> bool:
+    if worst_steps(pattern, len(layer.module)) > _MAX_STEPS_A_MATCH:
+        raise layer.unsupported(f"the target {pattern!r:.60}, which could take too long to match")
     try:
         return re.match(pattern, layer.module) is not None
-    except re.error:
+    except (re.error, RecursionError, OverflowError):
         raise layer.contradiction(f"the target {pattern!r:.60} is no regular expression") from None
 
 
@@ -144,11 +148,12 @@ def _weight(groups: Sequence[_Group], is_dense: bool, dtype: DType, layer: Layer
 
 def _decoded(layer: Layer, scheme: _Scheme, is_dense: bool, dtype: DType) -> Row:
     is_packed, is_nvfp4 = scheme.format == _PACKED, scheme.format == _NVFP4
+    is_mxfp4 = scheme.format == _MXFP4
     bits = layer.positive(scheme.bits, "num_bits")
     if is_packed:
         stored = layer.required("weight_packed", "int32")
         shape = _packed_shape(layer, stored, bits, is_dense)
-    elif is_nvfp4:
+    elif is_nvfp4 or is_mxfp4:
         stored = layer.required("weight_packed", "uint8")
         shape = layer.matrix(stored)[0], 2 * layer.matrix(stored)[1]
     else:
@@ -163,7 +168,7 @@ def _decoded(layer: Layer, scheme: _Scheme, is_dense: bool, dtype: DType) -> Row
             layer.expect(row, grid, reason)
         return row
 
-    scales = on_grid(layer.required("weight_scale", "float"))
+    scales = on_grid(layer.required("weight_scale", "uint8" if is_mxfp4 else "float"))
     zeros = (layer.optional if scheme.is_symmetric else layer.required)("weight_zero_point")
     has_packed_zeros = is_packed and zeros is not None and zeros.spec.dtype == "int32"
     if zeros and has_packed_zeros:
@@ -176,26 +181,26 @@ def _decoded(layer: Layer, scheme: _Scheme, is_dense: bool, dtype: DType) -> Row
         layer.expect(divisor, divisor.spec.shape[:1] and (1,), "one scale for the tensor")
 
     def build() -> Source:
-        from .arithmetic import E2M1, dequantized, integers
+        from .arithmetic import E2M1, as_grid, dequantized, integers, powers_of_two
 
         assert scales
         codes, levels = stored.source(), None
         if is_packed:  # Packed zero points have the codes' offset, which then cancels.
             codes = Unpacked(codes, bits, 1, shape[1])
             levels = integers(bits, 0 if has_packed_zeros else -(1 << bits - 1))
-        elif is_nvfp4:
+        elif is_nvfp4 or is_mxfp4:
             codes, levels = Unpacked(codes, 4, 1, shape[1]), E2M1
         zero_points = zeros.source() if zeros else None
         if zero_points and has_packed_zeros:
             zero_points = Unpacked(zero_points, bits, 0, grid[0])
-        factors = _as_grid(scales.source(), grid)
+        factors = as_grid(powers_of_two(scales.source()) if is_mxfp4 else scales.source(), grid)
         return dequantized(
             dtype,
             codes,
             levels,
             _divided(factors, float(layer.read_small(divisor).flat[0])) if divisor else factors,
             blocks,
-            zeros=_as_grid(zero_points, grid) if zero_points else None,
+            zeros=as_grid(zero_points, grid) if zero_points else None,
             groups=read_groups(layer, g_idx, grid[1], blocks[1]) if g_idx else None,
             constants=[row.source() for row in (g_idx, divisor) if row],
         )
@@ -228,10 +233,6 @@ def _blocks(layer: Layer, scheme: _Scheme, shape: tuple[int, int]) -> tuple[int,
         high, wide = (layer.positive(side, "block_structure") for side in sides)
         return high, wide
     raise layer.unsupported(f"the strategy {scheme.strategy!r:.40}")
-
-
-def _as_grid(source: Source, grid: Sequence[int]) -> Source:
-    return source if source.shape == tuple(grid) else Reshaped(source, grid)
 
 
 def _divided(scales: Source, divisor: float) -> Source:

@@ -116,7 +116,10 @@ def replaced(
     layers = [Layer(listing, prefix, scheme) for prefix in layer_prefixes]
     if not layers:
         return listing
-    width = listing.variable(0)._resolve()._storage_io.small_width if reads else 1
+    width = 1
+    if reads:
+        first = next(name for name in listing.names if name.startswith(layers[0].prefix))
+        width = listing[first]._resolve()._storage_io.small_width
     weights = parallel_map(decode, layers, width)
     used = {row.name for layer in layers for row in layer.used}
     rows = [*(row for row in listing if row.name not in used), *weights]

@@ -14,13 +14,11 @@ from ..._engine.dtypes import DType
 from ..._engine.packed import Unpacked
 from ..._engine.reshaped import Reshaped
 from ..._engine.source import Source
-from ..._engine.wrappers import Converted, Transposed
+from ..._engine.wrappers import Transposed
 from ..._model.listing import Listing
 from ..._model.rows import Row
 from ..context import Context
 from .layers import Layer, Settings, model_dtype, replaced
-
-_E8M0 = DType.named("float8_e8m0fnu")
 
 
 def view(listing: Listing, context: Context, settings: Settings) -> Listing:
@@ -40,11 +38,11 @@ def _weight(dtype: DType, layer: Layer) -> Row:
     layer.expect(blocks, (experts, outputs, groups, 16), f"scales of {list(scales.spec.shape)}")
 
     def build() -> Source:
-        from .arithmetic import E2M1, dequantized
+        from .arithmetic import E2M1, dequantized, powers_of_two
 
         rows = Reshaped(blocks.source(), (experts, outputs, 16 * groups))
         codes = Transposed(Unpacked(rows, 4, 2, 32 * groups), (0, 2, 1))
-        powers = Converted(scales.source(), _E8M0, lambda stored: stored.view(_E8M0.numpy))
+        powers = powers_of_two(scales.source())
         return dequantized(dtype, codes, E2M1, Transposed(powers, (0, 2, 1)), (1, 32, 1))
 
     return layer.weight((experts, 32 * groups, outputs), dtype, build, name="")
