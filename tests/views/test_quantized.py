@@ -30,7 +30,11 @@ pytestmark = pytest.mark.usefixtures("no_safety_net")
 FOLDER = FIXTURES / "quantized"
 CASES = sorted(path.parent.name for path in FOLDER.glob("*/config.json"))
 # These libraries round in another order, or give some zeros another sign.
-ROUNDED_OTHERWISE = {"bnb-fp4": {"rtol": 0}, "bnb-int8": {"rtol": 3e-7}, "mlx": {"rtol": 0, "atol": 5e-7}}
+ROUNDED_OTHERWISE = {
+    "bnb-fp4": {"rtol": 0},
+    "bnb-int8": {"rtol": 3e-7},
+    "mlx": {"rtol": 0, "atol": 5e-7},
+}
 
 
 def arrays_in(path, **options):
@@ -114,13 +118,25 @@ def test_a_missing_tensor_is_an_error_or_changes_no_value(case, edited):
 def test_without_a_config_only_bitsandbytes_is_decoded(case, tmp_path):
     path = shutil.copy(FOLDER / case / "model.safetensors", tmp_path)
     if case.startswith("bnb"):
-        return assert_is_the_model(path, case)
+        assert_is_the_model(path, case)
+        return
     with pytest.raises(UnsupportedFeature, match=r"looks quantised with .* no config\.json"):
         open_checkpoint(path, view="model")
 
 
 @pytest.mark.parametrize(
-    "case", "awq bnb-int8 bnb-nf4-nested ct-act-order ct-nvfp4 fp8 gptq-3 mlx mxfp4".split()
+    "case",
+    [
+        "awq",
+        "bnb-int8",
+        "bnb-nf4-nested",
+        "ct-act-order",
+        "ct-nvfp4",
+        "fp8",
+        "gptq-3",
+        "mlx",
+        "mxfp4",
+    ],
 )
 def test_senseless_settings_and_tensors_give_our_own_errors(case, edited):
     folder, arrays = edited(case), arrays_in(FOLDER / case)
@@ -298,7 +314,7 @@ def test_a_pickled_variable_and_the_service_give_the_same_values():
     assert_reads_as(copy, wanted)
     client = TestClient(app_for({"m": FOLDER}))
     query = {"uri": "m://gptq-3", "name": "proj.weight", "view": "model", "format": "raw"}
-    assert get(client, "/tensor", **query).content == wanted.tobytes()
+    assert get(client, "tensor", **query).content == wanted.tobytes()
 
 
 @pytest.mark.full

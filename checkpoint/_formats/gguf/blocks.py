@@ -53,7 +53,8 @@ _IQ4_PAIRS, _E2M1_PAIRS = _pairs_of(_IQ4_LEVELS), _pairs_of(_DOUBLED_E2M1)
 
 
 def _levels(codes: Array, pairs: Array) -> Array:
-    return pairs.take(codes.view("<u2")).view(np.int8)
+    levels: Array = pairs.take(codes.view("<u2"))
+    return levels.view(np.int8)
 
 
 def _half(blocks: Array, at: int) -> Array:

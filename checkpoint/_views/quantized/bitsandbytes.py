@@ -51,7 +51,10 @@ def view(listing: Listing, context: Context, settings: Settings) -> Listing:
 
 def _four_bits(context: Context, layer: Layer) -> Row:
     state_row = layer.optional(f"{_STATE}fp4", "uint8") or layer.required(f"{_STATE}nf4", "uint8")
-    packed, quant_map = layer.required("", "uint", "int", "float"), layer.required(".quant_map")
+    packed, quant_map = (
+        layer.required("", "uint", "int", "float"),
+        layer.required(".quant_map", "float"),
+    )
     try:
         state = json.loads(layer.read_small(state_row).tobytes())
     except (ValueError, RecursionError):
@@ -93,7 +96,7 @@ def _nested(layer: Layer, absmax: Row, state: Settings) -> Callable[[], Source]:
     """Return what builds the source of scales that are themselves quantised."""
     scales, quant_map = (
         layer.required(".nested_absmax", "float"),
-        layer.required(".nested_quant_map"),
+        layer.required(".nested_quant_map", "float"),
     )
     size = layer.positive(state["nested_blocksize"], "nested_blocksize")
     layer.expect(scales, (count_of(absmax.spec.size, size),), f"nested blocks of {size:,}")

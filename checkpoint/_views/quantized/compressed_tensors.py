@@ -169,7 +169,8 @@ def _decoded(layer: Layer, scheme: _Scheme, is_dense: bool, dtype: DType) -> Row
         return row
 
     scales = on_grid(layer.required("weight_scale", "uint8" if is_mxfp4 else "float"))
-    zeros = (layer.optional if scheme.is_symmetric else layer.required)("weight_zero_point")
+    find = layer.optional if scheme.is_symmetric else layer.required
+    zeros = find("weight_zero_point", "int", "uint", "float")
     has_packed_zeros = is_packed and zeros is not None and zeros.spec.dtype == "int32"
     if zeros and has_packed_zeros:
         layer.expect(zeros, (count_of(grid[0] * bits, 32), grid[1]), reason)

@@ -121,7 +121,8 @@ class _Reread(Wrapper):
 
     def read_into(self, region: Region, out: Array) -> None:
         if out.shape != self.shape:
-            return self._inner.read_into(region, out)
+            self._inner.read_into(region, out)
+            return
         with self._lock:
             out[...] = _read_whole(weakref.ref(self._inner))
 
