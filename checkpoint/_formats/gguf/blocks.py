@@ -46,7 +46,7 @@ def _joined(low: Array, top: Array, bits: int, less: int = 0) -> Array:
 def _pairs_of(levels: list[int]) -> Array:
     """Build the table that turns two codes at a time into their levels."""
     codes = np.arange(0x1000, dtype="<u2").view(np.uint8) & 15
-    return np.array(levels, np.int8)[codes].view("<u2")
+    return np.array(levels, np.int8).take(codes).view("<u2")
 
 
 _IQ4_PAIRS, _E2M1_PAIRS = _pairs_of(_IQ4_LEVELS), _pairs_of(_DOUBLED_E2M1)
