@@ -46,7 +46,7 @@ if TYPE_CHECKING:
     from ._backends.archive.deflate import InflatedBlob, check_inflated_metadata
     from ._backends.archive.joined import JoinedBlob
     from ._backends.archive.kinds import ARCHIVES, has_archive_ending, packing_of, unpacked_name
-    from ._backends.archive.unpacked import UnpackedBlob, Unpacking
+    from ._backends.archive.unpacked import Declared, UnpackedBlob, Unpacking
     from ._backends.archive.zip import ZipMember, ZipReader
     from ._paths.archive_root import ArchiveRoot
     from ._paths.glob import may_be_pattern
@@ -56,6 +56,7 @@ if TYPE_CHECKING:
 else:
     # Listing a checkpoint needs none of these, so each is imported when it is first asked for.
     _LAZY = {
+        "Declared": "._backends.archive.unpacked",
         "ZipMember": "._backends.archive.zip",
         "UnpackedBlob": "._backends.archive.unpacked",
         "ARCHIVES": "._backends.archive.kinds",
@@ -103,6 +104,7 @@ __all__ = [
     "Config",
     "CorruptCheckpoint",
     "CutShort",
+    "Declared",
     "ExpiringLRU",
     "ForkSafeLock",
     "InflatedBlob",

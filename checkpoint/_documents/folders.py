@@ -69,6 +69,8 @@ def folder_document(location: Location, page: slice = slice(None)) -> FolderPage
         found.entry.location: found.format.name
         for found in checkpoints_in(folder, all_formats(), by_content=False)
     }
+    for root in location._archives():
+        root.backend.unpacking.release()
     children = sorted((folder.entries or {}).values(), key=lambda info: not info.is_folder)
     shown = [(location._below(info.name), info) for info in children[page]]
     entries = [FolderEntry(**file_entry(at, info), format=formats.get(at)) for at, info in shown]

@@ -27,11 +27,11 @@ def with_wrappings(listing: Listing, target: Target, entry: Target) -> Listing:
         checks += _member_checks(root, None if is_whole else {*files, *_opened_urls(target)})
     if unpacking is None:
         return listing.replace(files=files)
-    for url, stream in unpacking.streams.items():
-        if entry.url == url or entry.url.startswith(url.removesuffix("/") + "/"):
+    for url, stream in unpacking.streams.copy().items():
+        if url in listing.files or entry.url.startswith(url.removesuffix("/") + "/"):
             size = format_size(stream.stored_bytes)
             notes.append(
-                f"{url}: is compressed with {stream.kind}, so listing it read all its {size}."
+                f"{url}: is compressed with {stream.kind}, so listing it took reading all {size}."
             )
             checks += [FileCheck(url, lambda: True)] * stream.is_checked  # Decoding tested it.
 

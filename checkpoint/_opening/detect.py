@@ -8,7 +8,7 @@ from .._formats.catalog import REDIRECTING, all_formats, built_in_formats, forma
 from .._formats.packed import PACKED, member_at, part_number, unpacked
 from .._formats.sniffing import last_resort, sniff, unrecognised
 from .._formats.target import Target
-from .._support.errors import NoSingleCheckpoint, NothingAtPath
+from .._support.errors import NoSingleCheckpoint, NothingAtPath, OtherKind
 from .._support.names import near_names, suggestion
 from .folders import Formats, confirm, find_by_name, find_ranks, only_checkpoint
 
@@ -77,6 +77,9 @@ def _detect_at(
     if found:
         return found
     if PACKED.sniff(target):
+        if format_name and (other := sniff(target, built_in_formats())):
+            message = f"the file is in the {other.name} format, not in the {format_name} format"
+            raise OtherKind(f"{target.url}: {message}.")
         return PACKED, target
     if likely := last_resort(target, formats()):
         return likely, target

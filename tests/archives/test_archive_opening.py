@@ -31,7 +31,7 @@ from support import cli
 from support.archives import COMPRESSORS, files_in, pack, tar_of, zip_of
 from support.builders import write_safetensors
 from support.formats import FIXTURES, case_path, cases, digest, expected
-from support.http_server import serve_folder
+from support.http_server import serve_folder, status
 
 RNG = np.random.default_rng(0)
 ARRAYS = {f"w{n}": RNG.normal(size=(40, 50)).astype("f4") for n in range(3)}
@@ -70,7 +70,7 @@ def test_a_compressed_file_is_the_file_inside(ending, weights, tmp_path):
         path = written(tmp_path / f"m.safetensors.{ending}", data)
         checkpoint = assert_opens(path)
         assert checkpoint.files == [str(path)]
-        assert "read all" in checkpoint.notes[0]
+        assert "reading all" in checkpoint.notes[0]
         result = verify(path, strict=True)
         assert (result.ok, result.checksum_good) == (True, 3)
 
@@ -145,6 +145,14 @@ def test_archives_nest(weights, tmp_path):
     path = pack(tmp_path / "a.d.zip", {"model.tar.gz": inner})
     for each in path, path / "model.tar.gz", path / "model.tar.gz/m.safetensors.xz":
         assert_opens(each)
+
+
+def test_a_listing_says_when_it_read_all_of_a_deflated_member(tmp_path):
+    np.savez(inner := tmp_path / "m.npz", w=RNG.bytes(2 << 20))
+    front = write_safetensors(tmp_path / "m", {"w": RNG.normal(size=500_000)}).read_bytes()
+    path = pack(tmp_path / "a.d.zip", {"m.npz": inner.read_bytes(), "m.safetensors": front})
+    assert "reading all" in open_checkpoint(path / "m.npz").notes[0]
+    assert open_checkpoint(path / "m.safetensors").notes == []
 
 
 def test_a_folder_stands_for_its_packed_checkpoint_only_if_it_has_no_other(weights, tmp_path):
@@ -314,6 +322,30 @@ def test_a_whole_operation_fetches_a_compressed_archive_once(name, large, tmp_pa
             operation(f"{server.url}/{name}")
             assert size * 0.99 < server.bytes_sent < size * 1.08
             assert sum(request.status < 300 for request in server.requests) <= 14
+
+
+def test_a_deflated_keras_file_is_fetched_once_in_any_order(tmp_path):
+    import h5py
+
+    with h5py.File(tmp_path / "w.h5", "w") as file:
+        for n in range(12, 0, -1):
+            file[f"w{n}"] = RNG.normal(size=(256, 256))
+    data = zip_of({"model.weights.h5": (tmp_path / "w.h5").read_bytes()}, zipfile.ZIP_DEFLATED)
+    written(tmp_path / "m.keras", data)
+    for operation in stats, verify, lambda url: convert(url, tmp_path / "out.npz"):
+        with serve_folder(tmp_path) as server:
+            operation(f"{server.url}/m.keras")
+            assert len(data) * 0.99 < server.bytes_sent < len(data) * 1.08
+
+
+def test_a_failed_request_does_not_spoil_a_stream(large):
+    with serve_folder(large) as server:
+        checkpoint = open_checkpoint(f"{server.url}/a.d.zip")
+        server.fault = status(403)
+        with pytest.raises(AccessDenied):
+            checkpoint["w1.01"].read()
+        server.fault = None
+        assert diff(checkpoint, large / "a.tar").same
 
 
 @pytest.mark.parametrize("name", ["a.tar", "a.zip"])

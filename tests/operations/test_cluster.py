@@ -20,6 +20,7 @@ from ckptlens.checkpoint import (
 )
 from ckptlens.fs import Registry
 from support import cli
+from support.archives import pack
 from support.http_server import serve_folder, without_headers
 from support.processes import free_ports, server_process
 
@@ -88,6 +89,13 @@ def test_the_command_line_takes_an_address_and_a_relative_path(client, saved, tm
     done = cli.run(*words, "--cluster", client.scheduler.address, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     assert json.loads(done.stdout) == json.loads(cli.run(*words, cwd=tmp_path).stdout)
+
+
+def test_workers_read_inside_an_archive(client, saved, tmp_path):
+    members = {f"step-{n}/model.safetensors": saved(WEIGHTS).read_bytes() for n in (1, 2)}
+    archive = pack(tmp_path / "run.tar.zst", members)
+    assert stats(archive / "step-1", client=client) == stats(archive / "step-1")
+    assert scan(archive, finite=True, client=client) == scan(archive, finite=True)
 
 
 def test_no_scheduler_is_one_clear_error(saved):

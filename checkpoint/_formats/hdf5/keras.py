@@ -7,7 +7,7 @@ import threading
 from functools import partial
 from typing import Any
 
-from ....fs._internal import UnpackedBlob, Unpacking
+from ....fs._internal import Declared, UnpackedBlob, Unpacking
 from ..._encodings.checksum import ChecksummedBlob
 from ..._encodings.json_text import parse_json
 from ..._encodings.zip import ZipArchive
@@ -26,7 +26,7 @@ class _Weights(ChecksummedBlob):
         self._member = archive.open(KERAS_WEIGHTS, checked=False)
         if self._member._in_turn:  # It is deflated, and HDF5 is read in no order.
             stored = archive.stored(KERAS_WEIGHTS, [_DEFLATED], self._member.url)
-            self._member = UnpackedBlob(stored, "deflate", unpacking, self._member.size)
+            self._member = UnpackedBlob(stored, "deflate", unpacking, Declared(self._member.size))
         what = f"{archive.blob.url}: the member {KERAS_WEIGHTS!r}"
         super().__init__(self._member, "CRC-32", archive.members[KERAS_WEIGHTS].crc, what)
         self._verifying = threading.Lock()  # Every variable asks, and one pass answers them all.

@@ -32,7 +32,8 @@ def decompressed(blob: Blob, unpacking: Unpacking) -> Blob:
         layers += 1
         limits.check("nesting", layers, f"{blob.url}: the number of times that it is compressed")
         stored, blob = blob, UnpackedBlob(blob, kind, unpacking)
-        unpacking.streams.setdefault(blob.url, Stream(kind, stored.size, has_checksum(kind, head)))
+        if layers == 1:
+            unpacking.streams[blob.url] = Stream(kind, stored.size, has_checksum(kind, head))
     return blob
 
 

@@ -26,6 +26,7 @@ _MAX_WINDOW = 1 << 31  # What `zstd --long=31` needs. Only the part that is fill
 
 _LZ4_MAGIC = b"\x04\x22\x4d\x18"
 _LZ4_LINKED_FRAME = _LZ4_MAGIC + b"\x40\x70\xdf"
+_LZ4_DICTIONARY, _LZ4_CONTENT_SUM, _LZ4_SIZE, _LZ4_BLOCK_SUMS = 0x01, 0x04, 0x08, 0x10
 _LZ4_STORED = 1 << 31
 _LZ4_WINDOW = 64 << 10
 _LZ4_MAX_BLOCK = 4 << 20
@@ -108,7 +109,7 @@ def has_checksum(kind: str, head: bytes) -> bool:
         case "zstd":
             return bool(head[4 if head[0] == 0x28 else 16] & 0x04)
         case "lz4":
-            return bool(head[4] & 0x14)
+            return bool(head[4] & (_LZ4_CONTENT_SUM | _LZ4_BLOCK_SUMS))
     return kind != "lzma"
 
 
@@ -167,32 +168,53 @@ def _lz4(source: Input) -> Iterator[bytes]:
 
         | magic | flags | block size | content size? | check | (length | block | sum?)... | 0 | sum?
 
-    cramjam decodes only whole frames. So each block is handed over as a frame of its own, behind
-    the bytes that it may refer back to, and the checksums are tested on a copy of the real frame.
+    cramjam decodes only whole frames, in memory. So each block is handed over as a frame of its
+    own, behind the bytes that it may refer back to.
     """
-    import os
-    import tempfile
-
     import cramjam
 
-    url, header = source.stored.url, source.exactly(6)
+    def check(computed: _Xxh32, what: str) -> None:
+        if source.exactly(4) != computed.digest():
+            raise cramjam.DecompressionError(f"{what} fails its checksum")
+
+    header = source.exactly(6)
     if not header.startswith(_LZ4_MAGIC):
         raise cramjam.DecompressionError("no frame starts here")
-    if (flags := header[4]) & 0x01:
-        raise UnsupportedFeature(f"{url}: needs an lz4 dictionary, which is kept elsewhere.")
-    window = b""
-    with tempfile.TemporaryDirectory(prefix="ckptlens-") as folder:
-        path = os.path.join(folder, "frame")
-        with open(path, "wb") as copy:
-            copy.write(header + source.exactly(9 if flags & 0x08 else 1))
-            while any(length := source.exactly(4)):
-                if (size := int.from_bytes(length, "little") & ~_LZ4_STORED) > _LZ4_MAX_BLOCK:
-                    raise cramjam.DecompressionError(f"a block has {size:,} bytes")
-                block = length + source.exactly(size)
-                copy.write(block + source.exactly(4 if flags & 0x10 else 0))
-                before = window and (len(window) | _LZ4_STORED).to_bytes(4, "little") + window
-                both = bytes(cramjam.lz4.decompress(_LZ4_LINKED_FRAME + before + block + bytes(4)))
-                yield both[len(window) :]
-                window = both[-_LZ4_WINDOW:]
-            copy.write(length + source.exactly(4 if flags & 0x04 else 0))
-        cramjam.lz4.decompress_into(cramjam.File(path), cramjam.File(os.devnull))
+    header += source.exactly((header[4] & _LZ4_SIZE) + 4 * (header[4] & _LZ4_DICTIONARY))
+    if source.exactly(1) != _Xxh32(header[4:]).digest()[1:2]:
+        raise cramjam.DecompressionError("the header fails its checksum")
+    if (flags := header[4]) & _LZ4_DICTIONARY:
+        raise UnsupportedFeature(f"{source.stored.url}: needs an lz4 dictionary, which it lacks.")
+    window, content = b"", _Xxh32() if flags & _LZ4_CONTENT_SUM else None
+    while any(length := source.exactly(4)):
+        if (size := int.from_bytes(length, "little") & ~_LZ4_STORED) > _LZ4_MAX_BLOCK:
+            raise cramjam.DecompressionError(f"a block has {size:,} bytes")
+        block = source.exactly(size)
+        if flags & _LZ4_BLOCK_SUMS:
+            check(_Xxh32(block), "a block")
+        before = window and (len(window) | _LZ4_STORED).to_bytes(4, "little") + window
+        frame = b"".join([_LZ4_LINKED_FRAME, before, length, block, bytes(4)])
+        both = bytes(cramjam.lz4.decompress(frame))
+        piece, window = both[len(window) :], both[-_LZ4_WINDOW:]
+        if content:
+            content.update(piece)
+        yield piece
+    if content:
+        check(content, "the content")
+
+
+class _Xxh32:
+    """lz4's checksum. cramjam computes it only as the end of a frame that it compresses."""
+
+    def __init__(self, data: bytes = b"") -> None:
+        import cramjam
+
+        self._compressor = cramjam.lz4.Compressor(level=0, content_checksum=True)
+        self.update(data)
+
+    def update(self, data: bytes) -> None:
+        self._compressor.compress(data)
+        self._compressor.flush()
+
+    def digest(self) -> bytes:
+        return bytes(self._compressor.finish())[-4:]

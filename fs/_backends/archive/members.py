@@ -12,7 +12,7 @@ from ..._support.limits import limits
 from ..blob import Blob
 from .checksum import ChecksummedBlob
 from .deflate import check_inflated_metadata
-from .unpacked import UnpackedBlob, Unpacking
+from .unpacked import Declared, UnpackedBlob, Unpacking
 from .zip import ZipReader
 
 _ZIP_METHODS = {8: "deflate", 12: "bzip2", 93: "zstd", 95: "xz"}
@@ -45,12 +45,12 @@ def zip_members(blob: Blob, unpacking: Unpacking, remarks: list[str]) -> Iterato
     def open_member(name: str, place: int, url: str) -> Blob:
         member = reader.members[name]
         data = reader.stored(name, _ZIP_METHODS, url)
+        # `torch.save` can be told to compute none, and then writes 0.
+        crc = None if member.size and not member.crc else member.crc
         if member.method:
-            kind = _ZIP_METHODS[member.method]
-            data = UnpackedBlob(data, kind, unpacking, member.size, blob, place)
-        if member.size and not member.crc:  # `torch.save` can be told to compute none.
-            return data
-        return ChecksummedBlob(data, "CRC-32", member.crc, f"{blob.url}: the member {name!r}")
+            declared = Declared(member.size, crc, blob, place)
+            return UnpackedBlob(data, _ZIP_METHODS[member.method], unpacking, declared)
+        return data if crc is None else ChecksummedBlob(data, "CRC-32", crc, f"{url}: the member")
 
     place = 0
     for name, member in reader.members.items():

@@ -12,16 +12,18 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import monotonic
 from typing import NamedTuple
 
 from ..._scheduler.io_profile import LOCAL_IO
+from ..._scheduler.job import Progress
 from ..._scheduler.watching import unpacking_watcher
-from ..._support.errors import CkptlensError, CorruptCheckpoint, NoRoom
+from ..._support.errors import CkptlensError, CorruptCheckpoint, NoRoom, check_checksum
 from ..._support.fork import ForkSafeLock
 from ..._support.limits import limits
 from ..blob import Blob, WrappingBlob
+from .checksum import crc
 from .codecs import Input, decode
 from .deflate import check_inflated_metadata
 
@@ -29,6 +31,9 @@ _ZEROS = bytes(4 << 20)
 _KEPT_FREE = 256 << 20  # Other programs need the temporary folder too.
 _FREE_CHECK_BYTES = 64 << 20
 _IDLE_SECONDS = 30
+_WORTH_WATCHING = 32 << 20
+_WORTH_A_NOTE = 1 << 20
+_UNKNOWN = 1 << 64  # As a size. No archive can declare it.
 
 _last_used: weakref.WeakKeyDictionary[Unpacking, float] = weakref.WeakKeyDictionary()
 _last_used_lock = ForkSafeLock()
@@ -49,7 +54,7 @@ class Stream(NamedTuple):
     kind: str
     stored_bytes: int
     is_checked: bool
-    """Whether it has a checksum, which has passed."""
+    """Whether the stream has a checksum of its own, which has passed."""
 
 
 class Unpacking:
@@ -60,7 +65,7 @@ class Unpacking:
         self.is_parsed = False
         """Whether `Blob.read` gives metadata, which expands again as it is parsed."""
         self.streams: dict[str, Stream] = {}
-        """Those that have been decoded whole to find their size, by URL."""
+        """Those that have been decoded to their end, by URL."""
         self._lock = ForkSafeLock()  # Guards the rest.
         self._expanded = 0
         self._copies: dict[object, _Copy] = {}
@@ -156,37 +161,46 @@ class _Pass:
     """How far the decoding of one stream has got."""
 
     def __init__(self) -> None:
-        self.lock = ForkSafeLock()  # Guards `pieces`. What lies before `done` needs no lock.
+        self.lock = ForkSafeLock()  # Guards `steps`. What lies before `done` needs no lock.
         self.done = 0
-        self.pieces: Iterator[int] | None = None
+        self.steps: Iterator[tuple[int, int]] | None = None
+
+
+class Declared(NamedTuple):
+    """What an archive says of a compressed member, and where the member's copy is to go."""
+
+    size: int
+    crc: int | None = None
+    owner: object = None
+    """The members of one owner share a temporary file."""
+    place: int = 0
+    """Where in that file this one starts."""
 
 
 class UnpackedBlob(WrappingBlob):
-    """What `stored` expands to.
+    """What `stored` expands to. Its last byte can be read only once its checksum has passed.
 
-    With a `size`, it is decoded only as far as it is read. Without, it is decoded now. The blobs of
-    one `owner` share a temporary file, in which this one starts at `place`.
+    If its size is `declared`, it is decoded only as far as it is read. Otherwise it is decoded now.
     """
 
     def __init__(
-        self,
-        stored: Blob,
-        kind: str,
-        unpacking: Unpacking,
-        size: int | None = None,
-        owner: object = None,
-        place: int = 0,
+        self, stored: Blob, kind: str, unpacking: Unpacking, declared: Declared | None = None
     ) -> None:
-        super().__init__(stored, -1 if size is None else size)
-        self.is_local = stored.is_local or size is None
+        size, self._crc, owner, self._place = declared or Declared(_UNKNOWN)
+        super().__init__(stored, size)
+        self.is_local = stored.is_local or declared is None
         self._io, self._in_turn = LOCAL_IO, False
         self._stored, self._kind, self._unpacking = stored, kind, unpacking
-        self._owner, self._place = owner or object(), place
+        self._owner = owner or object()
         self._damage: CkptlensError | None = None
-        if size is None:
-            self._decoded_to(None)
+        if declared is None:
+            self._decoded_to(size)
         else:
             unpacking.add_bytes(size)
+
+    def _verify(self) -> bool:
+        self._decoded_to(self.size)
+        return self._crc is not None
 
     def _read(self, offset: int, length: int) -> bytes:
         if self._unpacking.is_parsed:
@@ -199,51 +213,59 @@ class UnpackedBlob(WrappingBlob):
         with copy.explained():
             copy.read_into(self._place + offset, view)
 
-    def _decoded_to(self, end: int | None) -> _Copy:
+    def _decoded_to(self, end: int) -> _Copy:
         """Return the copy, once it holds all before `end`."""
         copy = self._unpacking.copy_for(self._owner)
         state = copy.passes.get(self._place) or copy.passes.setdefault(self._place, _Pass())
-        if end is not None and end <= state.done:
+        if end <= state.done:
             return copy
-        with state.lock, copy.explained():
+        watcher = unpacking_watcher.get() if end - state.done > _WORTH_WATCHING else None
+        with state.lock, copy.explained(), (watcher or _unwatched)(self.url) as report:
             if self._damage is not None:  # Decoding up to it again for each read is quadratic.
                 raise type(self._damage)(*self._damage.args)
-            pieces, state.pieces = state.pieces or self._decode(weakref.proxy(copy)), None
+            # After an error that may pass, such as a failed request, the next read starts afresh.
+            steps, state.steps = state.steps or self._decode(weakref.proxy(copy)), None
             try:
-                while end is None or state.done < end:
-                    state.done = max(state.done, next(pieces))
-                    if state.done == self.size:
-                        return copy
+                while state.done < min(end, self.size):
+                    done, consumed = next(steps)
+                    state.done = max(state.done, done)
+                    report(consumed, self._stored.size)
             except CorruptCheckpoint as error:
                 self._damage = type(error)(*error.args)
                 raise
-            state.pieces = pieces  # After any other error, the next read starts afresh.
+            state.steps = steps if state.done < self.size else None
         return copy
 
-    def _decode(self, copy: _Copy) -> Iterator[int]:
-        """Fill the copy, and yield how much of it may be read. All of it only once it is sound."""
-        source, done, is_first = Input(self._stored), 0, self.size < 0
-        watcher = unpacking_watcher.get() if is_first else None
-        with watcher(self.url) if watcher else nullcontext() as report:
-            for piece in decode(self._kind, source):
-                if is_first:
-                    self._unpacking.add_bytes(len(piece))
-                elif done + len(piece) > self.size:
-                    raise self._wrong_size(f"over {self.size:,}")
-                self._unpacking.mark_used()
-                copy.write(self._place + done, piece)
-                done += len(piece)
-                if report:
-                    report(source.position, self._stored.size)
-                if done < self.size:
-                    yield done
-        if is_first:
+    def _decode(self, copy: _Copy) -> Iterator[tuple[int, int]]:
+        """Fill the copy, yielding how much of it may be read and how many stored bytes are used."""
+        source, done, computed = Input(self._stored), 0, 0
+        for piece in decode(self._kind, source):
+            if self.size == _UNKNOWN:
+                self._unpacking.add_bytes(len(piece))
+            elif done + len(piece) > self.size:
+                raise self._wrong_size(f"over {self.size:,}")
+            if self._crc is not None:
+                computed = crc("CRC-32", piece, computed)
+            self._unpacking.mark_used()
+            copy.write(self._place + done, piece)
+            done += len(piece)
+            if done < self.size:
+                yield done, source.position
+        if self.size == _UNKNOWN:
             self.size = done
         elif done < self.size:
             raise self._wrong_size(f"{done:,}")
-        yield done
+        elif self._stored.size > _WORTH_A_NOTE:
+            self._unpacking.streams.setdefault(self.url, Stream(self._kind, source.position, False))
+        if self._crc is not None:
+            check_checksum(self._crc, computed, "CRC-32", f"{self.url}: the member", self.url)
+        yield done, source.position
 
     def _wrong_size(self, found: str) -> CorruptCheckpoint:
         return CorruptCheckpoint(
             f"{self.url}: decompresses to {found} bytes, where {self.size:,} are declared."
         )
+
+
+def _unwatched(url: str) -> AbstractContextManager[Progress]:
+    return nullcontext(lambda done, total: None)
