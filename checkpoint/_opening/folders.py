@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 
-from ...fs import CkptlensError, StorageError
-from ...fs._internal import parallel_map
 from .._formats.base import Format
 from .._formats.discovery import checkpoints_in
 from .._formats.packed import PACKED
@@ -14,13 +12,13 @@ from .._formats.target import Target
 from .._support.errors import CUT_SHORT, NoSingleCheckpoint
 from .._support.file_roles import is_training_state
 from .._support.names import some_names
+from .subfolders import subfolders_with_weights
 
 Formats = Callable[[], Iterable[Format]]
 
 _NUMBERED_SHARD = r"-\d+-of-0*([2-9]|[1-9]\d+)\.(safetensors|bin|h5|msgpack)$"
 _EXPORTS = ("tflite", "graphdef", "openvino")
 """Formats that a model is converted to. Beside the checkpoint that it came from, that one opens."""
-_MAX_SUBFOLDERS = 64  # With more, it is a run or a data set, and each would cost a request.
 
 
 def find_by_name(folder: Target, formats: Formats) -> tuple[Format, Target] | None:
@@ -64,7 +62,7 @@ def only_checkpoint(
     originals = [each for each in main if each.format.name not in _EXPORTS]
     if len(only := originals or main or candidates) == 1:
         return confirm(only[0].format, only[0].entry, formats)
-    if all(map(is_training_state, names)) and (below := subfolders_with_weights(folder, formats)):
+    if all(map(is_training_state, names)) and (below := subfolders_with_weights(folder, formats())):
         if len(below) == 1:
             return _checkpoint_of(below[0], formats)
         raise NoSingleCheckpoint(
@@ -90,31 +88,6 @@ def only_checkpoint(
         f"only {some_names(list(folder.entries))}."
         + (hint if any(entry.is_folder for entry in folder.entries.values()) else "")
     )
-
-
-def subfolders_with_weights(folder: Target, formats: Formats) -> list[Target]:
-    names = [
-        name
-        for name, entry in (folder.entries or {}).items()
-        if entry.is_folder and not name.startswith(".") and not is_training_state(name)
-    ]
-    if len(names) > _MAX_SUBFOLDERS:
-        return []
-
-    def has_weights(name: str) -> bool:
-        try:
-            below = folder.child(name)
-            found = checkpoints_in(below, formats(), by_content=len(names) == 1)
-            if any(not is_training_state(each.entry.name) for each in found):
-                return True
-            return bool(below.entries) and find_by_name(below, formats) is not None
-        except StorageError:
-            raise
-        except CkptlensError:
-            return True  # Passing over a damaged one could make another look like the only one.
-
-    held = parallel_map(has_weights, names, folder.location._io.small_width)
-    return [folder.child(name) for name, has in zip(names, held, strict=True) if has]
 
 
 def confirm(named: Format, entry: Target, formats: Formats) -> tuple[Format, Target]:

@@ -10,7 +10,7 @@ from .._model.listing import Listing
 from .._support.file_roles import has_tensor_ending, is_training_state
 from .._support.names import some_names
 from .._support.notes import Caveat, OtherWeights
-from .folders import subfolders_with_weights
+from .subfolders import subfolders_with_weights
 
 _INDEX = r"\.index((?:\.\w+)?)\.json$"
 _SHARD_NUMBER = r"-\d+-of-\d+"
@@ -40,7 +40,7 @@ def other_weights_notes(folder: Target, entry: Target, listing: Listing) -> list
     if entry.parent is not folder and not str(listing.format).startswith("tensorflow"):
         way = entry.url.removeprefix(folder.url).lstrip("/\\")
         notes += [f"{folder.url}: opened {way!r}."] * (way != entry.url)
-    if is_training_state(entry.name) and (below := subfolders_with_weights(folder, all_formats)):
+    if is_training_state(entry.name) and (below := subfolders_with_weights(folder, all_formats())):
         message = f"{entry.name!r} is training state. The weights are in"
         notes.append(
             OtherWeights(f"{folder.url}: {message} {some_names([x.name for x in below])}.")
