@@ -6,7 +6,7 @@ Metadata(state_dict_metadata={name: TensorStorageMetadata(properties, size, chun
 """
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -76,14 +76,18 @@ class Index:
             elif self.objects.get(name) is None:
                 self.objects[name] = pieces.get((name, ""))
 
-    def count_pieces(self) -> int:
-        """Count the pieces, and refuse any that overlap, as their bytes would be read for each."""
+    def count_pieces(self, explain: Callable[[str, int], None]) -> int:
+        """Count the pieces, and refuse any that overlap, as their bytes would be read for each.
+
+        `explain` is given the file and the offset of such a piece, and may raise a better error.
+        """
         chunks = (chunk for entry in self.tensors.values() for chunk in entry.chunks.values())
         pieces = filter(None, [*self.objects.values(), *(chunk.piece for chunk in chunks)])
         paths = {file: posixpath.normpath(file) for file in self.files}
         spans = sorted((paths[each.file], each.offset, each.length) for each in pieces)
         for (file, offset, length), (next_file, next_offset, _) in pairwise(spans):
             if file == next_file and next_offset < offset + length:
+                explain(file, offset)
                 raise CorruptCheckpoint(
                     f"{self._url}: two pieces of {file!r} overlap at byte {next_offset:,}."
                 )

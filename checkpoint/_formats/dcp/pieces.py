@@ -55,6 +55,7 @@ class Pieces:
             blob = self._decompressed(transform, blob, piece, nbytes)
         head = blob.read(0, min(32, blob.size))
         if not head.startswith(MAGIC) and not is_stream(head):
+            refuse_safetensors(head, blob.url)
             raise CorruptCheckpoint(
                 f"{blob.url}: what is at byte {piece.offset:,} was not written by torch.save. "
                 "The file is damaged, or was written with another serialization_format."
@@ -83,6 +84,15 @@ class Pieces:
             raise limits.exceeded("expansion_ratio", fact)
         body = ZstdBlob(blob, size, self.decoders, url).window(0, size - len(tail))
         return JoinedBlob([body, BytesBlob(tail, url)])
+
+
+def refuse_safetensors(head: bytes, url: str) -> None:
+    """Raise if a piece starts as a safetensors file, whose offset all its tensors are given."""
+    if head[4:10] == b'\0\0\0\0{"':
+        raise UnsupportedFeature(
+            f"{url}: was saved by FileSystemWriter with serialization_format=SAFETENSORS, which "
+            "PyTorch cannot load either. HuggingFaceStorageWriter saves readable safetensors."
+        )
 
 
 def _verify(store: Store) -> bool:

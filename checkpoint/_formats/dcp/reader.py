@@ -20,7 +20,7 @@ from ..pytorch.leaves import MIN_ROOM
 from ..pytorch.tree import Tree
 from ..target import Target
 from .index import Entry, Index, Piece
-from .pieces import Pieces
+from .pieces import Pieces, refuse_safetensors
 
 _RANK_INDEX = re.compile(r"__\d+\.metadata")
 _MAX_OBJECT_BYTES = 64 << 10
@@ -45,7 +45,8 @@ def read_listing(target: Target) -> Listing:
         target, [*index.files], lambda _: folder, partial(_data_file, index), "shard"
     )
     found = Listing.join([Listing(files={each.url: each.blob.size for each in indexes}), *parts])
-    pieces = Pieces(target, index.count_pieces(), sum(found.files.values()))
+    count = index.count_pieces(partial(_explain_overlap, folder))
+    pieces = Pieces(target, count, sum(found.files.values()))
     return Listing.of(
         (
             Row(
@@ -71,6 +72,11 @@ def _indexes(target: Target) -> list[Target]:
         names.append(name)
         limits.check("shards", len(names), f"{folder.url}: the number of ranks")
     return [folder.child(name) for name in names] or [target]
+
+
+def _explain_overlap(folder: Target, name: str, offset: int) -> None:
+    if folder.has_file(name) and offset < (blob := folder.child(name).blob).size:
+        refuse_safetensors(blob.read(offset, min(32, blob.size - offset)), blob.url)
 
 
 def _data_file(index: Index, name: str, folder: Target) -> Listing:

@@ -48,7 +48,7 @@ def join_shares(save: Save, ranks: Sequence[Rank], name_of: Callable[[int], str]
     for name, held in tensors.items():
         save.check_agree(repr(name), ((rank, _kind_of(row)) for rank, row in held))
         if held[0][1].spec.traits.share:
-            row, copies = _joined(save, name, held)
+            row, copies = _joined(save, ranks, name, held)
         else:
             row, copies = held[0][1], [[row for _, row in held]]
         verdicts = [save.copies_differ(rows) for rows in copies if len(rows) > 1]
@@ -93,7 +93,9 @@ def _kind_of(row: Row) -> str:
     return f"a part of shape {list(share.shape)}" if share else described(row)
 
 
-def _joined(save: Save, name: str, held: _Held) -> tuple[Row, list[list[Row]]]:
+def _joined(
+    save: Save, ranks: Sequence[Rank], name: str, held: _Held
+) -> tuple[Row, list[list[Row]]]:
     """Return a tensor's row, and the groups of stored rows that are copies of one another."""
     shares = [(rank, row, row.spec.traits.share) for rank, row in held]
     placed = [(rank, row, share) for rank, row, share in shares if share and share.is_held]
@@ -101,6 +103,8 @@ def _joined(save: Save, name: str, held: _Held) -> tuple[Row, list[list[Row]]]:
         raise save.foreign(held[0][0], f"none of the ranks holds any of its {name!r}")
     layouts = ((rank, [(x.axis, x.parts) for x in share.cuts]) for rank, _, share in placed)
     save.check_agree(f"the cut of {name!r}, as (axis, parts),", layouts)
+    if not _ranks_ascend([share for _, _, share in placed]):
+        raise save.unsupported(f"{name!r}, a DTensor on a mesh whose ranks do not ascend")
     copies: dict[str, list[Row]] = {}  # By text, as crafted numbers could make hashes collide.
     pieces: list[Piece] = []
     for rank, row, share in placed:
@@ -108,7 +112,31 @@ def _joined(save: Save, name: str, held: _Held) -> tuple[Row, list[list[Row]]]:
         if not rows or share.origin is not None:
             pieces += _pieces(save, rank, row, share)
         rows.append(row)
-    return joined_row(save, name, placed[0][2].shape, pieces), list(copies.values())
+    shape, holders = placed[0][2].shape, {rank.number for rank, _ in held}
+    others = [rank for rank in ranks if rank.number not in holders]
+    if others and sum(prod(piece.shape) for piece in pieces) < prod(shape):
+        if len(holders) < len(others):
+            raise save.foreign(held[0][0], f"it has a part of {name!r}, which most ranks lack")
+        raise save.foreign(others[0], f"it lacks its part of {name!r}")
+    return joined_row(save, name, shape, pieces), list(copies.values())
+
+
+def _ranks_ascend(shares: Sequence[Share]) -> bool:
+    """Tell whether later parts are on higher ranks, along every cut.
+
+    If not, the values are ambiguous: PyTorch scatters and gathers them in the order of the ranks,
+    but slices them locally in that of the mesh.
+    """
+    lowest: dict[tuple[int, ...], int] = {}
+    for share in shares:
+        if share.rank is not None:
+            place = tuple(cut.kept for cut in share.cuts)
+            lowest[place] = min(share.rank, lowest.get(place, share.rank))
+    return all(
+        lowest.get((*place[:axis], kept - 1, *place[axis + 1 :]), -1) < rank
+        for place, rank in lowest.items()
+        for axis, kept in enumerate(place)
+    )
 
 
 def _pieces(save: Save, rank: Rank, row: Row, share: Share) -> Iterator[Piece]:
