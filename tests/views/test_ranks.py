@@ -184,6 +184,11 @@ def test_whole_weights_beside_the_ranks_are_what_the_folder_opens(copy):
     assert list(open_checkpoint(folder, view="model")) == ["w"]
 
 
+def test_a_save_in_an_archive_joins(tmp_path):
+    archive = shutil.make_archive(tmp_path / "job", "gztar", FIXTURES / "ranks", "zero3-subgroups")
+    assert digests(open_checkpoint(archive)) == recorded("ranks/zero3-subgroups")
+
+
 def test_latest_names_the_step_however_it_was_edited(tmp_path):
     for step in 1, 2:
         write_zero(tmp_path / f"global_step{step}", {"w": np.full(4, step)}, 2)

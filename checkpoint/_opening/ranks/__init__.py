@@ -31,7 +31,10 @@ class JoinedRanks(Format):
     def open(self, target: Target) -> Listing:
         from .layouts import joined_listing
 
-        return joined_listing(self.save, RankFiles(self.save.folder, self._formats))
+        folder = self.save.folder
+        listing = joined_listing(self.save, RankFiles(folder, self._formats))
+        step = [] if folder is target else [f"{target.url}: opened {folder.name!r}, the latest."]
+        return listing.replace(notes=[*step, *listing.notes])
 
 
 def joined_ranks(folder: Target, formats: _Formats) -> tuple[JoinedRanks, Target] | None:

@@ -9,6 +9,7 @@ from ..._encodings.json_text import read_json
 from ..._formats.pytorch.distributed import stored_checksum
 from ..._model.listing import Check, Listing
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, MissingShard, UnknownFormat, parsing
+from ..._support.file_roles import is_training_state
 from ..._support.names import some_names
 from ..._support.notes import Caveat, Unlisted
 from ..._views.ranks import zero
@@ -55,7 +56,8 @@ def joined_listing(found: FoundSave, files: RankFiles) -> Listing:
         files.facts.close()
         raise
     joined = Listing.join([joined, files.facts])
-    return joined.replace(notes=[*joined.notes, *other_weights_notes(folder, folder, joined)])
+    entry = folder.child(min(found.names, key=is_training_state))
+    return joined.replace(notes=[*joined.notes, *other_weights_notes(folder, entry, joined)])
 
 
 def _zero(save: Save, found: FoundSave, files: RankFiles) -> Listing:
