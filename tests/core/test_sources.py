@@ -11,7 +11,7 @@ from ckptlens.checkpoint import DType
 from ckptlens.checkpoint._engine import computed, packed, reshaped, strided
 from ckptlens.checkpoint._engine.computed import Computed, Operand
 from ckptlens.checkpoint._engine.packed import Packed, low_bits_first
-from ckptlens.checkpoint._engine.reshaped import Reshaped
+from ckptlens.checkpoint._engine.reshaped import Cropped, Reshaped
 from ckptlens.checkpoint._engine.wrappers import Checksummed, Converted, Transposed, Wrapper
 from ckptlens.checkpoint.plugin import Gridded, Strided, Tile, Tiled
 from ckptlens.fs._internal import LOCAL_IO
@@ -101,6 +101,16 @@ class TestTilesOfAnyShape(SourceContract):
             for box in boxes
         ]
         return Tiled(shape, INT32, tiles, "v", is_local=False), values
+
+
+class TestCropped(SourceContract):
+    passes = None  # Reading the holes between its rows may be cheaper than skipping them.
+
+    def build(self, draw, storage):
+        values = counting(draw(shapes))
+        origin = [draw(st.integers(0, size)) for size in values.shape]
+        kept = values[(*(slice(start, None) for start in origin), ...)]
+        return Cropped(stored_somehow(draw, storage, values), origin, kept.shape), kept
 
 
 class TestCompressedTiles(SourceContract):
