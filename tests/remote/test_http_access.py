@@ -3,8 +3,10 @@
 import select
 import socket
 import ssl
+import sys
 import traceback
 from base64 import b64encode
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
@@ -276,3 +278,50 @@ def test_a_proxy_that_we_cannot_use_is_not_passed_by(server, connect, open_model
     with pytest.raises(InvalidArgument, match="SOCKS"):
         open_model(connect(proxy="socks5://127.0.0.1:1"))
     assert server.request_count == 0
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "is_passed_by"),
+    [
+        ("example.invalid, 10.0.0.0/8, 127.0.0.0/8", True),
+        ("::1/128 127.0.0.9/24", True),
+        ("10.0.0.0/8,127.0.1.0/24,/,127.0.0.0/99", False),
+    ],
+)
+def test_no_proxy_takes_ranges_of_addresses(proxy, open_model, monkeypatch, no_proxy, is_passed_by):
+    monkeypatch.setenv("http_proxy", proxy.url)
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    open_model()
+    assert proxy.request_count == (0 if is_passed_by else 1)
+
+
+@pytest.mark.parametrize(
+    ("host", "sent"), [("Straße.invalid", "xn--strae-oqa.invalid"), ("a_b.invalid", "a_b.invalid")]
+)
+def test_a_host_is_spelled_as_browsers_spell_it(proxy, connect, host, sent):
+    connect(proxy=proxy.url).open(f"http://{host}/model.bin", "a")
+    assert proxy.requests[0].target == f"http://{sent}/model.bin"
+
+
+def test_interim_replies_are_skipped_but_not_for_ever(server, connect, open_model, data):
+    server.fault = lambda _, reply: setattr(reply, "interim", (103, 100, 102, 103))
+    assert open_model().read() == data
+    assert (server.request_count, server.connection_count) == (2, 1)
+    server.fault = lambda _, reply: setattr(reply, "interim", (103,) * 100)
+    with pytest.raises(StorageError, match="not HTTP"):
+        open_model(connect(retries=0))
+
+
+def test_macos_asks_the_system_whom_to_trust_unless_told(secure, ca_file, connect, monkeypatch):
+    def system_context(protocol):
+        asked.append(protocol)
+        return ssl.create_default_context(cafile=ca_file)
+
+    asked = []
+    monkeypatch.setitem(sys.modules, "truststore", SimpleNamespace(SSLContext=system_context))
+    monkeypatch.setattr("ckptlens.fs._backends.http.pool.sys", SimpleNamespace(platform="darwin"))
+    for name in "SSL_CERT_FILE", "SSL_CERT_DIR":
+        monkeypatch.delenv(name, raising=False)
+    for options in {}, {"ca_file": ca_file}, {"verify": False}:
+        assert connect(**options).open(f"{secure.url}/model.bin", "a").size
+    assert asked == [ssl.PROTOCOL_TLS_CLIENT]

@@ -1,3 +1,6 @@
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from ckptlens.fs import (
@@ -6,10 +9,12 @@ from ckptlens.fs import (
     IsAFolder,
     NotAFolder,
     NotFound,
+    Registry,
     StorageError,
 )
 from ckptlens.fs._backends.hub.backend import HubBackend
 from ckptlens.fs._cache.block_cache import BlockCache
+from support import cli
 from support.http_server import flaky, status, without_headers
 from support.hub_server import serve_hub
 
@@ -47,6 +52,8 @@ def no_api(request, reply):
         ("org/other@refs/pr/3/f", "org/other", "refs/pr/3"),
         ("org/other@me%2Fidea/f", "org/other", "me/idea"),
         ("gpt2@main/f", "gpt2", "main"),
+        ("kernels/org/other/f", "kernels/org/other", "main"),
+        ("buckets/org/other/f", "buckets/org/other", "main"),
     ],
 )
 def test_every_way_to_name_a_file_finds_it(hub, path, repo, branch):
@@ -198,3 +205,125 @@ def test_a_mirror_that_names_no_commit_is_read_like_any_server(hub):
     assert read(backend, "org/model/a") == OLD
     hub.commit("org/model", {"a": NEW})
     assert read(backend, "org/model/a") == NEW
+
+
+def test_a_commit_of_64_digits_is_pinned_like_any_other(hub):
+    commit = hub.commit("org/model", {"a": OLD, "b": OLD}, hashed_by=hashlib.sha256)
+    view = connect().pinned()
+    view.open("org/model/a", "")
+    hub.commit("org/model", {"a": NEW, "b": NEW})
+    assert read(view, "org/model/b") == OLD
+    hub.reset()
+    assert read(view, f"org/model@{commit}/b") == OLD
+    assert hub.request_count == 0
+
+
+def test_a_bucket_has_folders_and_no_revisions_and_its_files_change(hub):
+    hub.commit("buckets/org/b", {"run/1/a": OLD})
+    backend = connect()
+    assert [entry[:2] for entry in backend.children("buckets/org/b/run", "")] == [("1", True)]
+    assert backend.stat("buckets/org/b/run/1/a", "").size == len(OLD)
+    assert hub.requests[-1].target == "/api/buckets/org/b/tree/run%2F1?recursive=false"
+    assert read(backend, "buckets/org/b/run/1/a") == OLD
+    hub.commit("buckets/org/b", {"run/1/a": NEW})
+    assert read(backend, "buckets/org/b/run/1/a") == NEW
+    with pytest.raises(InvalidArgument, match="no revision"):
+        read(backend, "buckets/org/b@main/run/1/a")
+
+
+def test_one_signed_address_serves_every_range_until_it_expires(hub, data):
+    path = f"org/model@{hub.commit('org/model', {'a': data})}/a"
+    hub.cdn.binds_range, backend = True, connect()
+    for first in 100_000, 120_000:  # The second open finds the file in the cache.
+        blob = backend.open(path, "")
+        for offsets in range(first, 700_000, 40_000), range(first + 700_000, 1_400_000, 40_000):
+            hub.reset()
+            with ThreadPoolExecutor(8) as pool:
+                found = list(pool.map(blob.read, offsets, [9] * len(offsets)))
+            assert found == [data[at : at + 9] for at in offsets]
+            assert [(request.method, request.range) for request in hub.requests] == [("HEAD", None)]
+            hub.cdn.epoch += 1
+
+
+def test_a_cdn_that_refuses_an_address_for_any_range_is_still_read(hub, data):
+    def only_ranges(request, reply):
+        if request.target.endswith("Range="):
+            reply.replace(403)
+
+    hub.commit("org/model", {"a": data})
+    hub.cdn.binds_range = True
+    hub.cdn.fault, blob = only_ranges, connect().open("org/model/a", "")
+    for at in 200_000, 400_000, 600_000:
+        assert blob.read(at, 9) == data[at : at + 9]
+    assert [request.status for request in hub.cdn.requests].count(403) == 2
+
+
+def test_a_rotated_token_is_used_by_new_and_open_files(hub, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN_PATH", str(token := tmp_path / "token"))
+    token.write_text(hub.gates.setdefault("org/model", "hf_old"))
+    backend = connect()
+    blob = backend.open("org/model/a", "")
+    hub.gates["org/model"] = "hf_new"
+    token.write_bytes(b"\xef\xbb\xbfhf_new\r\n")
+    assert blob.read() == read(backend, "org/model/b") == OLD
+    assert backend.remote.traffic.stats().requests == hub.request_count + hub.cdn.request_count
+
+
+def test_what_a_later_login_fetched_is_not_shown_to_a_mount_without_it(hub, monkeypatch):
+    hub.gates["org/model"], path, cache = "hf_dummy", f"org/model@{hub.first}/a", BlockCache()
+    mine, theirs = HubBackend(cache), HubBackend(cache, token=False)
+    monkeypatch.setenv("HF_TOKEN", "hf_dummy")
+    assert read(mine, path) == OLD
+    monkeypatch.delenv("HF_TOKEN")
+    for backend in mine, theirs:
+        with pytest.raises(AccessDenied):
+            backend.open(path, "")
+
+
+def test_the_hub_s_explanation_is_passed_on_without_secrets(hub):
+    said = "Access to org/model needs a licence \x1b[2J for s3cret. See https://x.invalid/a?sig=abc"
+    hub.fault = status(403, {"X-Error-Message": said})
+    registry = Registry()
+    registry.mount("models", "hf://org/model", token="s3cret")
+    for uri in "hf://org/model/a", "models://a":
+        with pytest.raises(AccessDenied, match="needs a licence") as caught:
+            registry.open(uri, {"token": "s3cret"})
+        assert not any(text in str(caught.value) for text in ("s3cret", "sig=", "\x1b"))
+        assert ("Access to org/model" in str(caught.value)) == uri.startswith("hf:")
+
+
+class TestRateLimits:
+    @pytest.fixture(autouse=True)
+    def slept(self, monkeypatch):
+        pauses = []
+        clock = type("Time", (), {"sleep": pauses.append, "monotonic": lambda: 1 + sum(pauses)})
+        monkeypatch.setattr("ckptlens.fs._scheduler.patience.time", clock)
+        return pauses
+
+    @staticmethod
+    def limit(seconds):
+        return status(429, {"RateLimit": f'"resolvers";r=0;t={seconds}'})
+
+    def test_the_command_line_waits_and_says_so_and_the_library_does_not(self, hub, slept):
+        hub.inject(self.limit(240), status(503))
+        result = cli.call("fs", "cat", "hf://org/model/config")
+        assert (result.returncode, result.stdout) == (0, "{}")
+        assert result.stderr.count("Waiting 240 s") == 1
+        assert 240 <= sum(slept) < 241
+        hub.inject(self.limit(240))
+        with pytest.raises(StorageError, match="due in 240 s"):
+            read(connect(), "org/model/a")
+
+    def test_the_wait_is_bounded(self, hub, slept):
+        hub.fault = self.limit(400)
+        result = cli.call("fs", "cat", "hf://org/model/config")
+        assert result.returncode == 2
+        assert "max_retry_wait = 900 s" in result.stderr
+        assert sum(slept) < 900
+
+    def test_a_mount_s_own_bound_holds(self, hub, slept, tmp_path):
+        config = tmp_path / "config.toml"
+        config.write_text('[mounts.m]\ntarget = "hf://org/model"\noptions.max_retry_wait = 60\n')
+        hub.fault = self.limit(240)
+        assert cli.call("fs", "cat", "m://config", "--config", config).returncode == 2
+        assert slept == []

@@ -45,6 +45,7 @@ class Request:
     headers: Message
     status: int = 0
     bytes_sent: int = 0
+    body: bytes = b""
 
     @property
     def path(self):
@@ -72,6 +73,8 @@ class Reply:
     """Hang up after this many bytes of the body; at -1, before the status line."""
     stall: float = 0
     """Seconds of silence before hanging up at `cut_at`."""
+    interim: tuple = ()
+    """The 1xx statuses to send first."""
 
     @property
     def length(self):
@@ -169,6 +172,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         request = Request(self.command, self.path, self.headers)
+        request.body = self.rfile.read(int(self.headers["Content-Length"] or 0))
         reply = self.server.answer(request)
         has_body = self.command != "HEAD" and reply.status != 304
         length = reply.length if reply.cut_at is None else max(reply.cut_at, 0)
@@ -183,7 +187,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.stopping.wait(reply.stall)
             self.close_connection = True
 
-    do_HEAD = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     def _send_head(self, reply):
         framing = {
@@ -191,6 +195,8 @@ class _Handler(BaseHTTPRequestHandler):
             "chunked": {"Transfer-Encoding": "chunked"},
             "close": {"Connection": "close"},
         }[reply.framing]
+        for code in reply.interim:
+            self.wfile.write(b"HTTP/1.1 %d Wait\r\nLink: </style>; rel=preload\r\n\r\n" % code)
         self.send_response_only(reply.status)
         for name, value in {"Date": formatdate(usegmt=True), **framing, **reply.headers}.items():
             self.send_header(name, str(value))

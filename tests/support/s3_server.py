@@ -9,8 +9,10 @@ with s3_server() as s3:
 import sys
 import uuid
 from contextlib import contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
+from support.http_server import FolderServer, Reply
 from support.processes import free_ports, server_process
 
 
@@ -62,3 +64,27 @@ def s3_server():
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with server_process(command, port):
         yield S3(port)
+
+
+class Gateway(FolderServer):
+    """Stands before an S3 server, to log its requests and change its replies."""
+
+    def __init__(self, s3):
+        super().__init__(".")
+        self.options = {**s3.options, "endpoint_url": self.url}
+        self.may_list = True
+        """Without ListBucket, S3 also answers 403 for a key that is missing."""
+        self._behind = s3.endpoint.removeprefix("http://")
+
+    def route(self, request):
+        is_listing = request.method in ("GET", "HEAD") and request.path.strip("/").count("/") == 0
+        headers = {k: v for k, v in request.headers.items() if k != "Expect"}
+        connection = HTTPConnection(self._behind)
+        connection.request(request.method, request.target, request.body, headers)
+        answer = connection.getresponse()
+        reply = Reply(answer.status, dict(answer.getheaders()), answer.read())
+        connection.close()
+        if not self.may_list and (is_listing or reply.status == 404):
+            return Reply(403, body=b"<Error><Code>AccessDenied</Code></Error>")
+        reply.headers.pop("Connection", None)
+        return reply

@@ -53,7 +53,7 @@ class _Upload(io.RawIOBase):
 
 def _keys_without_a_path(sizes: dict[str, int]) -> list[str]:
     """Return those of the keys below a folder that a walk through it would miss or mistake."""
-    folders = {key[:at] for key in sizes for at, letter in enumerate(key) if letter == "/"}
+    folders = {key[:at] for key in sizes for at, letter in enumerate(key) if at and letter == "/"}
 
     def has_path(key: str) -> bool:
         steps = key.split("/")
@@ -88,7 +88,7 @@ class ObjectStoreBackend(GenericBackend):
         top = f"{path.strip('/')}/"
         try:
             found = self._client.call(path, url, lambda fs: fs.find(path, detail=True))
-        except NotFound:
+        except self.absence_errors:  # Then there is no walk either.
             return
         sizes = {
             key.removeprefix(top): details["size"]

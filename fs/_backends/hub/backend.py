@@ -115,7 +115,7 @@ class HubBackend(Backend):
     def names_a_repository(self, path: str, url: str) -> bool:
         """Return whether the server knows `path` as a Hub would. A Hub's refusal is raised."""
         at = self._resolve(path, url)
-        return at.is_at_commit or not at.revision
+        return at.is_at_commit or not at.revision or is_offline()
 
     def is_root(self, path: str) -> bool:
         try:

@@ -57,10 +57,16 @@ class HubClient(HttpClient):
 
     def address_for_any_range(self, home: Address, url: str) -> Address:
         """Follow the redirects with no Range, since the Hub signs for the one that it is sent."""
-        with self.request("HEAD", home, url) as reply:
+
+        def goes_on(reply: Reply, to: Address) -> bool:
+            is_signed = "?" in to.target and to.origin != home.origin
+            return not is_signed or to.origin.scheme != reply.address.origin.scheme
+
+        with self.request("HEAD", home, url, follow=goes_on) as reply:
             if isinstance(error := self.error(reply), TransientError):
                 raise error
-            return reply.address
+            location = reply.header("Location") if reply.is_redirect else None
+            return (location and reply.address.follow(location)) or reply.address
 
     def error(self, reply: Reply) -> CkptlensError:
         error = self._error(reply)
@@ -76,6 +82,7 @@ class HubClient(HttpClient):
         said = re.sub(r"\?\S*=\S*", "", said[:_MAX_MESSAGE])
         if not reply.url.startswith(("hf://", "http://", "https://")):
             names = {reply.address.origin.host, *unquote(reply.address.path).split("/")}
+            names -= set(reply.url.split("/"))
             said = " ".join(
                 "***" if "/" in word or word.strip(".,:;'\"`()") in names else word
                 for word in said.split()

@@ -11,7 +11,6 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from .environment import PUBLIC_HUB
 from .path import KIND, NAME, REVISION
 
 _PUBLIC_SITE = r"https?://(?:www\.)?(?:huggingface|hf)\.co"
@@ -38,9 +37,7 @@ def parse_pasted(address: str, endpoint: str) -> Pasted | None:
 
     Left out are `raw`, which gives the pointer in place of a large file, and what may be signed.
     """
-    if not address.startswith(endpoint) and ".co/" not in address.lower():
-        return None
-    sites = rf"(?i:(?P<public>{_PUBLIC_SITE}|{re.escape(PUBLIC_HUB)})|{re.escape(endpoint)})"
+    sites = rf"(?i:(?P<public>{_PUBLIC_SITE})|{re.escape(endpoint)})"
     whole = re.fullmatch(rf"(?s){sites}/(?P<path>[^?#]*)(?:\?(?P<query>[^#]*))?(?:#.*)?", address)
     if not whole or whole["path"].startswith(_NOT_OWNERS):
         return None
