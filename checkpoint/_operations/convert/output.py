@@ -111,10 +111,11 @@ class Output:
 
     def _listed(self, pattern: re.Pattern[str]) -> set[str]:
         """Return the files of the present index that `pattern` shows to be its own."""
-        absent = (IsAFolder, CorruptCheckpoint, *self._index._root.backend.absence_errors)
         try:
             index = read_json(self._index.open())
-        except absent:
+        except (IsAFolder, CorruptCheckpoint):
+            return set()
+        except self._index._root.backend.absence_errors:
             return set()
         files = index.get("weight_map") if isinstance(index, dict) else None
         names = set(map(str, files.values())) if isinstance(files, dict) else set()
