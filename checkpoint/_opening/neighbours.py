@@ -40,11 +40,6 @@ def other_weights_notes(folder: Target, entry: Target, listing: Listing) -> list
     if entry.parent is not folder and not str(listing.format).startswith("tensorflow"):
         way = entry.url.removeprefix(folder.url).lstrip("/\\")
         notes += [f"{folder.url}: opened {way!r}."] * (way != entry.url)
-    if is_training_state(entry.name) and (below := subfolders_with_weights(folder, all_formats())):
-        message = f"{entry.name!r} is training state. The weights are in"
-        notes.append(
-            OtherWeights(f"{folder.url}: {message} {some_names([x.name for x in below])}.")
-        )
     for each in folders_entered(folder, listing.files):
         notes += _passed_over(each, entry, listing)
     return notes
@@ -73,7 +68,9 @@ def _passed_over(folder: Target, entry: Target, listing: Listing) -> list[str]:
     if folder.entries is None and folder.has_file(f"{entry.name}.index.json"):
         rivals.append(f"{entry.name}.index.json")
     if is_training_state(entry.name) and len(listing.files) == 1 and not others:
-        notes.append(Caveat(f"{folder.url}: has no weights, only {entry.name!r}."))
+        below = [each.name for each in subfolders_with_weights(folder, all_formats())]
+        hint = f" The weights are in {some_names(below)}." if below else ""
+        notes.append(Caveat(f"{folder.url}: has no weights, only {entry.name!r}.{hint}"))
     if rivals:
         message = (
             f"{folder.url}: holds two sets of weights, as if it was saved to twice. "
