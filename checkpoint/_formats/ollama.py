@@ -36,8 +36,8 @@ class Ollama(Format):
 
     def sniff(self, file: Target) -> bool:
         # Without its zero bytes and mark, UTF-16 looks like the UTF-8 that is searched for.
-        text = file.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-        return text.startswith(b"{") and b"vnd.ollama.image." in text and b'"layers"' in text
+        text = file.head.replace(b"\0", b"")
+        return all(map(text.__contains__, (b'"schemaVersion"', b'"layers"', b"vnd.ollama.image.")))
 
     def open(self, target: Target) -> Listing:
         from .parts import open_parts

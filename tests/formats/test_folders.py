@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -304,3 +305,27 @@ def test_an_index_with_some_of_its_shards_is_not_passed_over(tmp_path):
     write(tmp_path / "model.safetensors.index.json", {"weight_map": weight_map})
     with pytest.raises(NotFound, match=r"b\.safetensors"):
         open_checkpoint(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "case", ["safetensors/sharded", "diffusers/plain", "ollama/with-projector"]
+)
+def test_a_document_may_have_a_byte_order_mark_and_a_comment_is_called_bad_json(tmp_path, case):
+    shutil.copytree(FIXTURES / case, tmp_path, dirs_exist_ok=True)
+    path = tmp_path / expected(case)["open"]
+    document = Path(open_checkpoint(path).files[0])
+    text = document.read_text()
+    for encoding in "utf-8-sig", "utf-16":
+        document.write_text(text, encoding, newline="\r\n")
+        assert set(open_checkpoint(path)) == set(expected(case)["variables"])
+    document.write_text(f"// Edited.\n{text}")
+    with pytest.raises(CorruptCheckpoint, match="not valid JSON"):
+        open_checkpoint(path)
+
+
+def test_an_empty_list_of_checksums_is_a_caveat(tmp_path):
+    save(tmp_path / "model.safetensors")
+    write(tmp_path / "SHA256SUMS", "")
+    result = verify(tmp_path)
+    assert (result.ok, result.complete) == (True, False)
+    assert "SHA256SUMS: lists no checksum" in notes(result)

@@ -59,6 +59,12 @@ def test_missing_cut_and_pointer_weights_are_named(folder):
         open_checkpoint(folder / "model.xml")
 
 
+def test_an_empty_graph_beside_its_weights_is_named(folder):
+    (folder / "model.xml").write_text("")
+    with pytest.raises(UnknownFormat, match=r"model\.xml: the file is empty"):
+        open_checkpoint(folder)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "error", "said"),
     [

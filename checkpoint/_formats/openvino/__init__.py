@@ -51,7 +51,7 @@ def _graph_beside(weights: Target) -> Target | None:
         return None
     try:
         graph = weights.sibling(f"{weights.name[:-4]}.xml")
-        return graph if graph.is_file and _is_graph(graph) else None
+        return graph if graph.is_file and (_is_graph(graph) or not graph.head) else None
     except AccessDenied:  # So says a bucket that hides its listing, or a signed address.
         return None
 

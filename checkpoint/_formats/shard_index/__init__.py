@@ -28,7 +28,8 @@ class ShardIndex(Format):
         # Without its zero bytes and mark, UTF-16 looks like the UTF-8 that is searched for.
         text = file.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
         named = _INDEX_NAME.fullmatch(file.name) is not None
-        return text.startswith(b"{") and (named or b'"weight_map"' in text)
+        # Any two of the three signs will do, so that an index with a comment is called bad JSON.
+        return text.startswith(b"{") + named + (b'"weight_map"' in text) >= 2
 
     def groups(self, folder: Target) -> Iterable[Group]:
         names = list(folder.entries or ())
