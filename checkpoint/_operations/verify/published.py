@@ -166,6 +166,8 @@ def _listed_claims(listed: Target, wanted: set[Target] | None, notes: list[str])
             absent.append(path or "a file that it does not name")
         elif file is not listed and (wanted is None or file in wanted):
             yield Claim(file, algorithms, digest, listed.name, is_certain)
+    if not lines and not senseless:
+        notes.append(Caveat(f"{listed.url}: lists no checksum."))
     if senseless:
         more = f", nor are {len(senseless) - 1:,} more" if senseless[1:] else ""
         notes.append(Caveat(f"{listed.url}: line {senseless[0]:,} is not a checksum{more}."))
