@@ -89,6 +89,9 @@ def scan(
     viewing = (examination.viewing or Viewing())._replace(needs_adapter=False)
     question = _Question(viewing, finite, matcher(names), as_list(include), as_list(exclude), {})
     with Job(root._io, workers, progress):
+        if viewing.base is not None:  # A fault of the base must not be blamed on each adapter.
+            wanted = OpenRequest(viewing.base, viewing.base.url, viewing=Viewing("model"))
+            open_listing(wanted)[0].close()
         candidates, folders = checkpoints_below(
             root, examination.notes, joins_ranks=viewing.view == "model"
         )
