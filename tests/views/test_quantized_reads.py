@@ -242,3 +242,19 @@ def test_a_plain_listing_imports_nothing_of_this_and_a_quantised_one_no_numpy(tm
     """
     paths = write_safetensors(tmp_path / "other/plain.safetensors", plain), tmp_path
     subprocess.run([sys.executable, "-c", script, *paths], check=True)
+
+
+def test_an_adapter_is_merged_into_a_transposed_weight_in_one_pass(tmp_path, reads, monkeypatch):
+    monkeypatch.setattr(read_ahead, "CROSSED_BYTES", 1 << 20)
+    size, adapter = write_model(tmp_path, "act-order"), tmp_path / "adapter"
+    down, up = RNG.integers(-2, 3, (2, 2, SIDE)).astype("f4")
+    factors = {"proj.lora_A.weight": down, "proj.lora_B.weight": up.T}
+    write_safetensors(adapter / "adapter_model.safetensors", factors)
+    config = {"peft_type": "LORA", "r": 2, "lora_alpha": 2}
+    (adapter / "adapter_config.json").write_text(json.dumps(config))
+    base = tmp_path / "model.safetensors"
+    convert(adapter, tmp_path / "out.npz", base=base)
+    assert sum(reads) < 1.1 * size
+    with open_checkpoint(base, view="model") as model, np.load(tmp_path / "out.npz") as written:
+        wanted = model["proj.weight"].read() + up.T @ down
+        assert np.allclose(written["proj.weight"], wanted, rtol=1e-3, atol=1e-3)
