@@ -6,13 +6,11 @@ from collections.abc import Callable, Iterable
 from .._formats.base import Format
 from .._formats.discovery import checkpoints_in
 from .._formats.packed import PACKED
-from .._formats.shard_index.spare import is_spare_index
 from .._formats.sniffing import diagnosis, last_resort, sniff, unrecognised
 from .._formats.target import Target
 from .._support.errors import CUT_SHORT, NoSingleCheckpoint
 from .._support.file_roles import is_training_state
 from .._support.names import some_names
-from .subfolders import subfolders_with_weights
 
 Formats = Callable[[], Iterable[Format]]
 
@@ -22,14 +20,15 @@ _EXPORTS = ("tflite", "graphdef", "openvino")
 
 
 def find_by_name(folder: Target, formats: Formats) -> tuple[Format, Target] | None:
+    from .._formats.shard_index.spare import is_spare_index
+    from .hub_cache import snapshot_of
+
     candidates = formats()
     if "model_index.json" in (folder.entries or ()):  # What else its root holds is not the model.
         candidates = sorted(candidates, key=lambda candidate: candidate.name != "diffusers")
     for candidate in candidates:
         if (entry := candidate.find(folder)) and not is_spare_index(entry):
             return confirm(candidate, entry, formats)
-    from .hub_cache import snapshot_of
-
     if snapshot := snapshot_of(folder):
         return _checkpoint_of(snapshot, formats)
     return None
@@ -48,6 +47,8 @@ def _checkpoint_of(folder: Target, formats: Formats) -> tuple[Format, Target]:
 def only_checkpoint(
     folder: Target, formats: Formats, format_name: str | None
 ) -> tuple[Format, Target]:
+    from .subfolders import subfolders_with_weights
+
     candidates = checkpoints_in(folder, formats(), by_content=True)
     names = [candidate.entry.name for candidate in candidates]
     if len(candidates) != 1 and (joined := find_ranks(folder, formats)):

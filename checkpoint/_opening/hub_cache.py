@@ -6,7 +6,6 @@ models--org--name/
 """
 
 import re
-from json import detect_encoding
 
 from ...fs import NotFound
 from .._formats.target import Target
@@ -29,6 +28,8 @@ def snapshot_of(folder: Target) -> Target | None:
                 f"Name one of them: {some_names([f'snapshots/{name}' for name in commits])}."
             )
         return snapshots.child(commits[0]) if commits else None
+    from json import detect_encoding
+
     ref = folder.child("refs/main")
     commit = ref.head.decode(detect_encoding(ref.head), "replace").strip().lower()
     if not re.fullmatch(r"[0-9a-f]{4,64}", commit):
