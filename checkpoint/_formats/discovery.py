@@ -11,7 +11,6 @@ from .._support.file_roles import has_tensor_ending, is_draft
 from .._support.order import natural_sorted
 from .base import Format
 from .packed import PACKED, part_number
-from .shard_index.spare import is_spare_index
 from .sniffing import is_stand_in, sniff, unrecognised
 from .target import Target
 
@@ -65,6 +64,8 @@ def checkpoints_in(
     over. With `by_content`, the other files are sniffed. With `damaged_too`, those count that may
     be checkpoints which are cut off or being written.
     """
+    from .shard_index.spare import is_spare_index
+
     formats = list(formats)
     found: dict[str, Found] = {}
     covered: set[str] = set()
