@@ -133,7 +133,8 @@ def open_listing(request: OpenRequest) -> tuple[Listing, Opening]:
                 listing, config = model_listing(listing, entry)
                 listing, base = _with_base(request, listing, config)
                 listing = checked(listing, target)
-        elif entry.name.startswith("adapter_model."):
+        elif entry.name.startswith("adapter_model.") and request.viewing.needs_adapter:
+            # Not in a scan, which would repeat it for every step.
             listing = listing.replace(notes=[*listing.notes, _ADAPTER_HINT])
         opening = Opening(request, target, listing.files, base, is_adapter=config is not None)
     except BaseException:

@@ -16,11 +16,12 @@ from ckptlens.checkpoint import (
     stats,
     verify,
 )
+from ckptlens.checkpoint._opening import provenance
 from ckptlens.fs import InvalidArgument, NotFound
 from support import cli
 from support.adapters import CASES, random_adapter, read, write_adapter
 from support.builders import write_safetensors
-from support.formats import assert_reads_as
+from support.formats import FIXTURES, assert_reads_as
 from support.gguf_files import Type, quantised, read_gguf, write_gguf
 
 pytestmark = pytest.mark.usefixtures("no_safety_net")
@@ -95,6 +96,24 @@ def test_a_quantised_base_is_dequantised_and_renamed_first(tmp_path):
     assert merged.dtype == "float32"
     want = read_gguf(base)[0]["blk.0.ffn_up.weight"] + b @ a
     np.testing.assert_allclose(merged.read(), want, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "base",
+    ["quantized/gptq-4", "quantized/bnb-nf4-nested", "ranks/zero3-subgroups", "ranks/llama3"],
+)
+def test_the_base_is_taken_in_its_model_view(tmp_path, base):
+    want = read(FIXTURES / base, view="model")
+    *_, name = (name for name in want if name.endswith(".weight") and want[name].ndim == 2)
+    rows, columns = want[name].shape
+    a, b = (RNG.integers(-9, 9, x).astype("f4") / 8 for x in ((1, columns), (rows, 1)))
+    module = name.removesuffix(".weight")
+    write_adapter(tmp_path, {f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b})
+    want[name] = (want[name].astype("f8") + b @ a).astype(want[name].dtype)
+    with open_checkpoint(tmp_path, base=FIXTURES / base) as checkpoint:
+        assert set(checkpoint) == set(want)
+        assert checkpoint.steps[0].startswith("in the base, ")
+        assert_reads_as(checkpoint[name], want[name])
 
 
 def test_a_base_with_a_head_takes_an_adapter_for_its_body(case):
@@ -226,6 +245,9 @@ def test_an_open_adapter_keeps_its_base(case):
 def test_scan_applies_a_base_to_the_adapters_alone(case):
     found = scan(case, base=case / "base.safetensors").checkpoints
     assert [each.variables for each in found] == [21] * 3
+    assert not any(each.notes for each in scan(case).checkpoints)
+    with pytest.raises(NotFound, match="mistyped"):
+        scan(case, base=case / "mistyped")
 
 
 def test_convert_never_replaces_the_base(case):
@@ -242,3 +264,21 @@ def test_convert_drops_metadata_that_may_no_longer_be_true(case):
     assert open_checkpoint(case / "new.safetensors").metadata == {"format": "pt"}
     convert(base, case / "same.safetensors", view="model")
     assert open_checkpoint(case / "same.safetensors").metadata["sha256"] == "abc"
+
+
+def test_whatever_was_opened_is_closed_once(case, monkeypatch):
+    still_open, stored_listing = [], provenance.stored_listing
+
+    def watched(request, target):
+        listing, entry = stored_listing(request, target)
+        still_open.append(request.url)
+        return listing.replace(close=lambda: still_open.remove(request.url)), entry
+
+    monkeypatch.setattr(provenance, "stored_listing", watched)
+    with opened(case):
+        assert len(still_open) == 2
+    diff(case / "adapter", case / "adapter", view="model")
+    configure(case, r=4)
+    with pytest.raises(CorruptCheckpoint):
+        opened(case)
+    assert still_open == []
