@@ -59,7 +59,7 @@ JOBS = [
         "DeepSpeed's zero_to_fp32",
         5,
         "zero3",
-        lambda folder, scale: [PEERS, __file__, folder, scale],
+        lambda folder, scale: [sys.executable, __file__, folder, scale],
         lambda folder: [folder],
         zero_to_fp32,
     )

@@ -14,6 +14,7 @@ from .dtypes import DType
 from .source import Array, LazySource, Region, Source, as_slices, resolve
 
 _MAX_STREAM_BYTES = 16 << 20
+_MIN_THREADED_BYTES = 2 << 20  # Below this, starting a thread costs about what a local copy does.
 
 
 class Tile(NamedTuple):
@@ -71,7 +72,9 @@ class Tiled(Source):
             number, (within, place) = entry
             self._source(number).read_into(within, out[as_slices(place)])
 
-        parallel_each(read_tile, overlaps, self._storage_io.bulk_width)
+        io = self._storage_io
+        is_small = out.nbytes < _MIN_THREADED_BYTES and all(side == 1 for side in self.grain)
+        parallel_each(read_tile, overlaps, io.small_width if is_small else io.bulk_width)
 
     def verify(self) -> bool:
         # A list, so that a tile without a checksum does not hide damage in a later one.

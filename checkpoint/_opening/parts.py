@@ -14,6 +14,7 @@ _KERAS_SHARD = r"(.*)_(\d{5})\.weights\.h5"
 _WORLD = r"world_size_(\d{1,9})_rank_(\d{1,9})"
 # Only a distributed save has these names. "rank" alone may be an adapter's, as in lora_rank_8.
 _SURE_RANK = r"(?:(?:[mtp]|exp)p_rank_|consolidated\.|layer_(?=\d+-model_)|\d-model_)(\d{1,9})"
+_JOINED = rf"{_WORLD}|zero_pp_rank_|^consolidated\.|^shard-"
 _LATER_RANKS = (1, 2, 3, 7)
 _ANY_RANK = rf"{_SURE_RANK}|rank[-_]?(\d{{1,9}})"
 
@@ -34,7 +35,8 @@ def part_notes(file: Target, listing: Listing) -> list[str]:
     if found is None:
         return []
     what, membership = found
-    note = Part(f"{file.url}: this is {what}, so it holds only a part of the model.")
+    hint = " A folder with every rank's opens whole." * bool(re.search(_JOINED, file.name))
+    note = Part(f"{file.url}: this is {what}, so it holds only a part of the model.{hint}")
     note.membership = membership
     return [note]
 

@@ -5,6 +5,8 @@ test_every_case.py holds each fixture's stored view to its framework's values, o
 
 import json
 import pickle
+import random
+import re
 import shutil
 
 import numpy as np
@@ -25,6 +27,8 @@ from ckptlens.checkpoint import (
 from ckptlens.checkpoint._support.notes import Caveat
 from ckptlens.fs import NotFound
 from support import cli
+from support.builders import write_safetensors
+from support.damage import exercise
 from support.formats import FIXTURES, assert_reads_as, case_path, cases, digest, expected
 from support.pytorch import rezipped
 from support.ranks import save_like_torch, write_zero
@@ -77,6 +81,19 @@ def test_megatrons_layers_are_unstacked_in_the_model_view_only():
     assert digests(model) == {name: each["sha256"] for name, each in wanted.items()}
     stack = stored["decoder.layers.mlp.linear_fc1.weight"].read()
     assert_reads_as(model["decoder.layers.2.mlp.linear_fc1.weight"], stack[2])
+
+
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [("mlp.experts.experts.linear_fc1.weight", UnsupportedFeature), ("b", CorruptCheckpoint)],
+)
+def test_stacks_of_experts_or_of_unlike_depths_are_refused(tmp_path, name, error):
+    stacks = {"decoder.layers.a": (2, 3), f"decoder.layers.{name}": (4, 3)}
+    path = write_safetensors(tmp_path / "model.safetensors", stacks)
+    assert list(open_checkpoint(path, view="model")) == list(stacks)
+    (tmp_path / "metadata.json").write_text('{"sharded_backend": "torch_dist"}')
+    with pytest.raises(error, match=name):
+        open_checkpoint(path, view="model")
 
 
 @pytest.mark.parametrize("stage", [2, 3])
@@ -243,6 +260,7 @@ def test_a_lost_last_rank_of_safetensors_cannot_be_ruled_out(copy):
     [
         ("zero_pp_rank_0_mp_rank_01_optim_states.pt", "tensor or pipeline parallelism"),
         ("layer_01-model_00-model_states.pt", "tensor or pipeline parallelism"),
+        ("layer_01-model_states.pt", "tensor or pipeline parallelism"),
         ("layer_0_expert_3_mp_rank_00_model_states.pt", "expert parallelism"),
         ("offloaded_tensors/rank0/0.tensor.swp", "NVMe"),
     ],
@@ -315,6 +333,15 @@ def test_a_scan_of_the_model_view_has_one_row_a_step(tmp_path):
     assert len(scan(tmp_path).checkpoints) > 4
 
 
+def test_a_scan_of_the_model_view_passes_over_a_trainers_files_beside_latest(tmp_path):
+    for step in 10, 20:
+        write_zero(tmp_path / f"checkpoint-{step}/global_step{step}", ARRAYS, 2)
+        (tmp_path / f"checkpoint-{step}/latest").write_text(f"global_step{step}")
+        save_like_torch({"cpu": np.ones(2)}, tmp_path / f"checkpoint-{step}/rng_state_0.pth")
+    assert [x.step for x in scan(tmp_path, view="model", strict=True).checkpoints] == [10, 20]
+    assert list(open_checkpoint(tmp_path / "checkpoint-10", view="model")) == ["a", "b"]
+
+
 def test_a_scan_counts_the_optimizers_files_to_their_save(copy, tmp_path):
     for step in 1, 2:
         folder = copy("sharded-tensors", f"global_step_{step}/actor")
@@ -344,3 +371,25 @@ def test_the_service_slices_a_joined_tensor_and_notices_a_lost_rank(tmp_path):
     assert get(client, "tensor", **query).json()["values"] == ARRAYS["a"][1:4, 2].tolist()
     reply = get(client, "variables", uri="m://lacking")
     assert (reply.status_code, "rank 2 is missing" in reply.text) == (404, True)
+
+
+@pytest.mark.parametrize(
+    "case", ["zero2-round-robin", "zero3-subgroups", "odd-meshes", "sharded-tensors"]
+)
+def test_a_pickle_that_was_changed_with_its_checksum_gives_a_result_or_our_error(copy, case):
+    folder, chance = copy(case), random.Random(case)
+
+    def changed(name, data):
+        if name != "data.pkl":
+            return data
+        numbers = [x.end() for x in re.finditer(b"K", data)]  # Each small integer follows a K.
+        at = chance.choice(numbers) if chance.random() < 0.7 else chance.randrange(len(data))
+        return data[:at] + bytes([chance.choice([0, 1, 2, 7, 78, 255])]) + data[at + 1 :]
+
+    for _ in range(12):
+        path = chance.choice(sorted(folder.rglob("*.pt")))
+        intact = path.read_bytes()
+        rezipped(path, path, changed)
+        exercise(folder)
+        path.write_bytes(intact)
+    assert exercise(folder)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
-from ....fs import AccessDenied, InvalidArgument, limits
+from ....fs import AccessDenied, InvalidArgument, IsAFolder, NotFound, limits
 from ....fs._internal import parallel_map
 from ..._formats.target import Target
 from ..._support.file_roles import is_training_state
@@ -16,7 +16,7 @@ LLAMA = r"consolidated\.(\d{2,9})\.pth"
 DCP_SHARD = r"shard-(\d{1,9})-model-(\d{1,9})-of-(\d{1,9})\.safetensors"
 NUMBERED = r"(?s)(.*?)(?:world_size_(\d{1,9})_)?rank[-_]?(\d{1,9})(\D*\.(?:pth?|bin|ckpt))"
 MEGATRON_FOLDER = r"mp_rank_\d+(_\d+)*"
-_DEEPSPEED = r".*(?:p_rank_\d+_|layer_\d+-model_\d+-)(?:model|optim)_states\.pt"
+_DEEPSPEED = r".*(?:p_rank_\d+_|layer_\d+-(?:model_\d+-)?)(?:model|optim)_states\.pt"
 _MAX_TAG_BYTES = 1024
 _PROBED_AT_ONCE = 4
 
@@ -82,12 +82,13 @@ def _save_in(folder: Target) -> FoundSave | None:
 
 def _latest(folder: Target) -> Target | None:
     """Return the subfolder that DeepSpeed's file `latest` names."""
-    if not folder.has_file("latest") or (blob := folder.child("latest").blob).size > _MAX_TAG_BYTES:
-        return None
-    tag = blob.read().decode("utf-8-sig", "replace").strip()
     try:
+        blob = folder.child("latest").blob if folder.has_file("latest") else None
+        if blob is None or blob.size > _MAX_TAG_BYTES:
+            return None
+        tag = blob.read().decode("utf-8-sig", "replace").strip()
         return folder.child(tag) if tag and tag.isprintable() else None
-    except (AccessDenied, InvalidArgument):
+    except (AccessDenied, InvalidArgument, IsAFolder, NotFound):
         return None
 
 

@@ -30,6 +30,9 @@ def rank_with_shares(save: Save, rank: Rank) -> Listing:
     for key in metadata:
         if key.endswith(".global_shape") and (name := key.rpartition(".")[0]) not in listing:
             raise save.unsupported(f"{name!r}, a DTensor of a tensor subclass")
+        shard = key.removesuffix("metadata.shard_offsets") + "tensor"
+        if key.endswith(".shard_offsets") and shard in listing and not listing.traits(shard).share:
+            raise save.unsupported(f"{shard!r}, of a ShardedTensor in an unfamiliar layout")
     names = {spec.traits.share.name for spec in listing.specs if spec.traits.share}
     kept = {} if rank.number else {k: v for k, v in metadata.items() if not _is_below(k, names)}
     return listing.replace(metadata=kept)
@@ -109,7 +112,7 @@ def _joined(
     pieces: list[Piece] = []
     for rank, row, share in placed:
         rows = copies.setdefault(f"{share.cuts}{share.origin}{row.spec.size > 0}", [])
-        if not rows or share.origin is not None:
+        if not rows:
             pieces += _pieces(save, rank, row, share)
         rows.append(row)
     shape, holders = placed[0][2].shape, {rank.number for rank, _ in held}

@@ -14,7 +14,7 @@ a model file, with its fragment of each frozen parameter, and an empty stand-in 
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from math import prod
 from typing import Any
@@ -49,6 +49,7 @@ class _Buffer:
 
     def __init__(self, rows: Sequence[Row]) -> None:
         self.rows = rows
+        self._sources = [cache(row.source) for row in rows]
         self._starts = list(accumulate((row.spec.size for row in rows), initial=0))
         self.size = self._starts[-1]
 
@@ -57,7 +58,7 @@ class _Buffer:
         number, stop = bisect_right(self._starts, start) - 1, start + count
         while start < stop:
             size = min(stop, self._starts[number + 1]) - start
-            crop = partial(_cropped, self.rows[number], start - self._starts[number], size)
+            crop = partial(_cropped, self._sources[number], start - self._starts[number], size)
             yield Tile((at,), (size,), crop)
             number, start, at = number + 1, start + size, at + size
 
@@ -80,7 +81,7 @@ def world_size(save: Save, optimizers: Sequence[Rank]) -> int:
     """Return how many ranks saved, once their optimizers' files agree on which save this is."""
     _check_same_save(save, optimizers)
     counts = optimizers[0].listing.load_metadata().get(_WORLD)
-    counts = counts if isinstance(counts, list) else [counts]
+    counts = counts if isinstance(counts, Sequence) else [counts]
     if not counts or not all(type(count) is int and count > 0 for count in counts):
         raise save.foreign(optimizers[0], "it has no partition_count")
     if min(counts) < max(counts):
@@ -277,8 +278,8 @@ def _row(
     return Row(name, TensorSpec(shape, dtype), source)
 
 
-def _cropped(row: Row, start: int, count: int) -> Source:
-    return Cropped(row.source(), [start], [count])
+def _cropped(flat: Callable[[], Source], start: int, count: int) -> Source:
+    return Cropped(flat(), [start], [count])
 
 
 def _below(metadata: Mapping[str, Any], prefix: str) -> dict[str, Any]:
