@@ -18,6 +18,7 @@ from ..._opening.folders import find_by_name
 from ..._opening.ranks import joined_ranks
 from ..._support.errors import UnknownFormat, parsing
 from ..._support.notes import Caveat
+from ..._support.file_roles import is_training_state
 from ..inputs import identity_of
 from .steps import step_candidates, steps_in_order
 from .wholes import parts_of
@@ -167,12 +168,17 @@ def _unseen(candidates: list[Candidate], seen: set[object]) -> list[Candidate]:
     return fresh
 
 
-def _joined_entries(folder: Target) -> set[str]:
-    """Return the entries that belong to the save of several ranks which `folder` opens as."""
+def _joined_entries(folder: Target) -> tuple[set[str], bool]:
+    """Return the entries that belong to the save of several ranks which `folder` opens as.
+
+    Also tell whether the ranks' files are in it, as opposed to the subfolder that `latest` names.
+    """
     joined = joined_ranks(folder, all_formats)
-    if joined is None or joined[0].save.folder is not folder or find_by_name(folder, all_formats):
-        return set()
-    return {*joined[0].save.names, *joined[0].save.companions}
+    if joined is None or find_by_name(folder, all_formats):
+        return set(), False
+    save, entries = joined[0].save, (folder.entries or {}).items()
+    state = {name for name, info in entries if is_training_state(name) and not info.is_folder}
+    return (state | {*save.names}, True) if save.folder is folder else (state, False)
 
 
 def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
@@ -184,7 +190,7 @@ def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
             folder.location.children()  # If it was refused, this says so.
             return _Searched()
         found = checkpoints_in(target, all_formats(), by_content=True, damaged_too=True)
-        joined = _joined_entries(target) if joins_ranks else set()
+        joined, is_save = _joined_entries(target) if joins_ranks else (set(), False)
     except CkptlensError as error:
         if is_about_storage(error):
             raise
@@ -203,7 +209,7 @@ def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
     found = [each for each in found if each.format is not PACKED or part_number(each.entry.name)]
     found = [each for each in found if each.entry.name not in joined]
     candidates = [below(each.entry.name, each.format.name or None) for each in found]
-    candidates += [folder._replace(path=folder.path or target.name)] if joined else []
+    candidates += [folder._replace(path=folder.path or target.name)] if is_save else []
     taken = {each.entry.name for each in found} | joined
     rest = [x for name, x in entries.items() if name not in taken and not name.startswith(".")]
     return _Searched(
