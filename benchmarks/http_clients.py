@@ -1,88 +1,95 @@
 """Races our HTTP client against urllib3 in its place: python benchmarks/http_clients.py
 
-Both fill a buffer by ranged GETs from a loopback server in another process. The figures are the
-client's CPU time, the least of several turns, so they hold on a busy machine too.
+Each turn is a new process that lists or reads a workload from a loopback server. The figures are
+its CPU time, the least of several turns, so they hold on a busy machine too.
 """
 
-import os
+import json
 import subprocess
 import sys
-import tempfile
 import time
-from pathlib import Path
 
-import urllib3
-
-from ckptlens.fs._backends.http.address import Address
-from ckptlens.fs._backends.http.client import HttpClient
-from ckptlens.fs._backends.http.options import HttpOptions
-from ckptlens.fs._backends.remote import Traffic
-
-SERVER = Path(__file__).parents[1] / "tests/support/http_server.py"
-FILE_BYTES = 256 << 20
-TURNS = 7
+JOBS = [
+    ("list", "safetensors", "model.safetensors"),
+    ("list", "shards", "model.safetensors.index.json"),
+    ("read_all", "safetensors", "model.safetensors"),
+]
+TURNS = 5
 
 
-def ours(url):
-    client, address = HttpClient(HttpOptions.parse({}), Traffic()), Address.parse(url)
+def use_urllib3():
+    """Have urllib3 make every exchange. Redirects, retries and checks stay ours."""
+    import urllib3
 
-    def fill(headers, view):
-        with client.request("GET", address, url, headers) as reply:
-            reply.fill(view)
+    from ckptlens.fs._backends.http.client import HttpClient, Reply
 
-    return fill
+    pools = urllib3.PoolManager(maxsize=64, retries=False)
 
+    class TheirReply(Reply):
+        def __init__(self, client, response, address, url):
+            self.status, self.header = response.status, response.headers.get
+            self.length, self.is_chunked = response.length_remaining, response.chunked
+            self.address, self.url, self._response = address, url, response
 
-def theirs(url):
-    pool = urllib3.PoolManager(retries=False)
+        def read_some(self, view):
+            return self._response.readinto(view[: 256 << 10])  # Such pieces are its quickest.
 
-    def fill(headers, view):
-        reply = pool.request(
-            "GET", url, headers=headers, preload_content=False, decode_content=False, redirect=False
-        )
-        while view:  # Pieces that fit the CPU's cache are its quickest.
-            view = view[reply.readinto(view[: 256 << 10]) :]
-        reply.release_conn()
+        def __exit__(self, *_):
+            self._response.drain_conn()
+            self._response.release_conn()
 
-    return fill
+    def exchange(client, method, address, headers, url):
+        client.traffic.count(requests=1)
+        how = {"preload_content": False, "decode_content": False, "redirect": False}
+        response = pools.urlopen(method, address.absolute, headers=headers, **how)
+        return TheirReply(client, response, address, url)
 
-
-def cpu_seconds(fill, length, count):
-    whole = memoryview(bytearray(b"\1") * (length * count))
-    began = time.process_time()
-    for at in range(0, len(whole), length):
-        fill({"Range": f"bytes={at}-{at + length - 1}"}, whole[at : at + length])
-    return time.process_time() - began
+    HttpClient._exchange = exchange
 
 
-def import_seconds(module):
-    """What `module` adds to a process that has imported our HTTP backend."""
-    code = (
-        "import time, ckptlens.fs._backends.http.backend\n"
-        f"began = time.process_time(); import {module}; print(time.process_time() - began)"
-    )
-    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(TURNS))
+def turn(client, job, url):
+    from ckptlens.checkpoint import open_checkpoint
+    from ckptlens.fs import Registry
+
+    location = Registry().locate(url)
+    before_import = time.process_time()
+    if client == "urllib3":
+        use_urllib3()
+    importing = time.process_time() - before_import
+    checkpoint = open_checkpoint(location)
+    if job == "read_all":
+        checkpoint.read_all()
+    requests = location._root.backend.remote.traffic.stats().requests
+    print(json.dumps([time.process_time(), importing, requests]))
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "file").write_bytes(os.urandom(1 << 20) * (FILE_BYTES >> 20))
-        command = [sys.executable, "-P", str(SERVER), folder]
+    from harness import HERE, compile_bytecode, workload
+
+    compile_bytecode()
+    for job, name, file in JOBS:
+        command = [
+            sys.executable,
+            "-P",
+            HERE.parent / "tests/support/http_server.py",
+            workload(name),
+        ]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
-                url = f"{server.stdout.readline().strip()}/file"
-                clients = ours(url), theirs(url)
-                for job, length, count, scale in [
-                    ("ms for a read of 64 KiB", 64 << 10, 500, 1000 / 500),
-                    ("s for 1 GB in reads of 4 MiB", 4 << 20, 64, 1e9 / FILE_BYTES),
-                ]:
-                    turns = [[cpu_seconds(c, length, count) for c in clients] for _ in range(TURNS)]
-                    mine, other = (min(side) * scale for side in zip(*turns, strict=True))
-                    print(f"CPU {job}: ours {mine:.3f}, urllib3 {other:.3f}")
+                url = f"{server.stdout.readline().strip()}/{file}"
+                results = {"ours": [], "urllib3": []}
+                for client in [*results] * TURNS:
+                    said = subprocess.check_output([sys.executable, __file__, client, job, url])
+                    results[client].append(json.loads(said))
             finally:
                 server.terminate()
-    print(f"CPU ms to import urllib3 as well: {import_seconds('urllib3') * 1000:.0f}")
+        for client, turns in results.items():
+            total, importing, requests = map(min, zip(*turns, strict=True))
+            print(
+                f"{job} {name}, {client}: {total:.3f} s of CPU, of which {importing:.3f} s to "
+                f"import urllib3; {requests} requests"
+            )
 
 
 if __name__ == "__main__":
-    main()
+    turn(*sys.argv[1:]) if sys.argv[1:] else main()
