@@ -44,7 +44,15 @@ _FAILED = 2
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 _MAY_START_WITH_A_DASH = ("--slice", "--sort")
-_LATER_FLAGS = ("--allow-masks", "--base", "--strict", "--view")
+# Flags that a command gained after its first release, which no abbreviation of an older one means.
+_LATER_EVERYWHERE = ("--allow-masks", "--base", "--strict", "--view")
+_LATER_FLAGS = {
+    "convert": ("--like", "--loadable", "--transpose"),
+    "diff": ("--depth", "--sort", "--strip-prefix", "--top"),
+    "ls": ("--fold",),
+    "scan": ("--drift",),
+    "verify": ("--against",),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -107,7 +115,7 @@ def _dispatch(words: list[str]) -> int:
     )
     command.configure(parser)
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
-    arguments = parser.parse_args(_with_released_abbreviations(words, parser), chosen)
+    arguments = parser.parse_args(_with_released_abbreviations(name, words, parser), chosen)
     if sys.platform == "win32" and name != "fs":  # `fs` takes patterns everywhere.
         from ._options.wildcards import expand_paths
 
@@ -158,9 +166,12 @@ def _join_dashed_values(words: list[str]) -> list[str]:
     return joined
 
 
-def _with_released_abbreviations(words: list[str], parser: argparse.ArgumentParser) -> list[str]:
+def _with_released_abbreviations(
+    name: str, words: list[str], parser: argparse.ArgumentParser
+) -> list[str]:
     """Spell out abbreviations of older flags, so that a later flag cannot make one ambiguous."""
-    flags = [flag for flag in parser._option_string_actions if flag not in _LATER_FLAGS]
+    later = *_LATER_EVERYWHERE, *_LATER_FLAGS.get(name, ())
+    flags = [flag for flag in parser._option_string_actions if flag not in later]
     spelled: list[str] = []
     for at, word in enumerate(words):
         if word == "--":
