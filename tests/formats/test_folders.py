@@ -298,6 +298,13 @@ def test_an_index_of_a_form_that_was_not_downloaded_is_passed_over(tmp_path, cas
     assert len(scanned(tmp_path)) == 1
 
 
+def test_where_folders_cannot_be_listed_a_spare_index_names_the_file_to_open(tmp_path):
+    shutil.copytree(FIXTURES / "pytorch/sharded", tmp_path / "m")
+    write(tmp_path / "m/model.safetensors.index.json", {"weight_map": {"a": "a.safetensors"}})
+    with serve_folder(tmp_path) as server, pytest.raises(NotFound, match=r"bin\.index\.json' is"):
+        open_checkpoint(f"{server.url}/m")
+
+
 def test_an_index_with_some_of_its_shards_is_not_passed_over(tmp_path):
     shutil.copytree(FIXTURES / "pytorch/sharded", tmp_path, dirs_exist_ok=True)
     save(tmp_path / "a.safetensors")

@@ -15,6 +15,10 @@ from ..target import Target
 from .index import Index
 
 _KEYED_BY_VARIABLE = ("safetensors", "pytorch")
+_OTHER_FORMAT = {
+    "model.safetensors.index.json": "pytorch_model.bin",
+    "pytorch_model.bin.index.json": "model.safetensors",
+}
 _NUMBERED = r"(?s)(.*)-\d+-of-(\d{1,9})(\..+)"
 
 
@@ -34,7 +38,9 @@ def open_shards(target: Target) -> Listing:
     parts = open_parts(target, names, target.sibling, open_shard, "shard")
     shards = {name: part for name, part in zip(names, parts, strict=True) if part.format}
     if not shards:
-        raise _stale(target, names) or parts[0].problems[0]
+        is_absent = all(isinstance(part.problems[0], NotFound) for part in parts)
+        spare = _spare(target) if is_absent else None
+        raise spare or _stale(target, names) or parts[0].problems[0]
     own = index.metadata if isinstance(index.metadata, dict) else None
     joined = Listing.join(
         [Listing(files={target.url: target.blob.size}), *parts, Listing(metadata=own)]
@@ -49,6 +55,16 @@ def open_shards(target: Target) -> Listing:
         return joined
     broken = _broken_promises(weight_map, joined, shards, target.url)
     return joined.replace(problems=[*joined.problems, *broken])
+
+
+def _spare(index: Target) -> NotFound | None:
+    """Return an error for an index that has none of its shards, if the other format is there."""
+    other = _OTHER_FORMAT.get(index.name)
+    if not (other and (there := index.parent._first_file([other, f"{other}.index.json"]))):
+        return None
+    return NotFound(
+        f"{index.url}: none of the shards that it names is there. {there.name!r} is: open that."
+    )
 
 
 def _stale(index: Target, promised: list[str]) -> NotFound | None:
