@@ -91,7 +91,7 @@ def _print_facts(result: VerifyResult) -> None:
     if result.skipped:
         facts.append(("Not examined", (f"{len(result.skipped):,}", "yellow")))
     for number, other in enumerate(result.others[:_MAX_OTHERS]):
-        facts.append(("" if number else "Beside it", _other(other)))
+        facts.append(("" if number else "Beside it", _other(other, result.uri)))
     if len(result.others) > _MAX_OTHERS:
         facts.append(("", (f"and {len(result.others) - _MAX_OTHERS:,} more", "dim")))
     if facts:
@@ -99,8 +99,9 @@ def _print_facts(result: VerifyResult) -> None:
         say()
 
 
-def _other(other: OtherCheckpoint) -> Cell:
-    name = other.uri.rpartition("/")[2]
+def _other(other: OtherCheckpoint, root: str) -> Cell:
+    _, is_below, name = other.uri.partition(f"{root.rstrip('/')}/")
+    name = name if is_below and root != "." else other.uri.rpartition("/")[2]
     if not other.ok:
         return f"{name}: has a problem", "red"
     if other.format is None:

@@ -195,6 +195,14 @@ def test_verify_tests_a_cached_file_by_its_name_and_names_other_snapshots(cache)
     assert not verify(cache).ok
 
 
+def test_a_scan_of_a_cache_gives_each_snapshot_and_no_blob(cache):
+    index = write(cache / "blobs" / ("c" * 40), {"weight_map": {"w": "model.safetensors"}})
+    for snapshot in (cache / "snapshots").iterdir():
+        (snapshot / "model.safetensors.index.json").symlink_to(index)
+    assert scanned(cache) == [f"snapshots/{x * 40}/model.safetensors.index.json" for x in "ab"]
+    assert not any(each.error for each in scan(cache).checkpoints)
+
+
 def test_a_cache_without_a_usable_main_is_never_guessed_at(cache):
     write(cache / "refs/main", "c" * 40)
     with pytest.raises(NotFound, match="c" * 40):

@@ -199,9 +199,14 @@ def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
         whole = folder._replace(path=folder.path or target.name, format=found[0].format.name)
         return _Searched([whole])
 
+    # In the Hub's cache the links are the checkpoints. A blob has lost its name and its neighbours.
+    is_snapshot = re.search(r"models--[^/\\]+[/\\]snapshots[/\\]", target.url) is not None
+    if target.name.startswith("models--") and "snapshots" in entries and folder.location.is_local:
+        joined = joined | {"blobs"}
+
     def below(name: str, format: str | None = None) -> Candidate:
         listed = entries.get(name)
-        is_linked = listed is not None and listed.is_link
+        is_linked = listed is not None and listed.is_link and not is_snapshot
         path = f"{folder.path}/{name}".removeprefix("/")
         return Candidate(path, folder.location._below(name), format, None, is_linked, None, listed)
 
