@@ -17,8 +17,8 @@ from ..._opening.detect import detect
 from ..._opening.folders import find_by_name
 from ..._opening.ranks import joined_ranks
 from ..._support.errors import UnknownFormat, parsing
-from ..._support.notes import Caveat
 from ..._support.file_roles import is_training_state
+from ..._support.notes import Caveat
 from ..inputs import identity_of
 from .steps import step_candidates, steps_in_order
 from .wholes import parts_of
