@@ -201,6 +201,11 @@ def test_whole_weights_beside_the_ranks_are_what_the_folder_opens(copy):
     assert list(open_checkpoint(folder, view="model")) == ["w"]
 
 
+def test_a_folder_whose_only_subfolder_is_lightnings_opens_as_that():
+    case = "ranks/zero3-lightning"
+    assert digests(open_checkpoint(FIXTURES / case)) == recorded(case)
+
+
 def test_a_save_in_an_archive_joins(tmp_path):
     archive = shutil.make_archive(tmp_path / "job", "gztar", FIXTURES / "ranks", "zero3-subgroups")
     assert digests(open_checkpoint(archive)) == recorded("ranks/zero3-subgroups")

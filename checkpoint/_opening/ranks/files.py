@@ -46,6 +46,11 @@ class RankFiles:
 
         def open_one(file: tuple[int, str], _: Target) -> Listing:
             listing = self.listing(file[1])
+            if any(name.endswith("#2") and name[:-2] in listing for name in listing.names):
+                raise CorruptCheckpoint(
+                    f"{self.folder.url}: rank {file[0]} is there twice: {file[1]!r} holds several "
+                    "saves, one after another."
+                )
             notes = [x for x in listing.notes if isinstance(x, Caveat) and not isinstance(x, Part)]
             kept = Listing() if listing.problems else reduce(Rank(*file, listing))
             return kept.replace(
