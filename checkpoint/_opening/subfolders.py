@@ -28,8 +28,9 @@ def subfolders_with_weights(folder: Target, formats: Iterable[Format]) -> list[T
             found = checkpoints_in(below, formats, by_content=len(names) == 1)
             if any(not is_training_state(each.entry.name) for each in found):
                 return True
-            is_cache = name.startswith("models--")
-            return bool(below.entries) and (is_cache or any(x.find(below) for x in formats))
+            # A Hub cache and a DeepSpeed save name the subfolder that has their weights.
+            leads_on = name.startswith("models--") or "latest" in (below.entries or ())
+            return bool(below.entries) and (leads_on or any(x.find(below) for x in formats))
         except StorageError:
             raise
         except CkptlensError:

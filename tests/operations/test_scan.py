@@ -99,7 +99,8 @@ def test_checkpoints_come_once_each_in_step_order(run, saved, tmp_path):
 
 @pytest.mark.parametrize("case", [case for case in cases() if "manager" not in case])
 def test_a_checkpoint_of_any_format_counts_once(case):
-    [found] = scan(FIXTURES / case).checkpoints
+    view = "model" if case.startswith("ranks/") else None  # The stored view has a row a file.
+    [found] = scan(FIXTURES / case, view=view).checkpoints
     assert found.error is None
 
 
