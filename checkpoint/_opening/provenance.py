@@ -75,10 +75,13 @@ class Opening:
         files: Mapping[str, int],
         base: Opening | None,
         *,
+        entry: Target,
         is_adapter: bool,
     ) -> None:
         self.request = request
         self.target = target
+        self.entry = entry
+        """The file or folder that the format read, which `target` led to."""
         self.base = base
         """The opening of the model that an adapter was applied to."""
         self.is_adapter = is_adapter
@@ -136,7 +139,9 @@ def open_listing(request: OpenRequest) -> tuple[Listing, Opening]:
         elif entry.name.startswith("adapter_model.") and request.viewing.needs_adapter:
             # Not in a scan, which would repeat it for every step.
             listing = listing.replace(notes=[*listing.notes, _ADAPTER_HINT])
-        opening = Opening(request, target, listing.files, base, is_adapter=config is not None)
+        opening = Opening(
+            request, target, listing.files, base, entry=entry, is_adapter=config is not None
+        )
     except BaseException:
         listing.close()
         raise
