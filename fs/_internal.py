@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from ._backends.archive.deflate import InflatedBlob, check_inflated_metadata
     from ._backends.archive.joined import JoinedBlob
     from ._backends.archive.kinds import ARCHIVES, has_archive_ending, packing_of, unpacked_name
+    from ._backends.archive.members import Member, tar_members, zip_members
     from ._backends.archive.unpacked import Declared, UnpackedBlob, Unpacking
     from ._backends.archive.zip import ZipMember, ZipReader
     from ._paths.archive_root import ArchiveRoot
@@ -56,6 +57,9 @@ if TYPE_CHECKING:
 else:
     # Listing a checkpoint needs none of these, so each is imported when it is first asked for.
     _LAZY = {
+        "Member": "._backends.archive.members",
+        "tar_members": "._backends.archive.members",
+        "zip_members": "._backends.archive.members",
         "Declared": "._backends.archive.unpacked",
         "ZipMember": "._backends.archive.zip",
         "UnpackedBlob": "._backends.archive.unpacked",
@@ -112,6 +116,7 @@ __all__ = [
     "Job",
     "JoinedBlob",
     "LocationSpec",
+    "Member",
     "NoRoom",
     "Progress",
     "UnpackedBlob",
@@ -151,7 +156,9 @@ __all__ = [
     "slowest_io",
     "split_scheme",
     "stream",
+    "tar_members",
     "translated",
     "unpacked_name",
     "unpacking_watcher",
+    "zip_members",
 ]

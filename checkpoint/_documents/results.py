@@ -212,6 +212,18 @@ class OtherCheckpoint(_Record):
 
 
 @dataclass(frozen=True, slots=True)
+class LockComparison(_Record):
+    """How the variables stand against a lock file. `digest` is the whole's, as the lock has it."""
+
+    lock: str
+    digest: str
+    matching: int
+    changed: tuple[str, ...]
+    missing: tuple[str, ...]
+    extra: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class VerifyResult(Result):
     """The findings of verifying a checkpoint.
 
@@ -239,6 +251,7 @@ class VerifyResult(Result):
     masks: tuple[str, ...] = ()
     published: tuple[PublishedChecksum, ...] = ()
     others: tuple[OtherCheckpoint, ...] = ()
+    against: LockComparison | None = None
 
 
 @dataclass(frozen=True, slots=True)

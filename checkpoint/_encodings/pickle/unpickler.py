@@ -192,6 +192,8 @@ class Unpickler:
             stack.append(self._global(self._line().decode(), self._line().decode()))
         elif code == 0x93:  # STACK_GLOBAL
             stack[-1] = self._global(stack[-2], stack.pop())
+        elif code == 0x32:  # DUP, which is here so that a subclass can see it.
+            stack.append(stack[-1])
         elif code == 0x70:  # PUT
             self._remember(memo, self._parsed_line(int), stack[-1])
         elif code == 0x67:  # GET
@@ -356,7 +358,6 @@ _ON_STACK: dict[int, Callable[[list[Any]], object]] = {
     0x62: _build,  # BUILD
     0x81: _new,  # NEWOBJ
     0x92: lambda stack: _new(stack, stack.pop()),  # NEWOBJ_EX
-    0x32: lambda stack: stack.append(stack[-1]),  # DUP
     0x30: list.pop,  # POP
     0x98: lambda stack: None,  # READONLY_BUFFER
 }
