@@ -94,7 +94,7 @@ def _joined(part: Target) -> Target:
 
     parts = parallel_map(open_part, range(1, int(total) + 1), part.location._io.small_width)
     blob = JoinedBlob([each.blob for each in parts])
-    blob.url = part.url
+    blob.url, blob.signature = part.url, "+".join(each.blob.signature for each in parts)
     whole = _in_place_of(part, blob, stem)
     whole._stored_in = parts
     return whole

@@ -8,7 +8,7 @@ from .._formats.catalog import REDIRECTING, all_formats, built_in_formats, forma
 from .._formats.packed import PACKED, member_at, part_number, unpacked
 from .._formats.sniffing import last_resort, sniff, unrecognised
 from .._formats.target import Target
-from .._support.errors import NoSingleCheckpoint, NothingAtPath, OtherKind
+from .._support.errors import NothingAtPath, OtherKind
 from .._support.names import near_names, suggestion
 from .folders import Formats, confirm, find_by_name, find_ranks, only_checkpoint
 
@@ -25,7 +25,6 @@ def detect(target: Target, format_name: str | None = None) -> tuple[Format, Targ
             raise unrecognised(entry, format_name)
         inner = unpacked(entry)
         if not inner.is_file:
-            target._inside = inner
             target._through += entry._stored_in or [entry]
         found, entry = _detect_inside(target, inner, formats, format_name)
     return found, entry
@@ -35,15 +34,19 @@ def _detect_inside(
     given: Target, inner: Target, formats: Formats, format_name: str | None
 ) -> tuple[Format, Target]:
     """Detect what was unpacked, going down through folders that hold nothing but a folder."""
-    while True:
-        try:
-            return _detect_at(given, inner, formats, format_name)
-        except NoSingleCheckpoint:
-            # People pack a path, such as home/me/run/final, and with it every folder on the way.
-            shown = [x for x in (inner.entries or {}).values() if not x.name.startswith(".")]
-            if len(shown) != 1 or not shown[0].is_folder or shown[0].is_link:
-                raise
-            inner = given._inside = inner._relative(inner.location._below(shown[0].name))
+    if inner.is_file:
+        return _detect_at(given, inner, formats, format_name)
+    # People pack a path, such as home/me/run/final, and with it every folder on the way.
+    while (below := _only_subfolder(inner)) and not find_by_name(inner, formats):
+        inner = below
+    given._inside = inner
+    return _detect_at(given, inner, formats, format_name)
+
+
+def _only_subfolder(folder: Target) -> Target | None:
+    shown = [x for x in (folder.entries or {}).values() if not x.name.startswith(".")]
+    is_only = len(shown) == 1 and shown[0].is_folder and not shown[0].is_link
+    return folder._relative(folder.location._below(shown[0].name)) if is_only else None
 
 
 def _detect_at(

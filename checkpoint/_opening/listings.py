@@ -49,7 +49,7 @@ def stored_listing(request: OpenRequest, target: Target) -> tuple[Listing, Targe
 
 
 def _is_in(entry: Target, target: Target) -> bool:
-    return target._is_folder and entry.is_file
+    return (target._inside or target)._is_folder and entry.is_file
 
 
 def checked(listing: Listing, target: Target) -> Listing:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from ...fs import FileChanged, InvalidArgument, Location, NotFound, StorageError, default_registry
 from ...fs._internal import ForkSafeLock, IoProfile, slowest_io
 from .._engine.source import Source
+from .._formats.packed import release_copies
 from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.errors import parsing
@@ -128,7 +129,11 @@ class Opening:
 def open_listing(request: OpenRequest) -> tuple[Listing, Opening]:
     """Return the checked listing, in natural order, and the record of how it was opened."""
     target = Target(request.location._pinned())
-    listing, entry = stored_listing(request, target)
+    try:
+        listing, entry = stored_listing(request, target)
+    except BaseException:
+        release_copies(target)
+        raise
     config, base = None, None
     try:
         if request.viewing.view == "model":

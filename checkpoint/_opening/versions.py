@@ -34,13 +34,17 @@ class Versions:
         self._location = location
         self._files = files
         self._consulted = [each for each in target._family.values() if each._blob or each._entries]
-        self._opened = [(each.name, each._blob.signature) for each in self._consulted if each._blob]
+        # A member's signature holds its archive's, which only some ways to the member have opened.
+        depths = [len(each.location._archives()) for each in self._consulted]
+        deepest = max(depths, default=0)
+        self._innermost = [x for x, n in zip(self._consulted, depths, strict=True) if n == deepest]
+        self._opened = [(each.name, each._blob.signature) for each in self._innermost if each._blob]
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
         from hashlib import sha256
 
-        listed = [x for each in self._consulted for x in each._listed_versions(self._files)]
+        listed = [x for each in self._innermost for x in each._listed_versions(self._files)]
         return Fingerprint(
             sha256(ascii(sorted(self._opened + listed)).encode()).hexdigest()[:32],
             sha256(ascii(sorted(self._files.values())).encode()).hexdigest(),

@@ -337,7 +337,9 @@ class Location:
     def _stat_before_writing(self) -> FileInfo | None:
         """Return what a write would replace, as far as credentials that may only write can tell."""
         try:
-            return self._stat_if_there()
+            return self._stat()  # Nothing is written into an archive, so none is entered.
+        except (NotFound, NotAFolder):
+            return None
         except self._root.backend.absence_errors:
             return None
 

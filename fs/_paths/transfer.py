@@ -56,8 +56,6 @@ def plan(
 ) -> Plan:
     """Plan a cp or mv: the sources go into `destination` if it is a folder, else become it."""
     require_writable(destination)
-    # With a slash, an archive would pass for a folder that can be written to.
-    destination = Location(destination._root, destination._parts, False, destination.url)
     found = destination._stat_before_writing()
     into_folder = into_folder or len(sources) > 1
     if into_folder and found and not found.is_folder:

@@ -22,8 +22,10 @@ from ckptlens.checkpoint import (
 from ckptlens.fs import (
     AccessDenied,
     FailedPrecondition,
+    FileChanged,
     LimitExceeded,
     NotFound,
+    Registry,
     StorageError,
     limits,
 )
@@ -243,6 +245,21 @@ def test_a_checkpoint_in_an_archive_is_pickled_and_is_readable_once_closed(weigh
         closed = assert_opens(each)
         for copy in closed, pickle.loads(pickle.dumps(closed)):
             np.testing.assert_equal(copy["w1"][3], ARRAYS["w1"][3])
+
+
+def test_a_member_that_was_reached_by_listing_is_pickled_as_its_path(weights, tmp_path):
+    path = pack(tmp_path / "a.zip", {"b.tar": tar_of({"model.safetensors": weights})})
+    [(member, _)] = Registry().locate(f"{path}/b.tar/").walk()
+    sent = pickle.dumps(open_checkpoint(member))
+    np.testing.assert_equal(pickle.loads(sent).read_all(), ARRAYS)
+    pack(path, {"b.tar": tar_of({"model.safetensors": weights[:-4] + bytes(4)})})
+    with pytest.raises(FileChanged):
+        pickle.loads(sent).read_all()
+
+
+def test_a_packed_run_keeps_the_caveat_on_its_other_steps(tmp_path):
+    packed = verify(pack(tmp_path / "a.tar", files_in(run := case_path("orbax/manager"), "run/")))
+    assert (packed.complete, len(packed.notes)) == (False, len(verify(run).notes))
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="It counts descriptors.")
