@@ -66,11 +66,12 @@ class SavedArray(NamedTuple):
         source = partial(descr.source, blob, start, spec.shape, fortran_order=fortran_order)
         return Row(name, spec, source)
 
-    def problems(self, name: str) -> list[CkptlensError]:
+    def problems(self, name: str | None) -> list[CkptlensError]:
         if self.end <= self.blob.size:
             return []
+        what = "its last array" if name is None else repr(name)
         message = (
-            f"{self.blob.url}: {name!r} ends at byte {self.end:,}, "
+            f"{self.blob.url}: {what} ends at byte {self.end:,}, "
             f"but the file has only {self.blob.size:,} bytes."
         )
         return [CutShort(message)]

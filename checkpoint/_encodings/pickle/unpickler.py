@@ -93,7 +93,8 @@ class Unpickler:
                         else:
                             self._remember(memo, index, stack[-1])
                     elif code == 0x68:  # BINGET
-                        stack.append(_recall(memo, data[at]))
+                        value = memo[index] if (index := data[at]) < len(memo) else _UNSET
+                        stack.append(_recall(memo, index) if value is _UNSET else value)
                         at += 1
                     elif code == 0x4B:  # BININT1
                         stack.append(data[at])

@@ -66,7 +66,7 @@ def own_paths(record: Record, budget: Budget) -> Renaming | None:
     kind, state = record.kind, record.state
     if kind in NESTED_TENSORS:
         return lambda path: path.partition(".")[2] if path.startswith("components.") else None
-    if is_paddle_tensor(record):
+    if kind == "builtins.tuple" and is_paddle_tensor(record):
         names = {"1": ""}
     elif ".quantized." in kind and ".conv" in kind and type(state) is tuple and len(state) == 15:
         names = {"10": "weight", "11": "bias"}

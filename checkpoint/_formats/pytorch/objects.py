@@ -83,7 +83,7 @@ class SavedObjects:
             array = self._headers.read(blob, offset)
             if array.descr.is_pickled:
                 return self._list_objects(None, array, self.pickles)
-            listing = Listing.of([array.row("tensor")], problems=array.problems("tensor"))
+            listing = Listing.of([array.row("tensor")], problems=array.problems(None))
             return Listed(listing, array.end)
         if head.startswith(b"PK") and offset in self._archives:
             archive, end = self._archives[offset]

@@ -25,7 +25,6 @@ from ..._support.errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from ..._support.names import unique_name
 from ..._support.notes import Caveat
 from . import modules
-from .embedded import object_in
 from .leaves import NOT_PLAIN, Leaves
 from .store import Store
 from .tensors import Tensors
@@ -34,6 +33,7 @@ _Children = Iterable[tuple[str | None, Any]]
 """Each child's key, or None if it stands for its parent."""
 
 _EMBEDDED_CODE = ("cloudpickle.", "dill.", "ray.cloudpickle.")
+_SIMPLE = frozenset((type(None), bool, float, str))
 _MAY_BE_BYTES = frozenset((bytes, Span, Record))
 _UNREADABLE = (CorruptCheckpoint, LimitExceeded, UnsupportedFeature)
 _MAX_BARREN_REPEATS = 10_000
@@ -74,6 +74,10 @@ class Tree:
         """Add all that is in `value`. `name` is None for the object that was saved."""
         label = "tensor" if name is None else name
         self._budget.spend(3 + len(label) // 32)
+        if type(value) in _SIMPLE and name is not None:  # It needs none of the checks below.
+            if not self._inside_code:
+                self.leaves.keep(name, value)
+            return
         if label in self.rows:
             label = unique_name(label, self.rows)
             self._budget.spend(8 + len(label) // 2)
@@ -92,7 +96,9 @@ class Tree:
                 self._descend(name, value)
             elif not self._inside_code:
                 self.leaves.keep("value" if name is None else name, plain)
-                if type(value) in _MAY_BE_BYTES or type(plain) is list:
+                if type(value) in _MAY_BE_BYTES or (
+                    type(plain) is list and not _MAY_BE_BYTES.isdisjoint(map(type, value))
+                ):
                     self._visit_embedded(name, value)
 
     def add_module_attributes(self) -> None:
@@ -116,10 +122,12 @@ class Tree:
     def _visit_embedded(self, name: str | None, value: Any) -> None:
         """Visit the objects that are pickled inside a byte string, or inside a list of them."""
         is_list = type(value) is list or type(value) is tuple
-        if self._is_in_attributes or (is_list and _MAY_BE_BYTES.isdisjoint(map(type, value))):
+        if self._is_in_attributes:
             return
         for key, item in _numbered(value) if is_list else [(None, value)]:
             if type(item) in _MAY_BE_BYTES:
+                from .embedded import object_in  # Most files have no bytes.
+
                 label = _joined(name, key)
                 if (inner := object_in(label or "value", item, self.store)) is not None:
                     self._descend(label, item, [(None, inner)])
@@ -133,17 +141,15 @@ class Tree:
     def _descend(self, name: str | None, value: Any, children: _Children | None = None) -> None:
         if len(self._path) >= self._max_depth:
             raise limits.exceeded("nesting", f"{self._budget.url}: its pickle is nested deeper")
-        is_code = isinstance(value, Record) and value.kind.startswith(_EMBEDDED_CODE)
+        kind = value.kind if isinstance(value, Record) else ""
+        is_code = kind.startswith(_EMBEDDED_CODE)
         found, cycles_met = len(self.rows), self._cycles_met
-        store, depth, owner, in_paddle = (
-            self.store,
-            len(self._path),
-            self._owner,
-            self.store.in_paddle,
-        )
-        if isinstance(value, Record) and value.entries is None and value.items is None:
+        store, depth, owner = self.store, len(self._path), self._owner
+        in_paddle = store.in_paddle
+        if kind and value.entries is None and value.items is None:
             self._owner = name, depth
-        store.in_paddle = in_paddle or modules.is_paddle(value)
+        if kind in ("", "builtins.tuple") and modules.is_paddle(value):
+            store.in_paddle = True
         self._path.add(id(value))
         self._inside_code += is_code
         for key, child in children or self._children(name, value):
@@ -152,11 +158,11 @@ class Tree:
         self._path.remove(id(value))
         self._owner, store.in_paddle = owner, in_paddle
         if added := len(self.rows) - found:
-            if modules.is_module_dict(value):
+            if not kind and modules.is_module_dict(value):
                 # A class that pickles itself has it among its arguments or state, or one deeper.
                 module = owner[0] if owner and depth - owner[1] <= 2 else name
                 self._rename(added, name, module, modules.state_dict_paths(value, self._budget))
-            elif isinstance(value, Record) and (own := modules.own_paths(value, self._budget)):
+            elif kind and (own := modules.own_paths(value, self._budget)):
                 self._rename(added, name, name, own)
         if self._cycles_met > cycles_met:
             self._cyclic[id(value)] = value
@@ -243,8 +249,8 @@ class Tree:
         """Yield a module's `state`, and put its other attributes aside."""
         if self._is_in_attributes:
             return
-        state = [*state]
         if not (self._every_attribute or (self._inside_module and modules.is_stock_layer(kind))):
+            state = [*state]
             shown = {key for key, _ in state}
             self._budget.spend(len(attributes) * (len(name or "") // 256))
             self._attributes += (
