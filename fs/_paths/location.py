@@ -258,7 +258,7 @@ class Location:
 
     def _in_archive(self, open: Callable[[Location], Blob] | None = None) -> Location | None:
         """Return the location that this path leads to, if it goes through an archive."""
-        from .._backends.archive.kinds import HEAD_BYTES, packing_of
+        from .._backends.archive.kinds import HEAD_BYTES, is_part, packing_of
 
         for file in self._possible_archives():
             try:
@@ -267,7 +267,8 @@ class Location:
                 continue
             except FailedPrecondition:
                 return None
-            if not packing_of(blob.read(0, min(HEAD_BYTES, blob.size))):
+            is_fragment = open is None and is_part(file.name)  # Only `open` can join the parts.
+            if is_fragment or not packing_of(blob.read(0, min(HEAD_BYTES, blob.size))):
                 return None
             inside = file._entered(blob)._below(*self._parts[len(file._parts) :])
             inside._has_slash = self._has_slash

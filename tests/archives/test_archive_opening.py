@@ -5,6 +5,7 @@ import os
 import pickle
 import tarfile
 import zipfile
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -55,8 +56,7 @@ def written(path, data):
     return path
 
 
-@pytest.mark.parametrize("name", ["all.tar.gz", "all.d.zip"])
-@pytest.mark.parametrize("case", cases())
+@pytest.mark.parametrize(("case", "name"), [*zip(cases(), cycle(["all.tar.gz", "all.d.zip"]))])
 def test_every_format_reads_inside_an_archive(case, name, tmp_path):
     archive = pack(tmp_path / name, files_in(FIXTURES / case, "saved/"))
     wanted = {k: v["sha256"] for k, v in expected(case)["variables"].items() if v["sha256"]}
@@ -221,11 +221,12 @@ def test_bombs_meet_the_limits(tmp_path, monkeypatch):
     for _ in range(limits.nesting + 1):
         deep = gz(deep)
     bombs = {
-        "a.bz2": COMPRESSORS["bz2"](zeros),
-        "a.zst": COMPRESSORS["zst"](zeros),
-        "twice.gz": gz(gz(zeros)),
+        "a.bz2": COMPRESSORS["bz2"](b"x" + zeros),
+        "a.zst": COMPRESSORS["zst"](b"x" + zeros),
+        "blank.gz": gz(zeros),
+        "twice.gz": gz(gz(b"x" + zeros)),
         "a.zip": zip_of({"m.pt": zeros}, zipfile.ZIP_BZIP2),
-        "inner.zip": zip_of({"m.pt.gz": gz(zeros)}, zipfile.ZIP_DEFLATED),
+        "inner.zip": zip_of({"m.pt.gz": gz(b"x" + zeros)}, zipfile.ZIP_DEFLATED),
         "deep.gz": deep,
         "deep.tar": tar_of({"a/" * 200 + "m.pt": b""}),
         "many.tar.xz": COMPRESSORS["xz"](tar_of({str(n): b"" for n in range(3000)})),

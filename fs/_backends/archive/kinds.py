@@ -21,7 +21,8 @@ _SIGNATURES = {
 }
 _COMPRESSED_ENDING = r"(?i)\.(gz|gzip|bz2|xz|lzma|zst|zstd|lz4|z)$"
 _ARCHIVE_ENDING = r"(?i)\.(zip|tar|tgz|tbz2?|txz|tzst|nemo|mar)$"
-_CHECKPOINT_ENDING = r"(?i)\.(pt2?|pth|keras|npz|part\d+of\d+)$"
+_CHECKPOINT_ENDING = r"(?i)\.(pt2?|pth|keras|npz)$"
+_PART_ENDING = r"(?i)\.part\d+of\d+$"
 
 
 def packing_of(head: bytes) -> str | None:
@@ -44,7 +45,11 @@ def has_archive_ending(name: str) -> bool:
     return re.search(_ARCHIVE_ENDING, unpacked_name(name)) is not None
 
 
+def is_part(name: str) -> bool:
+    return re.search(_PART_ENDING, name) is not None
+
+
 def may_be_packed(name: str) -> bool:
     """Tell whether the name makes it worth a request to see if a path goes on into the file."""
-    endings = _COMPRESSED_ENDING, _ARCHIVE_ENDING, _CHECKPOINT_ENDING
+    endings = _COMPRESSED_ENDING, _ARCHIVE_ENDING, _CHECKPOINT_ENDING, _PART_ENDING
     return any(re.search(ending, name) for ending in endings)

@@ -18,7 +18,7 @@ from .zip import ZipReader
 _ZIP_METHODS = {8: "deflate", 12: "bzip2", 93: "zstd", 95: "xz"}
 _TAR_BLOCK = 512
 _MAX_TAR_HEADER = 1 << 20
-_TAR_PADDING = 64 << 10
+_TAR_PADDING = 4 << 20  # `tar -b` chooses how far an archive is padded.
 
 
 class Member(NamedTuple):
@@ -119,5 +119,5 @@ def tar_members(blob: Blob, unpacking: Unpacking, remarks: list[str]) -> Iterato
     rest = blob.read(end, min(_TAR_PADDING, blob.size - end)) if end < blob.size else b""
     if not rest.startswith(bytes(_TAR_BLOCK)):
         raise CorruptCheckpoint(f"{blob.url}: the tar header at byte {end:,} is damaged.")
-    if any(rest) or end + len(rest) < blob.size:
+    if rest.strip(b"\0") or end + len(rest) < blob.size:
         remarks.append(f"{blob.size - end:,} bytes follow the end of the archive")

@@ -50,6 +50,11 @@ def _release_an_idle_one() -> bool:
     return True
 
 
+def _is_zeros(data: bytes) -> bool:
+    view, step = memoryview(data), len(_ZEROS)
+    return all(_ZEROS.startswith(view[at : at + step]) for at in range(0, len(view), step))
+
+
 class Stream(NamedTuple):
     kind: str
     stored_bytes: int
@@ -108,7 +113,7 @@ class _Copy:
         weakref.finalize(self, self._file.close)
 
     def write(self, offset: int, data: bytes) -> None:
-        if _ZEROS.startswith(data):
+        if _is_zeros(data):
             return
         self._unchecked += len(data)
         if self._unchecked > _FREE_CHECK_BYTES:
@@ -238,10 +243,14 @@ class UnpackedBlob(WrappingBlob):
 
     def _decode(self, copy: _Copy) -> Iterator[tuple[int, int]]:
         """Fill the copy, yielding how much of it may be read and how many stored bytes are used."""
-        source, done, computed = Input(self._stored), 0, 0
+        source, done, computed, is_blank = Input(self._stored), 0, 0, True
         for piece in decode(self._kind, source):
             if self.size == _UNKNOWN:
                 self._unpacking.add_bytes(len(piece))
+                # The usual bomb, which in gzip stays just under the ratio that honest files reach.
+                if is_blank := is_blank and _is_zeros(piece):
+                    what = f"{self.url}: the number of zeros that it starts with, so far,"
+                    limits.check("expansion_bytes", done, what)
             elif done + len(piece) > self.size:
                 raise self._wrong_size(f"over {self.size:,}")
             if self._crc is not None:

@@ -98,8 +98,8 @@ class ZipReader:
         if member.flags & _ENCRYPTED or (member.method and member.method not in methods):
             how = "encrypted" if member.flags & _ENCRYPTED else f"in zip method {member.method}"
             raise UnsupportedFeature(
-                f"{self.blob.url}: the member {name!r} is {how}. Only stored and deflated "
-                "members can be read."
+                f"{self.blob.url}: the member {name!r} is {how}, which cannot be read. "
+                "Unpack the archive first."
             )
         start = member.header_offset + len(header) + extra_length
         stored = self.blob.window(start, member.stored_size, url)
