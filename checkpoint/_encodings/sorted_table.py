@@ -18,9 +18,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...fs import Blob, limits
+from ...fs._internal import ChecksummedBlob
 from .._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from .._support.notes import unexplained_bytes
-from .checksum import ChecksummedBlob
 from .cursor import Cursor
 from .protobuf import read_varints
 

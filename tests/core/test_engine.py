@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ckptlens.checkpoint import CorruptCheckpoint, InvalidSlice, LimitExceeded
-from ckptlens.checkpoint._encodings.checksum import ChecksummedBlob, crc
-from ckptlens.checkpoint._encodings.deflate import InflatedBlob
 from ckptlens.checkpoint._engine.indexing import parse_slice
 from ckptlens.checkpoint._engine.planner import Plan
 from ckptlens.checkpoint.plugin import Strided, Tile, Tiled
+from ckptlens.fs._backends.archive.checksum import ChecksummedBlob, crc
+from ckptlens.fs._backends.archive.deflate import InflatedBlob
 from ckptlens.fs._internal import BytesBlob
 from support.source_contract import INT32, Storage, counting, variable_of
 

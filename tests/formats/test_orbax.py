@@ -16,8 +16,8 @@ from ckptlens.checkpoint import (
     scan,
     verify,
 )
-from ckptlens.checkpoint._encodings.checksum import crc
 from ckptlens.fs import Registry
+from ckptlens.fs._backends.archive.checksum import crc
 from support.damage import without_safety_net
 from support.formats import FIXTURES, case_path, digest, expected
 from support.http_server import serve_folder

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from ckptlens.checkpoint import CorruptCheckpoint, LimitExceeded, open_checkpoint, stats
-from ckptlens.checkpoint._encodings.deflate import InflatedBlob
+from ckptlens.fs._backends.archive.deflate import InflatedBlob
 from ckptlens.fs._backends.blob import BytesBlob
 from support import tensorflow
 from support.builders import write_safetensors

@@ -3,8 +3,7 @@
 from functools import partial
 
 from ....fs import Blob, limits
-from ....fs._internal import BytesBlob
-from ..._encodings.joined import JoinedBlob
+from ....fs._internal import BytesBlob, JoinedBlob
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.zip import MAGIC, ZipArchive
 from ..._encodings.zstd import Decoders, ZstdBlob, measure

@@ -136,7 +136,7 @@ def _joined_row(blob: Blob, name: str, shape: list[int], chunks: list[StoredArra
     spec = TensorSpec(shape, dtype or DType.opaque(chunks[0].dtype), size)
 
     def source() -> Source:
-        from ..._encodings.joined import JoinedBlob
+        from ....fs._internal import JoinedBlob
 
         if dtype is None:
             raise UnsupportedFeature(

@@ -7,8 +7,7 @@ from itertools import count
 from typing import Any
 
 from ....fs import Blob, CkptlensError, StorageError, limits
-from ....fs._internal import WrappingBlob
-from ..._encodings.deflate import check_inflated_metadata
+from ....fs._internal import WrappingBlob, check_inflated_metadata
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from .child.wire import Hangup
 from .pool import pool

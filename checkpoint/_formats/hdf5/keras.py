@@ -7,8 +7,7 @@ import threading
 from functools import partial
 from typing import Any
 
-from ....fs._internal import Declared, UnpackedBlob, Unpacking
-from ..._encodings.checksum import ChecksummedBlob
+from ....fs._internal import ChecksummedBlob, Declared, UnpackedBlob, Unpacking
 from ..._encodings.json_text import parse_json
 from ..._encodings.zip import ZipArchive
 from ..._model.listing import Check, Listing

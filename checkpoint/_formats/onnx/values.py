@@ -6,8 +6,7 @@ from math import prod
 import numpy as np
 
 from ....fs import Blob
-from ....fs._internal import BytesBlob
-from ..._encodings.joined import JoinedBlob
+from ....fs._internal import BytesBlob, JoinedBlob
 from ..._encodings.protobuf import occurrences
 from ..._encodings.varints import VarintBlob
 from ..._engine.dtypes import DType

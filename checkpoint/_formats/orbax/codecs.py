@@ -8,8 +8,7 @@ zstd     a frame, which may end with a checksum of its own
 from collections.abc import Sequence
 
 from ....fs import Blob
-from ..._encodings.checksum import Algorithm, ChecksummedBlob
-from ..._encodings.deflate import InflatedBlob
+from ....fs._internal import Algorithm, ChecksummedBlob, InflatedBlob
 from ..._encodings.zstd import Decoders, ZstdBlob
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .zarr import Codec

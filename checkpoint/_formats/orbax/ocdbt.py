@@ -18,8 +18,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ....fs import Blob, NotFound, limits
-from ....fs._internal import parallel_map
-from ..._encodings.checksum import crc
+from ....fs._internal import crc, parallel_map
 from ..._encodings.protobuf import read_varints
 from ..._encodings.zstd import decompress
 from ..._model.listing import Check

@@ -15,8 +15,7 @@ from itertools import chain, pairwise
 from typing import Any
 
 from ....fs import limits
-from ....fs._internal import BytesBlob
-from ..._encodings.checksum import ChecksummedBlob
+from ....fs._internal import BytesBlob, ChecksummedBlob
 from ..._encodings.protobuf import BYTES, DELIMITED, FIXED32, NUMBER, REPEATED, Schema
 from ..._encodings.sorted_table import Block, SortedTable, entries, unmasked
 from ..._engine.source import Source

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, NoReturn
 import numpy as np
 
 from ....fs import Blob, limits
-from ..._encodings.checksum import crc
+from ....fs._internal import crc
 from ..._encodings.cursor import Cursor
 from ..._encodings.protobuf import MAX_VARINT_BYTES, read_varints
 from ..._encodings.sorted_table import unmasked

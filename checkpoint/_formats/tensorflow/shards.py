@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from ....fs import Blob, FileChanged, IsAFolder, NotFound, limits
-from ..._encodings.checksum import crc
+from ....fs._internal import crc
 from ..._model.listing import Check, Listing
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, CutShort, MissingShard
 from ..._support.notes import unexplained_bytes
