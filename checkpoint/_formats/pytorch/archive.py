@@ -17,6 +17,7 @@ from ..._encodings.pickle.budget import Budget
 from ..._encodings.zip import ZipArchive
 from ..._model.listing import Check
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
+from ..._support.notes import unexplained_bytes
 from .signatures import is_main_pickle, unsupported_kind
 from .store import Storage, Store
 
@@ -48,7 +49,9 @@ class ArchiveStore(Store):
         blob = self.member(f"{self.folder}{stem}.pkl")
         self._key_prefix = f"{self.folder}{stem}/"
         expected = max(_MIN_EXPECTED, _EXPECTED_PER_MEMBER * len(self.archive.members))
-        root = self._unpickler(blob, expected).load()
+        unpickler = self._unpickler(blob, expected)
+        root = unpickler.load()
+        self.notes += unexplained_bytes(blob.url, unpickler.cursor.remaining, "follow the pickle")
         if blob.size <= _ALWAYS_CHECKED:  # A larger one was too, unless it has large arrays in it.
             blob._verify()
         if problem := next(filter(None, map(self._problem_with, self.storages)), None):
