@@ -24,6 +24,7 @@ EXAMPLES = """
 ckptlens ls model.safetensors
 ckptlens ls train/ckpt-900 --include '*attention*' --exclude '*optimizer*' --sort size
 ckptlens ls hf://openai-community/gpt2 --depth 2
+ckptlens ls hf://openai-community/gpt2 --fold
 """
 
 
@@ -40,6 +41,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--depth", type=positive_int, metavar="N", help="a tree that sums up what is below level N"
     )
+    parser.add_argument(
+        "--fold", action="store_true", help="show repeated layers and experts as one row"
+    )
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--tree", action="store_true", help="group names at their / or .")
     output.add_argument("--csv", action="store_true", help="print CSV")
@@ -49,11 +53,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace, registry: Registry) -> int:
     if arguments.depth and (arguments.json or arguments.csv):
         raise InvalidArgument("--depth draws a tree, so it does not go with --json or --csv.")
+    if arguments.fold and (arguments.tree or arguments.depth or arguments.csv):
+        raise InvalidArgument("--fold does not go with --tree, --depth or --csv.")
     with opened(arguments, registry) as checkpoint:
         variables = checkpoint._listing.select(arguments.include, arguments.exclude)
     variables = sorted_by(variables, arguments.sort)
     notes = selection_notes(checkpoint, arguments.include or (), arguments.exclude or ())
-    if arguments.json:
+    if arguments.json and arguments.fold:
+        from ...checkpoint._documents.folded import folded_document
+
+        print_json(folded_document(variables, notes))
+    elif arguments.json:
         print_json(variables_document(variables, len(variables), notes))
     elif arguments.csv:
         _print_csv(variables)
@@ -62,6 +72,10 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             from .._output.tree import print_tree
 
             print_tree(variables, arguments.depth, arguments.sort)
+        elif arguments.fold:
+            from .._output.tree import print_folded
+
+            print_folded(variables)
         else:
             _print_table(variables)
         _print_totals(variables, len(checkpoint))

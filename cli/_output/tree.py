@@ -1,9 +1,10 @@
-"""Prints variables as a tree of their names, with totals at every branch."""
+"""Prints variables as a tree of their names, with totals at every branch, or folded."""
 
 from collections.abc import Iterator
 
 from ...checkpoint._model.listing import Listing
 from ...checkpoint._model.rows import Row
+from ...checkpoint._views.folding import folded
 from ...fs._internal import format_size
 from .tables import print_table
 from .terminal import Cell, can_print, format_shape, plural
@@ -50,6 +51,21 @@ def print_tree(variables: Listing, depth: int | None, sort: str) -> None:
 
     tree = rows(_Branch("", list(variables), 0), None, min(depth or _MAX_LEVELS, _MAX_LEVELS))
     print_table(("NAME", "SHAPE", "DTYPE", "PARAMETERS", "SIZE"), tree, "<<<>>")
+
+
+def print_folded(variables: Listing) -> None:
+    rows: list[list[Cell]] = [
+        [
+            name,
+            (f"{count:,}", "bold" if count > 1 else "dim"),
+            format_shape(spec.shape),
+            (spec.dtype.name, "cyan"),
+            f"{count * spec.parameters:,}",
+            format_size(count * spec.nbytes),
+        ]
+        for (name, spec, *_), count in zip(*folded(variables), strict=True)
+    ]
+    print_table(("NAME", "COUNT", "SHAPE", "DTYPE", "PARAMETERS", "SIZE"), rows, "<><<>>")
 
 
 def _leaf_row(lead: str, variable: Row, prefix: int) -> list[Cell]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
+from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, Query, Request, Response
 
 from ...checkpoint._documents import listing as documents
+from ...checkpoint._documents.card import CheckpointAndModel, with_model
 from ...checkpoint._documents.folders import FolderPage, folder_document
+from ...checkpoint._documents.tree import NameTree, TreePage
 from ...checkpoint._views.sorting import SortKey
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service
@@ -32,16 +35,30 @@ from .parameters import (
 router = APIRouter(prefix=API, tags=["Listing"], responses=UNCHANGED)
 
 _MEMORY_PER_JSON_BYTE = 8
+_TREE_BYTES_PER_ROW = 112
+
+_trees: WeakKeyDictionary[OpenCheckpoint, NameTree] = WeakKeyDictionary()
 
 
-@router.get("/checkpoint", response_model=model_of(documents.CheckpointSummary))
+@router.get("/checkpoint", response_model=model_of(CheckpointAndModel))
 async def checkpoint(
     request: Request, service: InjectedService, notes: RequestNotes, wanted: Wanted
 ) -> Response:
-    """The format, files, totals and metadata of a checkpoint."""
-    return await service.describe(
-        request.scope, wanted, notes, partial(_metadata_document, service, None)
-    )
+    """The model, format, files, totals and metadata of a checkpoint."""
+
+    def reply(opened: OpenCheckpoint, tag: str) -> Reply:
+        document: Any = _metadata_document(service, None, opened)
+        body = encode_json(documents.with_notes(document, notes))
+        # config.json can change while the version of the weights does not.
+        if document["model"]["config"]:
+            return Reply(body, entity_tag(body))
+        service.cache_reply(request.scope, opened, lasting := Reply(body, tag))
+        return lasting
+
+    async def respond(opened: OpenCheckpoint, tag: str) -> Response:
+        return await service.pool(opened.location).run(partial(reply, opened, tag))
+
+    return await service.answer(request.scope, wanted, respond)
 
 
 @router.get("/metadata", response_model=model_of(documents.MetadataEntry))
@@ -79,6 +96,30 @@ async def variables(
         return documents.variables_document(
             rows, total, on_selection, next_link(request, page, total)
         )
+
+    return await service.describe(request.scope, wanted, notes, document)
+
+
+@router.get("/tree", response_model=model_of(TreePage))
+async def tree(
+    request: Request,
+    service: InjectedService,
+    notes: RequestNotes,
+    wanted: Wanted,
+    prefix: Annotated[str, Query(description="The name of a branch. Empty for the top.")] = "",
+    offset: Offset = 0,
+    limit: Limit = PAGE_SIZE,
+) -> Response:
+    """One level of the tree that names make at each `.` and `/`, with totals for each branch."""
+
+    def document(opened: OpenCheckpoint) -> TreePage:
+        found, page = opened.checkpoint, page_of(offset, limit)
+        if (names := _trees.get(opened)) is None:
+            names = _trees[opened] = NameTree(found._listing)
+            service.checkpoints.charge(opened, NameTree, _TREE_BYTES_PER_ROW * len(found))
+        level = names.page(prefix, page, found._notes_and_problems)
+        level["next"] = next_link(request, page, level["total"])
+        return level
 
     return await service.describe(request.scope, wanted, notes, document)
 
@@ -121,11 +162,7 @@ def _metadata_document(
 ) -> Mapping[str, object]:
     """Return the summary or one key's entry, and count the metadata that now stays in memory."""
     found = opened.checkpoint
-    document = (
-        documents.checkpoint_document(found)
-        if key is None
-        else documents.metadata_document(found, key)
-    )
+    document = with_model(found) if key is None else documents.metadata_document(found, key)
     if key not in opened.charged:
         service.checkpoints.charge(opened, key, _MEMORY_PER_JSON_BYTE * len(encode_json(document)))
     return document

@@ -1,0 +1,105 @@
+"""Tells a model's parameters from its buffers and copies, by names, shapes and its config."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from .._model.listing import Listing
+from .._model.rows import TensorSpec
+
+HEAD = "lm_head.weight"
+
+# A state dict does not say which of its tensors are trained, so these are the usual names.
+_BUFFER = re.compile(
+    r"(?<![^./])((running|moving)_(mean|var|variance)|(original_)?inv_freq|masked_bias"
+    r"|((causal|attn|attention)_)?mask|(cos|sin)_cached|freqs_(cis|cos|sin)|rope[._]freqs(.weight)?"
+    r"|final_logits_bias|_float_tensor|relative_coords_table|(en|de)coder\.version"
+    r"|(input|k|v|kv)_scale|_extra_state|batch_normalization\w*/(vars/)?[23])(:0)?$"
+    r"|^batch_stats[./]"
+)
+_AVERAGE = re.compile(r"(?i)(\w{,40}_)?(ema|swa)(_\w{,40})?[./]")
+_EMBEDDINGS = tuple(
+    f".{name}.weight"
+    for name in ("shared", "embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings")
+)
+_HEADS = tuple(
+    f".{name}.weight"
+    for name in (
+        *("lm_head", "lm_head.decoder", "predictions.decoder", "vocab_projector"),
+        *("proj_out", "embed_out", "output_projection"),
+    )
+)
+_BIAS_COPIES = {"predictions.decoder.bias": "predictions.bias", "head.decoder.bias": "head.bias"}
+
+
+def without_buffers(listing: Listing) -> Listing:
+    """Keep the rows that look trained."""
+    weights = {spec for spec in listing.spec_counts() if _may_be_trained(spec)}
+    return listing.where(
+        spec in weights
+        and not _BUFFER.search(name)
+        and not (len(spec.shape) == 4 and name.endswith(".bias") and _is_causal_mask(spec.shape))
+        for name, spec in zip(listing.names, listing.specs, strict=True)
+    )
+
+
+def without_averages(listing: Listing) -> Listing:
+    """Drop a moving average of the weights, unless that is all there is."""
+    return listing.where(not _AVERAGE.match(name) for name in listing.names) or listing
+
+
+def _may_be_trained(spec: TensorSpec) -> bool:
+    dtype = spec.dtype
+    is_quantized = "int" in dtype.kind and dtype.block_bytes == 1 and len(spec.shape) > 1
+    return dtype.kind in ("float", "complex") or is_quantized
+
+
+def _is_causal_mask(shape: tuple[int, ...]) -> bool:
+    return shape[:2] == (1, 1) and shape[2] == shape[3]
+
+
+def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the config with its language model's settings at the top."""
+    inner = next((x for key in ("text_config", "decoder") if (x := config.get(key))), None)
+    return {**inner, **config} if isinstance(inner, dict) else config
+
+
+def embeddings(listing: Listing) -> list[str]:
+    """Return the names of the token embeddings, one that is called `shared` first."""
+    return sorted(_matrices(listing, _EMBEDDINGS), key=lambda name: "shared." not in name)
+
+
+def _matrices(listing: Listing, endings: tuple[str, ...]) -> list[str]:
+    named = (name for name in listing.names if f".{name}".endswith(endings))
+    return [name for name in named if len(listing.row(name).spec.shape) == 2]
+
+
+def recorded_ties(listing: Listing) -> dict[str, str]:
+    """Map each name that the files record as a copy to the name of its original."""
+    if all(spec.traits.tie is None for spec in listing.spec_counts()):
+        return {}
+    groups: dict[Hashable, list[str]] = {}
+    for name, spec in zip(listing.names, listing.specs, strict=True):
+        if spec.traits.tie is not None:
+            groups.setdefault((spec.traits.tie, spec.shape), []).append(name)
+    ordered = (sorted(names, key=lambda x: f".{x}".endswith(_HEADS)) for names in groups.values())
+    return {copy: first for first, *copies in ordered for copy in copies}
+
+
+def configured_ties(listing: Listing, config: Mapping[str, Any]) -> dict[str, str]:
+    """Map each stored copy that Transformers would tie when it loads to its original."""
+    if "model_type" not in config or not (found := embeddings(listing)):
+        return {}
+    first = found[0]
+    copies = found[1:] if "shared." in first else []
+    ties: dict[str, str] = {}
+    if text_config(config).get("tie_word_embeddings", True):
+        copies += _matrices(listing, _HEADS)
+        for copy, original in _BIAS_COPIES.items():
+            ties |= {x: x.removesuffix(copy) + original for x in listing.names if x.endswith(copy)}
+    ties |= dict.fromkeys(copies, first)
+    return {
+        copy: original
+        for copy, original in ties.items()
+        if original in listing and listing.row(copy).spec.shape == listing.row(original).spec.shape
+    }
