@@ -20,6 +20,7 @@ EXAMPLES = """
 ckptlens convert last.ckpt model.safetensors --include 'state_dict.*' --strip-prefix state_dict.
 ckptlens convert model.gguf s3://bucket/out/ --dtype bfloat16 --max-shard-size 5GB
 ckptlens convert train/ckpt-900 weights.npz --exclude '*optimizer*' --dry-run
+ckptlens convert adapter/ merged/ --base hf://openai-community/gpt2 --loadable
 """
 
 
@@ -38,6 +39,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="remove this from the start of names",
     )
     add_renaming(parser, "the")
+    parser.add_argument(
+        "--loadable",
+        action="store_true",
+        help="write a folder for Transformers' from_pretrained; it means --view model",
+    )
+    parser.add_argument(
+        "--like", metavar="REF", help="take this checkpoint's names, shapes and dtypes"
+    )
+    parser.add_argument(
+        "--transpose",
+        action="append",
+        metavar="GLOB",
+        help="swap the last two axes of the variables that match; can be repeated",
+    )
     parser.add_argument("--dtype", help="cast the floating variables, such as to bfloat16")
     parser.add_argument(
         "--max-shard-size", metavar="SIZE", help="split safetensors into shards, such as of 5GB"
@@ -60,6 +75,11 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             rename=arguments.rename,
             dtype=arguments.dtype,
             max_shard_size=arguments.max_shard_size,
+            loadable=arguments.loadable,
+            like=arguments.like,
+            transpose=arguments.transpose,
+            view=arguments.view,
+            base=arguments.base,
             force=arguments.force,
             dry_run=arguments.dry_run,
             strict=arguments.strict,
@@ -75,7 +95,9 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 
 
 def _print(result: ConvertResult) -> None:
-    shards = len(result.files) - 1
+    weights = {each.file for each in result.variables}
+    shards = len(weights) if len(weights) > 1 else 0
+    beside = [url.rpartition("/")[2] for url in result.files[len(weights) + bool(shards) :]]
     if result.dry_run:
         is_renamed = any(each.name != each.source_name for each in result.variables)
         rows: list[list[Cell]] = [
@@ -100,5 +122,7 @@ def _print(result: ConvertResult) -> None:
         print_table(headings, rows, "<<<>".ljust(len(headings), "<"))
         say()
     amount = f"{plural(len(result.variables), 'variable')}, {format_size(result.nbytes)},"
-    where = f"in {shards:,} shards with the index" if shards else "to"
+    where = f"in {shards:,} shards {'to' if beside else 'with the index'}" if shards else "to"
     say(f"{'Would write' if result.dry_run else 'Wrote'} {amount} {where} ", (result.uri, "bold"))
+    if beside:
+        say(f"with {', '.join(beside)}")

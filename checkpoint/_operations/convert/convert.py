@@ -14,14 +14,18 @@ from ..._engine.dtypes import DType
 from ..._engine.packed import Mislabelled
 from ..._model.listing import Listing
 from ..._model.variable import Variable
+from ..._opening.beside import config_in, folder_of
 from ..._opening.checkpoint import Checkpoint
-from ..._opening.request import Uri, ViewName, located
+from ..._opening.request import Uri, Viewing, ViewName, located
 from ..._support.errors import UnsupportedFeature
 from ..._support.notes import Loss
+from ..._views.parameters import configured_ties
 from ..._views.renaming import Rules, parse_rules, prefix_rules, renamed
 from ..inputs import Examination, Globs, as_list
 from .encoding import as_read, widened
+from .fitting import fitted, transposed
 from .hdf5_writer import Hdf5Writer
+from .loadable import Companions
 from .output import INDEX_SUFFIX, Output
 from .read_ahead import ReadAhead
 from .writers import Entry, NpzWriter, SafetensorsWriter, Writer
@@ -53,13 +57,20 @@ def convert(
     strict: bool = False,
     view: ViewName | None = None,
     base: Uri | None = None,
+    loadable: bool = False,
+    like: Uri | Checkpoint | None = None,
+    transpose: Globs = None,
 ) -> ConvertResult:
     """Write the chosen variables to a file, or to `model.*` in a folder, whole or not at all.
 
     The format is `to`, else the one that the name ends in. The globs apply to the source's names,
     then prefixes are stripped, then `rename` applies. `dtype` is for floating variables only.
+
+    `transpose` swaps the last two axes. `like` gives another checkpoint's names, shapes and dtypes.
+    `loadable` writes the model view as a folder for Transformers' `from_pretrained`.
     """
-    single, writer = _destination(destination, to, registry)
+    single, writer = _destination(destination, to, registry, loadable)
+    view = "model" if loadable else view
     floats = None if dtype is None else _float_dtype(str(dtype))
     shard_bytes = None if max_shard_size is None else parse_size(max_shard_size)
     if shard_bytes is not None and (writer.name != "safetensors" or not shard_bytes):
@@ -72,8 +83,25 @@ def convert(
         if not listing:
             raise InvalidArgument(f"{checkpoint.uri}: there is no variable to convert.")
         origins, notes = renamed(listing.names, rules, checkpoint.uri)
-        entries = _entries(listing, origins, writer, floats)
-        examination.notes += notes
+        reference = None if like is None else _reference(examination, like)
+        companions = Companions(checkpoint, reference) if loadable else None
+        if companions and reference is None:
+            origins = companions.unwrapped(origins)
+        listing, more = transposed(listing, origins, as_list(transpose))
+        examination.notes += notes + more
+        dtypes = {}
+        if reference is not None:
+            model = reference._listing
+            ties = configured_ties(model, config_in(folder_of(reference._opening)))
+            listing, origins, notes = fitted(listing, origins, model, ties)
+            examination.notes += notes
+            dtypes = {name: spec.dtype for name, spec, *_ in model}
+        entries = _entries(listing, origins, writer, floats, dtypes)
+        beside = {}
+        if companions:
+            entries = companions.settled(listing, entries)
+            beside = companions.files(single.parent)
+            examination.notes += companions.notes
         if scaled := [x.name for x in entries if listing.traits(x.source.name).quantization]:
             examination.notes.append(
                 Loss(
@@ -87,14 +115,14 @@ def convert(
         with Job(io, workers, progress) as job:
             parallel_each(lambda entry: entry.source._resolve(), entries, io.small_width)
             shards = _sharded(entries, shard_bytes)
-            output = Output(single, shards, checkpoint, force)
+            output = Output(single, shards, [checkpoint, reference or checkpoint], force, beside)
             read = ReadAhead(job, io)
             if not dry_run:
                 expect_progress(sum(entry.nbytes for entry in entries))
-                metadata = _metadata(checkpoint)
+                metadata = {"format": "pt"} if loadable else _metadata(checkpoint)
                 with output.publishing() as write_shards:
                     write_shards(lambda file, shard: writer.write(file, shard, read, metadata))
-                    examination.notes += _overflow_notes(read.overflowed, entries, floats)
+                    examination.notes += _overflow_notes(read.overflowed, entries)
                     examination.refuse_caveats()
                     job.conclude()  # The last chance to cancel comes before anything appears.
 
@@ -115,10 +143,10 @@ def convert(
     examination.notes += _dtype_notes(written, writer, floats)
     result = ConvertResult(
         checkpoint.uri,
-        output.entry.url,
+        single.parent.url if loadable else output.entry.url,
         writer.name,
         dry_run,
-        tuple(file.url for file in output.files),
+        tuple(file.url for file in [*output.files, *output.beside]),
         sum(entry.nbytes for entry in entries),
         written,
         (),
@@ -126,14 +154,28 @@ def convert(
     return examination.concluded(result)
 
 
-def _destination(uri: Uri, to: str | None, registry: Registry | None) -> tuple[Location, Writer]:
+def _reference(examination: Examination, like: Uri | Checkpoint) -> Checkpoint:
+    """Open the checkpoint to imitate, in the view that was asked for and without the base."""
+    viewing = examination.viewing and Viewing(examination.viewing.view)
+    reference = examination.open(like, one_of_several=True, viewing=viewing)
+    if not reference:
+        raise InvalidArgument(f"{reference.uri}: has no variables for the output to be like.")
+    return reference
+
+
+def _destination(
+    uri: Uri, to: str | None, registry: Registry | None, loadable: bool
+) -> tuple[Location, Writer]:
     location = located(uri, registry)
     name = location.name.removesuffix(INDEX_SUFFIX)
     by_name = next((each for each in _WRITERS if name.lower().endswith(each.suffixes)), None)
     writer = by_name if to is None else next((w for w in _WRITERS if w.name == to), None)
     if to is not None and writer is None:
         raise InvalidArgument(f"Cannot write {to!r}. The formats are safetensors, npz and hdf5.")
-    if str(uri).endswith("/") or ((found := location._stat_before_writing()) and found.is_folder):
+    if loadable and (by_name or to not in (None, "safetensors")):
+        raise InvalidArgument(f"{location.url}: --loadable writes a folder of safetensors.")
+    is_folder = loadable or str(uri).endswith("/")
+    if is_folder or ((found := location._stat_before_writing()) and found.is_folder):
         writer = writer or _WRITERS[0]
         return location.child(f"model{writer.suffixes[0]}"), writer
     if writer is None:
@@ -152,7 +194,11 @@ def _float_dtype(text: str) -> DType:
 
 
 def _entries(
-    listing: Listing, origins: dict[str, str], writer: Writer, floats: DType | None
+    listing: Listing,
+    origins: dict[str, str],
+    writer: Writer,
+    floats: DType | None,
+    dtypes: Mapping[str, DType],
 ) -> list[Entry]:
     entries = []
     refused: dict[DType, list[str]] = {}
@@ -168,7 +214,7 @@ def _entries(
             )
         variable = listing[old]
         is_float = variable.dtype.kind == "float" and not isinstance(variable.dtype, Mislabelled)
-        wanted = floats if is_float else None
+        wanted = (floats if is_float else None) or (as_read(dtypes[name]) if dtypes else None)
         if (stored := _stored_dtype(variable, wanted, writer)) is None:
             refused.setdefault(wanted or variable.dtype, []).append(old)
         else:
@@ -245,9 +291,8 @@ def _dtype_notes(
     return notes
 
 
-def _overflow_notes(
-    overflowed: Mapping[str, int], entries: list[Entry], floats: DType | None
-) -> list[str]:
+def _overflow_notes(overflowed: Mapping[str, int], entries: list[Entry]) -> list[str]:
+    floats = " or ".join(dict.fromkeys(x.dtype.name for x in entries if overflowed[x.name]))
     spoilt = [entry.name for entry in entries if overflowed[entry.name]]
     message = (
         f"Overflow: {sum(overflowed.values()):,} of the values are too large for {floats} "

@@ -2,7 +2,8 @@
 
 One file is atomic by itself. Shards count only through their index, which is written last. New
 shards never take the name of one that the present index lists, so until the index is replaced the
-old checkpoint is intact, whenever the process dies.
+old checkpoint is intact, whenever the process dies. Files that go beside the weights, such as a
+config, appear just before them, and are put back as they were if the weights then fail to.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from typing import BinaryIO
@@ -32,13 +33,19 @@ class Output:
     """The files that a conversion is to write. Nothing changes before `publishing`."""
 
     def __init__(
-        self, single: Location, shards: Sequence[Sequence[Entry]], source: Checkpoint, force: bool
+        self,
+        single: Location,
+        shards: Sequence[Sequence[Entry]],
+        sources: Sequence[Checkpoint],
+        force: bool,
+        beside: Mapping[str, bytes],
     ) -> None:
         """Choose the names and check that they are free. One shard is written to `single`."""
         require_writable(single)
         self._folder = single.parent
         self._shards = shards
         self._force = force
+        self.beside = {self._folder.child(name): data for name, data in beside.items()}
         self._index = self._folder.child(single.name + INDEX_SUFFIX)
         stem, suffix = os.path.splitext(single.name)
         old_shards = self._listed(re.compile(rf"{re.escape(stem)}-\d+-of-\d+{re.escape(suffix)}"))
@@ -58,7 +65,9 @@ class Output:
         other_form += map(self._folder.child, sorted(old_shards))
         self._outdated = [location for location in other_form if location._stat_before_writing()]
         taken = [location for location in reversed(self.files) if location._stat_before_writing()]
-        refuse_to_replace([*taken, *self._outdated], source, force)
+        self._replaced = [location for location in self.beside if location._stat_before_writing()]
+        for source in sources:
+            refuse_to_replace([*taken, *self._outdated, *self._replaced], source, force)
 
     @contextmanager
     def publishing(self) -> Iterator[Callable[[Callable[[BinaryIO, Sequence[Entry]], None]], None]]:
@@ -67,6 +76,7 @@ class Output:
             self._make_folder(self._folder, undo)
             with ExitStack() as drafts:
                 yield lambda write: self._write_shards(write, drafts, undo)
+                self._write_beside(undo)
             if self.entry is self._index:
                 with self._index.create(overwrite=self._force) as file:
                     file.write(self._index_text())
@@ -89,6 +99,14 @@ class Output:
                 with translated(location.url):
                     file.flush()
                     os.fsync(file.fileno())  # Now, so that publishing them all takes no time.
+
+    def _write_beside(self, undo: ExitStack) -> None:
+        for location, data in self.beside.items():
+            old = location.open() if location in self._replaced else None
+            before = None if old is None else bytes(old.read(0, old.size))
+            with location.create(overwrite=self._force) as file:
+                file.write(data)
+            undo.callback(_put_back, location, before)
 
     @contextmanager
     def _created(self, location: Location, undo: ExitStack) -> Iterator[BinaryIO]:
@@ -128,6 +146,15 @@ class Output:
             "weight_map": {e.name: file.name for file, entries in placed for e in entries},
         }
         return f"{json.dumps(document, indent=2)}\n".encode()
+
+
+def _put_back(location: Location, data: bytes | None) -> None:
+    with suppress(CkptlensError):
+        if data is None:
+            location.remove()
+        else:
+            with location.create(overwrite=True) as file:
+                file.write(data)
 
 
 def _remove_if_empty(folder: Location) -> None:

@@ -1,0 +1,161 @@
+"""Gathers what Transformers' `from_pretrained` needs beside the weights."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from ....fs import InvalidArgument, Location, limits
+from ....fs._internal import parallel_map
+from ..._formats.target import Target
+from ..._model.listing import Listing
+from ..._model.variable import Variable
+from ..._opening.beside import CONFIG, config_in, file_in, folder_of
+from ..._opening.checkpoint import Checkpoint
+from ..._support.names import some_names
+from ..._support.notes import Caveat
+from ..._views.parameters import HEAD, embeddings, text_config
+from .fitting import Origins
+from .writers import Entry
+
+_TOKENIZER = (
+    "tokenizer.json tokenizer_config.json special_tokens_map.json added_tokens.json vocab.json "
+    "vocab.txt merges.txt tokenizer.model spiece.model sentencepiece.bpe.model spm.model "
+    "sentencepiece.model source.spm target.spm bpe.codes tekken.json tiktoken.model "
+    "normalizer.json chat_template.jinja chat_template.json"
+)
+_OTHERS = (
+    "generation_config.json preprocessor_config.json processor_config.json "
+    "video_preprocessor_config.json"
+)
+_QUANTIZATION = ("quantization_config", "compression_config", "quantization")
+_WRAPPERS = ("model", "net", "network", "module")
+_MODEL_FLOATS = ("float64", "float32", "float16", "bfloat16")
+
+
+class Companions:
+    """The config and the tokenizer for an output: the reference's, the base's or the source's."""
+
+    def __init__(self, source: Checkpoint, reference: Checkpoint | None) -> None:
+        opening = source._opening
+        if opening.is_adapter and opening.base is None:
+            raise InvalidArgument(f"{source.uri}: is an adapter. Give its base with --base.")
+        if source.format == "gguf" and source._listing.names[0].startswith("blk."):
+            raise InvalidArgument(f"{source.uri}: Transformers' names for it are not known.")
+        openings = [reference and reference._opening, opening.base, opening]
+        self.folders = [folder_of(each) for each in openings if each]
+        config = next((x for x in map(config_in, self.folders) if "model_type" in x), None)
+        if config is None:
+            raise InvalidArgument(
+                f"{self.folders[0].url}: has no {CONFIG} with a model_type, which from_pretrained "
+                "needs. Name a model that has the right one with --like."
+            )
+        self.config: dict[str, Any] = deepcopy(dict(config))
+        self.notes: list[str] = []
+        self._is_merged = opening.base is not None
+        self._is_resized = False
+
+    def unwrapped(self, origins: Origins) -> Origins:
+        """Strip the attribute under which a training module, such as Lightning's, has the model."""
+        first = next(iter(origins)).partition(".")[0]
+        inner = {name.removeprefix(f"{first}."): old for name, old in origins.items()}
+        bodies = ("model", "transformer", "lm_head", self.config["model_type"])
+        is_whole = all(name.startswith(f"{first}.") for name in origins)
+        if first in _WRAPPERS and is_whole and any(x.partition(".")[0] in bodies for x in inner):
+            self.notes.append(f"Stripped {first + '.'!r}, which wraps the model.")
+            return inner
+        return origins
+
+    def settled(self, listing: Listing, entries: list[Entry]) -> list[Entry]:
+        """Make the config true of the entries, and return them without a head that is tied."""
+        by_name = {entry.name: entry for entry in entries}
+        written = listing.named(x.source.name for x in entries).replace(names=list(by_name))
+        tokens = [by_name[name] for name in embeddings(written)]
+        self._set_dtype(entries)
+        for holder in self._holders():
+            for key in _QUANTIZATION:
+                holder.pop(key, None)
+        if len(tokens) != 1 or self.config.get("is_encoder_decoder"):
+            return entries
+        [embedding], head = tokens, by_name.get(HEAD)
+        rows, stated = embedding.source.shape[0], text_config(self.config).get("vocab_size")
+        if self._is_merged and stated not in (None, rows):
+            self._is_resized = True
+            self._set("vocab_size", rows)
+            self.notes.append(f"vocab_size is now {rows:,}, as the adapter has resized it.")
+        is_tied = text_config(self.config).get("tie_word_embeddings")
+        if head is None or is_tied is False:
+            return entries
+        tie, other = (listing.traits(x.source.name).tie for x in (head, embedding))
+        if (tie is not None and tie == other) or _are_equal(head.source, embedding.source):
+            # If the config is silent the class decides, and either kind loads both copies.
+            return [entry for entry in entries if not (is_tied and entry is head)]
+        self._set("tie_word_embeddings", False)
+        self.notes.append(f"{HEAD!r} differs from the embedding, so the config now unties them.")
+        return entries
+
+    def files(self, destination: Location) -> dict[str, bytes]:
+        """Read the files that are to go to `destination`. A tokenizer's come from one folder."""
+        if destination._stat_before_writing() and any(
+            destination.is_same_file(each.location) for each in self.folders
+        ):
+            raise InvalidArgument(
+                f"{destination.url}: is a source's folder, whose config is never replaced."
+            )
+        # An adapter that added tokens was saved with the tokenizer that has them.
+        order = self.folders[::-1] if self._is_resized else self.folders
+        tokenizer = next(filter(None, (_read(x, _TOKENIZER.split()) for x in order)), {})
+        others = next(filter(None, (_read(x, _OTHERS.split()) for x in self.folders)), {})
+        if not tokenizer and "vocab_size" in text_config(self.config):
+            self.notes.append("No tokenizer was found beside the weights, so none is written.")
+        if "auto_map" in self.config:
+            self.notes.append(Caveat(f"{CONFIG} names code in auto_map, which is not copied."))
+        files = {CONFIG: f"{json.dumps(self.config, indent=2)}\n".encode()} | tokenizer | others
+        known = {*_TOKENIZER.split(), *_OTHERS.split(), "adapter_config.json"} - files.keys()
+        there = destination.children() if destination._stat_before_writing() else None
+        if stale := sorted(known.intersection(each.name for each in there or ())):
+            note = f"{destination.url}: already has {some_names(stale)}, which will be loaded too."
+            self.notes.append(Caveat(note))
+        return files
+
+    def _holders(self) -> list[dict[str, Any]]:
+        return [self.config, *(x for x in self.config.values() if isinstance(x, dict))]
+
+    def _set(self, key: str, value: object) -> None:
+        inner = self.config.get("text_config")
+        holders = [self.config, inner] if isinstance(inner, dict) else [self.config]
+        for holder in [x for x in holders if key in x] or holders:
+            holder[key] = value
+
+    def _set_dtype(self, entries: list[Entry]) -> None:
+        """Transformers casts to the config's dtype as it loads, so it must be the weights'."""
+        sizes: Counter[str] = Counter()
+        for entry in entries:
+            sizes[entry.dtype.name] += entry.source.size
+        if not (floats := [x for x, _ in sizes.most_common() if x in _MODEL_FLOATS]):
+            raise InvalidArgument("from_pretrained needs weights in floats of 16 bits or more.")
+        for holder in self._holders():
+            holder.update({key: floats[0] for key in ("dtype", "torch_dtype") if key in holder})
+
+
+def _read(folder: Target, names: Sequence[str]) -> dict[str, bytes]:
+    def read(name: str) -> bytes | None:
+        if not (file := file_in(folder, name)):
+            return None
+        limits.check("header_bytes", file.blob.size, f"{file.url}: its size")
+        return bytes(file.blob.read(0, file.blob.size))
+
+    names = [name for name in names if folder.entries is None or name in folder.entries]
+    found = zip(names, parallel_map(read, names, folder.location._io.small_width), strict=True)
+    return {name: data for name, data in found if data is not None}
+
+
+def _are_equal(one: Variable, other: Variable) -> bool:
+    return one.shape == other.shape and all(
+        np.array_equal(one[chunk], other[chunk]) for chunk in one.iter_chunks()
+    )
