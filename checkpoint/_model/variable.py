@@ -7,7 +7,7 @@ from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from ...fs import limits
+from ...fs import InvalidArgument, limits
 from .._engine.chunking import CHUNK_BYTES, split, split_in_order
 from .._engine.dtypes import DType
 from .._engine.indexing import Index, select
@@ -72,9 +72,23 @@ class Variable:
         """The number of elements."""
         return prod(self.shape)
 
-    def read(self) -> Array:
-        """Read all the values into a new array."""
-        return self._read(None, self.shape)
+    def read(self, dtype: DTypeLike | None = None) -> Array:
+        """Read all the values into a new array, cast to any `dtype` as by `astype`."""
+        if dtype is None:
+            return self._read(None, self.shape)
+        import ml_dtypes  # noqa: F401  It teaches NumPy names such as bfloat16.
+        import numpy as np
+
+        try:
+            wanted = np.dtype(dtype)
+        except TypeError:
+            raise InvalidArgument(f"{dtype!r} is not a dtype that NumPy knows.") from None
+        if not self.dtype._is_numeric:
+            raise InvalidArgument(f"{self._what} is {self.dtype}, so it cannot be cast.")
+        values = self._read(None, self.shape)
+        if values.dtype != wanted and not np.can_cast(values.dtype, wanted, "unsafe"):
+            values = values.astype(np.float32)  # Not every small type can be cast to every other.
+        return values.astype(wanted, copy=False)
 
     def __getitem__(self, index: Index) -> Any:
         selection = select(index, self.shape, self._what)
@@ -120,6 +134,12 @@ class Variable:
 
     def __repr__(self) -> str:
         return f"<Variable {self.name!r} {self.dtype} {list(self.shape)}>"
+
+    def _repr_html_(self) -> str:
+        from .._support.notebook import html_table
+
+        facts = {"shape": self.shape, "dtype": self.dtype, "nbytes": self.nbytes}
+        return html_table(self.name, facts, (), (), 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         reopener = self._origin.reopener

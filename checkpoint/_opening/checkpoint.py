@@ -80,11 +80,25 @@ class Checkpoint(Mapping[str, Variable]):
         """Read the values of the named variables, or of all, in parallel."""
         from .._model.read_all import read_all
 
-        if isinstance(names, str):
-            names = [names]
-        listing = self._listing if names is None else self._listing.named(names)
-        listing.check_expansion()
-        return read_all(listing, self._opening.io)
+        return read_all(self._to_read(names), self._opening.io)
+
+    def to_torch(
+        self, device: Any = None, dtype: Any = None, names: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        """Read the named variables, or all, as a state dict. `dtype` is for floating ones only.
+
+        The tensors own their memory, and tied names share one. Each is cast and moved soon after
+        it is read, so the host does not hold a model that is bound for another device.
+        """
+        from .._model.to_torch import to_torch
+
+        return to_torch(self._to_read(names), self._opening.io, device, dtype)
+
+    def to_pandas(self) -> Any:
+        """Return a data frame with a row for each variable. No values are read."""
+        from .._support.notebook import data_frame
+
+        return data_frame(_columns(self._listing), self._notes_and_problems)
 
     def close(self) -> None:
         """Release what the format holds, such as a child process."""
@@ -99,6 +113,24 @@ class Checkpoint(Mapping[str, Variable]):
 
     def __repr__(self) -> str:
         return f"<Checkpoint {self.uri!r}, {self.format}, {len(self):,} variables>"
+
+    def _repr_html_(self) -> str:
+        from .._support.notebook import MAX_ROWS, html_table
+
+        facts = {"format": self.format, "view": self.view} | self._listing.totals()._asdict()
+        columns = _columns(self._listing.take(range(len(self))[:MAX_ROWS]))
+        rows = zip(*columns.values(), strict=True)
+        return html_table(self.uri, facts, list(columns), rows, len(self), self._notes_and_problems)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    def _to_read(self, names: Iterable[str] | None) -> Listing:
+        if isinstance(names, str):
+            names = [names]
+        listing = self._listing if names is None else self._listing.named(names)
+        listing.check_expansion()
+        return listing
 
     def __getstate__(self) -> dict[str, Any]:
         unread = {"_variables": {}, "_has_all": False, "_metadata": None}
@@ -137,6 +169,16 @@ class Checkpoint(Mapping[str, Variable]):
             variables.update(self._variables)
             self._variables, self._has_all = variables, True
         return self._variables
+
+
+def _columns(listing: Listing) -> dict[str, list[Any]]:
+    return {
+        "name": list(listing.names),
+        "shape": [spec.shape for spec in listing.specs],
+        "dtype": [spec.dtype.name for spec in listing.specs],
+        "parameters": [spec.parameters for spec in listing.specs],
+        "nbytes": [spec.nbytes for spec in listing.specs],
+    }
 
 
 def open_checkpoint(
