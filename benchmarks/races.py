@@ -127,6 +127,14 @@ def our_values(uri):
         return checkpoint.read_all()
 
 
+def our_tensors(uri):
+    from ckptlens.checkpoint import open_checkpoint
+    from ckptlens.fs import Registry
+
+    with open_checkpoint(uri, registry=Registry()) as checkpoint:
+        return {name: tensor.numpy() for name, tensor in checkpoint.to_torch().items()}
+
+
 def _reset_memory():
     """Give each round the memory of a process that loads a model once.
 

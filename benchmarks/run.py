@@ -18,6 +18,7 @@ from races import (
     gguf_dump,
     inspect_checkpoint,
     our_listing,
+    our_tensors,
     our_values,
     peer_script,
     race_calls,
@@ -61,6 +62,10 @@ def read_all(name, peer=None):
     return race_calls(our_values, peer, path(name), loads_values=True)
 
 
+def to_torch():
+    return race_calls(our_tensors, peers.read_pytorch, path("pytorch"), loads_values=True)
+
+
 def floor(sketch):
     """The sketch takes our place, and reads the same values from the safetensors file."""
     theirs, ours = path("tensorflow"), path("safetensors")
@@ -100,6 +105,7 @@ JOBS = [
     ("remote listing, HDF5", "h5py on fsspec's block cache", 2, partial(remote_listing, "hdf5")),
     ("read_all, TensorFlow", "its CheckpointReader", 2.5, partial(read_all, "tensorflow")),
     ("read_all, PyTorch", "torch.load", 2, partial(read_all, "pytorch")),
+    ("to_torch", "torch.load", 1.8, to_torch),
     ("read_all, safetensors", "load_file", 1.5, partial(read_all, "safetensors")),
     (
         "read_all, 200,000 tiny tensors",

@@ -47,6 +47,17 @@ class Result(_Record):
     notes: tuple[str, ...]
     complete: bool
 
+    def to_pandas(self, table: str | None = None) -> Any:
+        """Return the main list of records as a data frame, or the field that `table` names."""
+        from .frames import result_frame
+
+        return result_frame(self, table)
+
+    def _repr_html_(self) -> str:
+        from .frames import result_html
+
+        return result_html(self)
+
     def _with_notes(self, more: Iterable[str]) -> Self:
         notes = abridged([*self.notes, *more])
         return replace(self, notes=tuple(notes), complete=is_complete(notes))  # type: ignore[type-var]

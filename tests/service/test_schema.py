@@ -48,6 +48,7 @@ def test_every_route_sends_exactly_the_fields_that_it_documents(client, root):
         "metadata": {"uri": model, "key": "author"},
         "variables": {"uri": model, "limit": 2},
         "variable": {"uri": model, "name": "step"},
+        "tree": {"uri": model, "limit": 2},
         "tensor": {"uri": model, "name": "odd"},
         "files": {"uri": "m://"},
         "mounts": {},

@@ -26,14 +26,19 @@ CAVEAT = "shard 2 of 3"
 
 # {0} is the file, and {1} the run that it is in.
 COMMAND_LINES = {
-    "ls": ["{0}", "{0} --json", "{0} --csv", "{0} --tree"],
+    "ls": ["{0}", "{0} --json", "{0} --csv", "{0} --tree", "{0} --fold", "{0} --fold --json"],
     "info": ["{0}", "{0} --json", "{0} --key by", "{0} --key by --json"],
     "show": ["{0} w", "{0} w --json", "{0} w --out w.npy"],
     "stats": ["{0}", "{0} --json"],
     "diff": [f"{{0}} {WHOLE}", f"{WHOLE} {{0}} --json", "{0} {0} --structure-only"],
     "verify": ["{0}", "{0} --json"],
     "scan": ["{1}", "{1} --finite --json"],
-    "convert": ["{0} out.npz", "{0} out.npz --json", "{0} out.npz --dry-run"],
+    "convert": [
+        "{0} out.npz",
+        "{0} out.npz --json",
+        "{0} out.npz --dry-run",
+        f"{WHOLE} out.npz --like {{0}}",
+    ],
     "inspect": ["--file_name={0}", "--file_name={0} --all_tensors"],
 }
 COMMANDS_THAT_OPEN_NONE = {"serve", "fs", "mounts"}
@@ -53,6 +58,7 @@ QUERIES = {
     "checkpoint": {},
     "metadata": {"key": "by"},
     "variables": {},
+    "tree": {},
     "variable": {"name": "w"},
     "tensor": {"name": "w"},
     "stats": {},
@@ -128,6 +134,8 @@ def test_a_function_returns_the_caveat(name, folder):
     outputs(folder)
     if dataclasses.is_dataclass(result):
         assert result.to_json()["notes"] == list(result.notes)
+        assert CAVEAT in " ".join(result.to_pandas().attrs["notes"])
+        assert CAVEAT in result._repr_html_()
         assert not result.complete
         with pytest.raises(Incomplete, match=CAVEAT):
             call(function, *paths(SHARD), strict=True)
@@ -218,6 +226,7 @@ def test_strict_still_says_that_something_was_found(folder):
         f"diff {WHOLE} {WHOLE} --str",
         f"diff {WHOLE} {WHOLE} --s",
         f"convert {WHOLE} out.npz --stri=w_",
+        f"convert {WHOLE} out --t npz",
         f"show {WHOLE} w --s 0",
         f"ls {WHOLE} --fo safetensors",
     ],
