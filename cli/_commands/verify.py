@@ -22,10 +22,13 @@ from .._output.terminal import Cell, plural, print_json, say
 EXAMPLES = """
 ckptlens verify s3://bucket/upload/model.pt
 ckptlens verify train/ckpt-900 --finite --json
+ckptlens verify deployed/ --against model.lock
 """
 
 _MAX_CUT_OFF = 3
 _MAX_OTHERS = 20
+_MAX_OF_A_CHANGE = 20
+_CHANGES = ("changed", "missing", "extra")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +36,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--finite", action="store_true", help="also read every float, and report NaN and Inf"
     )
+    parser.add_argument(
+        "--against", metavar="LOCK", help="name what differs from this file of `hash --out`"
+    )
     add_allow_masks(parser)
     add_view(parser)
+    parser.set_defaults(view=None)  # So that a lock can choose.
     add_operation(parser)
 
 
@@ -46,6 +53,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             allow_masks=arguments.allow_masks,
             view=arguments.view,
             base=arguments.base,
+            against=arguments.against,
             registry=registry,
             **work,
         )
@@ -62,7 +70,13 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
 def _print_problems(problems: Sequence[Problem]) -> None:
     """Print the problems, but few of the variables of a cut-off file, which would bury the rest."""
     cut_off = 0
+    changes: Counter[str] = Counter()
     for problem in problems:
+        if problem.code in _CHANGES:
+            changes[problem.code] += 1
+            if changes[problem.code] <= _MAX_OF_A_CHANGE:
+                say((f"{problem.code}: ", "red"), problem.message)
+            continue
         is_cut_off = isinstance(problem.message, CutShortMessage)
         cut_off += is_cut_off
         if not is_cut_off or cut_off <= _MAX_CUT_OFF:
@@ -70,6 +84,9 @@ def _print_problems(problems: Sequence[Problem]) -> None:
     if cut_off > _MAX_CUT_OFF:
         more = plural(cut_off - _MAX_CUT_OFF, "more variable")
         say((f"and {more} cut off, which --json lists", "dim"))
+    for code, count in changes.items():
+        if count > _MAX_OF_A_CHANGE:
+            say((f"and {count - _MAX_OF_A_CHANGE:,} more {code}, which --json lists", "dim"))
 
 
 def _print_facts(result: VerifyResult) -> None:
@@ -81,12 +98,17 @@ def _print_facts(result: VerifyResult) -> None:
         others = f", and {plural(result.other_checksums, 'other part')}"
         good = plural(result.checksum_good, "variable") + others * bool(result.other_checksums)
         facts.append(("Checksum good", (good, "green")))
-    if result.no_checksum:
+    if lock := result.against:
+        counts = {"as locked": lock.matching} | {x: len(getattr(lock, x)) for x in _CHANGES}
+        summary = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        facts += [("Lock", lock.digest), ("Variables", summary or "none compared")]
+    elif result.no_checksum:
         count = plural(result.no_checksum, "variable")
         facts.append(("No checksum", (f"{count}, where a flipped bit would not show", "yellow")))
     for source, count_of in Counter(x.source for x in result.published if x.ok).items():
         facts.append(("As published", (f"{plural(count_of, 'file')}, by {source}", "green")))
-    if damaged := {x.variable for x in result.problems if x.code != "non_finite"} - {None}:
+    harmless = ("non_finite", *_CHANGES)
+    if damaged := {x.variable for x in result.problems if x.code not in harmless} - {None}:
         facts.append(("Damaged", (plural(len(damaged), "variable"), "red")))
     if result.skipped:
         facts.append(("Not examined", (f"{len(result.skipped):,}", "yellow")))
@@ -117,10 +139,14 @@ def _print_verdict(result: VerifyResult, finite: bool, is_selection: bool) -> No
         return
     has_values = finite and (result.variables or any(x.variables for x in result.others))
     but_masks = " outside masks" * bool(result.masks)
+    as_locked = "it matches the lock, with " * bool(result.against)
     if result.complete:
         chosen = " in the chosen variables" * is_selection
         values = f", and no NaN or Inf{but_masks}" if has_values else ""
-        say(("OK", "green"), f": no damage found{chosen}{values}")
+        say(("OK", "green"), f": {as_locked}no damage found{chosen}{values}")
     else:
         sought = f"damage, NaN or Inf{but_masks}" if has_values else "damage"
-        say(("OK in part", "yellow"), f": no {sought} found, but not everything was examined")
+        say(
+            ("OK in part", "yellow"),
+            f": {as_locked}no {sought} found, but not everything was examined",
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -27,14 +28,24 @@ from ..._opening.checkpoint import Checkpoint, open_checkpoint
 from ..._opening.detect import detect
 from ..._opening.neighbours import folders_entered
 from ..._opening.request import Uri, ViewName, located
-from ..._support.errors import NoSingleCheckpoint, OtherKind, UnknownFormat, parsing
+from ..._support.errors import (
+    NoSingleCheckpoint,
+    OtherKind,
+    UnknownFormat,
+    UnsupportedFeature,
+    parsing,
+)
 from ..._support.file_roles import is_draft
+from ..._support.names import some_names
 from ..._support.notes import Caveat, Loss, OtherWeights, Unlisted, about
+from ..audit.allowed import ALLOWED, JOBLIB_ARRAY, NESTED_LOADER
 from ..execution.chunks import DAMAGE
 from ..execution.executor import Executor
+from ..fingerprint.lock import read_lock
 from ..finite import mask_notes
 from ..inputs import Examination, Globs, as_list
 from ..scan.gaps import without_whole_parts
+from .against import compare_with_lock
 from .folder import companions_in, subfolder_notes
 from .published import check_published
 from .variables import Finding, examine_variables, run_checks
@@ -57,13 +68,21 @@ def verify(
     strict: bool = False,
     view: ViewName | None = None,
     base: Uri | None = None,
+    against: Uri | None = None,
 ) -> VerifyResult:
     """Check the structure, the sizes and every checksum, and with `finite` the values too.
 
     For a folder, that covers every checkpoint directly in it. Damage is reported, even if it keeps
     a checkpoint from opening. A path at which there is nothing, a file of another kind, or storage
     that fails, raises: that says nothing about any checkpoint.
+
+    `against` is a lock file that `fingerprint` wrote. Each variable that has changed, is missing or
+    is extra is then a problem. The view is the lock's, unless one is given.
     """
+    lock = None if against is None else read_lock(located(against, registry))
+    if lock and lock.view == "model":
+        view = view or "model"
+    comparison = None
     include, exclude = as_list(include), as_list(exclude)
     location = source._location if isinstance(source, Checkpoint) else located(source, registry)
     with Examination(registry, strict=strict, view=view, base=base) as examination:
@@ -82,14 +101,22 @@ def verify(
             if target.is_file:
                 work.files[target.url] = target
         else:
-            main = work.examine(checkpoint, _selection(examination, checkpoint, include, exclude))
+            listing = _selection(examination, checkpoint, include, exclude)
+            if lock:  # First, so that checksums are computed on the way.
+                comparison, changes, unread = compare_with_lock(
+                    work.executor, listing, lock, include, exclude
+                )
+            main = work.examine(checkpoint, listing)
+            if lock:
+                main.problems += changes
+                main.skipped += unread
             target = checkpoint._opening.target
             work.files |= {x.url: x for x in target._through}  # For their published checksums.
             target = target._inside or target
 
         # Here missing parts are problems, and other sets of weights are verified too.
         examination.notes = [
-            str(note) if isinstance(note, OtherWeights) else note
+            str(note) if isinstance(note, OtherWeights) and not lock else note
             for note in examination.notes
             if not isinstance(note, Loss)
         ]
@@ -110,6 +137,12 @@ def verify(
     skipped += (Skipped(about(x.uri, y.name), y.reason) for x in others for y in x.skipped)
     masks = [*main.masks, *(about(other.uri, name) for other in others for name in other.masks)]
     examination.notes += work.notes + published.notes + mask_notes(masks, allow_masks)
+    if lock and (lock.include or lock.exclude):
+        globs = [f"--include {x!r}" for x in lock.include]
+        globs += (f"--exclude {x!r}" for x in lock.exclude)
+        examination.notes.append(f"The lock covers only what {' '.join(globs)} selects.")
+    if lock and (unlocked := [x.uri for x in others if x.variables]):
+        examination.notes.append(Caveat(f"Not compared with the lock: {some_names(unlocked)}."))
     examination.skip(skipped)
     result = VerifyResult(
         main.uri,
@@ -124,6 +157,7 @@ def verify(
         masks=tuple(masks),
         published=tuple(published.checksums),
         others=tuple(other.summary(verdicts) for other in others),
+        against=comparison,
     )
     return examination.concluded(result)
 
@@ -181,7 +215,7 @@ class _Verification:
         include: list[str],
         exclude: list[str],
     ) -> None:
-        self._executor = executor
+        self.executor = executor
         self._finite = finite
         self._allow_masks = allow_masks
         self._patterns = include, exclude
@@ -195,7 +229,7 @@ class _Verification:
         report.format, report.files = checkpoint.format, checkpoint.files
         report.variables = len(listing)
         report.problems += (Problem(error.code, str(error)) for error in checkpoint.problems)
-        findings = examine_variables(self._executor, listing, self._finite)
+        findings = examine_variables(self.executor, listing, self._finite)
         for name, finding in zip(listing.names, findings, strict=True):
             self._record(report, finding)
             report.checksummed += finding.checksummed is True
@@ -208,6 +242,7 @@ class _Verification:
             if isinstance(check, FileCheck) and (finding.checksummed or finding.problem):
                 report.file_checks[check.what.removesuffix("/")] = not finding.problem
             report.other_checksums += finding.checksummed is True
+        self.notes += _pickle_notes(checkpoint)
         self._urls |= dict.fromkeys(checkpoint.files)
         self.files |= {file.url: file for file in checkpoint._opening.files(checkpoint.files)}
         return report
@@ -253,6 +288,20 @@ class _Verification:
             report.problems.append(finding.problem)
         if finding.skipped:
             report.skipped.append(finding.skipped)
+
+
+def _pickle_notes(checkpoint: Checkpoint) -> list[str]:
+    """Point to `audit` if a pickle names more than constructors, since whole is not safe."""
+    named = None
+    with suppress(*DAMAGE, LimitExceeded, UnsupportedFeature):  # The checks have reported it.
+        named = checkpoint.metadata.get("pickle_globals")
+    usual = ALLOWED | {JOBLIB_ARRAY, NESTED_LOADER}
+    if not isinstance(named, list) or not (names := [x for x in map(str, named) if x not in usual]):
+        return []
+    return [
+        f"{checkpoint.uri}: loading it would call {some_names(names)}. Whole does not mean safe: "
+        "see `ckptlens audit`."
+    ]
 
 
 def _may_be_sound(file: Target, error: CkptlensError) -> bool:

@@ -1,0 +1,1 @@
+"""The fingerprint operation, and the lock files that keep its result."""
