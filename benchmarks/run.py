@@ -13,6 +13,7 @@ from statistics import median
 
 import floors
 import peers
+import trust
 from harness import HERE, compile_bytecode, print_heading, print_row, remote, workload
 from races import (
     gguf_dump,
@@ -123,6 +124,8 @@ JOBS = [
     ("stats, float32", "safetensors and NumPy", 2, partial(stats, "safetensors")),
     ("stats, bfloat16", "safetensors and NumPy", 2, partial(stats, "bfloat16")),
     ("stats, 200,000 tiny tensors", "safetensors and NumPy", 4, partial(stats, "tiny")),
+    ("hash", "openssl sha256", 1.5, lambda: trust.race_hash(path("safetensors"))),
+    ("audit, remote", "a download alone", None, lambda: trust.race_audit(path("pytorch"))),
     ("GET /variables", "FastAPI, a ready dict", 1.5, lambda: race_service(workload("safetensors"))),
 ]
 FLOORS = [

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         DiffResult,
         FirstNonFinite,
         Histogram,
+        LockComparison,
         OtherCheckpoint,
         Problem,
         PublishedChecksum,
@@ -44,8 +45,17 @@ if TYPE_CHECKING:
         VariableStats,
         VerifyResult,
     )
+    from ._documents.trust import (
+        AuditedFile,
+        AuditFinding,
+        AuditResult,
+        FingerprintResult,
+        VariableDigest,
+    )
+    from ._operations.audit.audit import audit
     from ._operations.convert.convert import convert
     from ._operations.diff.diff import diff
+    from ._operations.fingerprint.fingerprint import fingerprint
     from ._operations.scan.scan import scan
     from ._operations.stats.stats import stats
     from ._operations.verify.verify import verify
@@ -53,6 +63,9 @@ if TYPE_CHECKING:
 __all__ = [
     "AccessDenied",
     "AlreadyExists",
+    "AuditFinding",
+    "AuditResult",
+    "AuditedFile",
     "Checkpoint",
     "CkptlensError",
     "ConvertResult",
@@ -61,12 +74,14 @@ __all__ = [
     "DType",
     "DiffResult",
     "FileChanged",
+    "FingerprintResult",
     "FirstNonFinite",
     "Histogram",
     "Incomplete",
     "InvalidArgument",
     "InvalidSlice",
     "LimitExceeded",
+    "LockComparison",
     "NotFound",
     "OtherCheckpoint",
     "Problem",
@@ -82,10 +97,13 @@ __all__ = [
     "UnsupportedFeature",
     "Variable",
     "VariableDiff",
+    "VariableDigest",
     "VariableStats",
     "VerifyResult",
+    "audit",
     "convert",
     "diff",
+    "fingerprint",
     "limits",
     "open_checkpoint",
     "scan",
@@ -94,8 +112,15 @@ __all__ = [
 ]
 
 _OPERATIONS = {
+    "AuditedFile": "._documents.trust",
+    "AuditFinding": "._documents.trust",
+    "AuditResult": "._documents.trust",
+    "FingerprintResult": "._documents.trust",
+    "VariableDigest": "._documents.trust",
+    "audit": "._operations.audit.audit",
     "convert": "._operations.convert.convert",
     "diff": "._operations.diff.diff",
+    "fingerprint": "._operations.fingerprint.fingerprint",
     "scan": "._operations.scan.scan",
     "stats": "._operations.stats.stats",
     "verify": "._operations.verify.verify",

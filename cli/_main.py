@@ -22,6 +22,8 @@ _COMMANDS = {
     "stats": "is it healthy? min, max, mean, std, NaN and Inf counts, histograms",
     "diff": "what changed? compare two checkpoints, in any formats",
     "verify": "is it whole? check structure, sizes and every stored checksum",
+    "hash": "is it the approved model? digests that survive a change of format",
+    "audit": "is it safe to load? list what its pickles and configs would call",
     "scan": "when did it go bad? go through every checkpoint under a folder",
     "convert": "write chosen variables as safetensors, npz or HDF5",
     "serve": "serve mounted storage as a REST API and a web page",

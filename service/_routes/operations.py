@@ -149,13 +149,16 @@ async def verify(
     exclude: Exclude = (),
     finite: _Finite = False,
     allow_masks: _AllowMasks = False,
+    against: Annotated[str, Query(description="A lock file on a mount, to compare with.")] = "",
     stream: _Stream = False,
 ) -> Response:
     """Structure, sizes and every stored checksum. Damage is a finding, with status 200."""
+    lock = service.registry.locate(against, confined=True) if against else None
     operation = partial(
         checkpoint.verify,
         wanted.location,
-        view=wanted.viewing.view,
+        against=lock,
+        view=wanted.viewing.view if "view" in request.query_params else None,
         base=wanted.viewing.base,
         include=include,
         exclude=exclude,

@@ -13,6 +13,7 @@ from ckptlens.checkpoint import (
     CorruptCheckpoint,
     FileChanged,
     diff,
+    fingerprint,
     open_checkpoint,
     scan,
     stats,
@@ -77,6 +78,7 @@ def test_a_cluster_gives_what_threads_give(client, saved, tmp_path):
             "run://step-1.safetensors", "run://step-2.npz", by_content=True, **where
         ),
         lambda **where: verify("run://step-2.npz", finite=True, **where),
+        lambda **where: fingerprint("run://step-2.npz", **where),
         lambda **where: scan("run://", finite=True, names="w4", **where),
     ]:
         on_cluster = operation(registry=registry, client=client)

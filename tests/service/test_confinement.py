@@ -20,6 +20,7 @@ from support.tensorflow import field, write_bundle
 
 SECRET = np.array([1234567.0], np.float32)
 ROUTES = "checkpoint", "variables", "variable", "tensor", "stats", "verify", "scan", "files", "diff"
+ROUTES += "hash", "audit"
 
 
 @pytest.fixture

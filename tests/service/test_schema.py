@@ -55,6 +55,8 @@ def test_every_route_sends_exactly_the_fields_that_it_documents(client, root):
         "stats": {"uri": model, "histogram": True},
         "diff": {"a": model, "b": "m://other.safetensors"},
         "verify": {"uri": model, "finite": True},
+        "hash": {"uri": model},
+        "audit": {"uri": model},
         "scan": {"uri": "m://", "finite": True, "name": "odd"},
     }
     paths = client.get("/openapi.json").json()["paths"]

@@ -31,6 +31,8 @@ COMMAND_LINES = {
     "show": ["{0} w", "{0} w --json", "{0} w --out w.npy"],
     "stats": ["{0}", "{0} --json"],
     "diff": [f"{{0}} {WHOLE}", f"{WHOLE} {{0}} --json", "{0} {0} --structure-only"],
+    "hash": ["{0}", "{0} --json", "{0} --each --out model.lock"],
+    "audit": ["{0}", "{0} --json"],
     "verify": ["{0}", "{0} --json"],
     "scan": ["{1}", "{1} --finite --json"],
     "convert": [
@@ -48,6 +50,8 @@ CALLS = {
     "open_checkpoint": lambda f, file, run, **more: f(file, **more),
     "stats": lambda f, file, run, **more: f(file, **more),
     "diff": lambda f, file, run, **more: f(WHOLE, file, **more),
+    "fingerprint": lambda f, file, run, **more: f(file, out="model.lock", **more),
+    "audit": lambda f, file, run, **more: f(file, **more),
     "verify": lambda f, file, run, **more: f(file, **more),
     "scan": lambda f, file, run, **more: f(run, finite=True, **more),
     "convert": lambda f, file, run, **more: f(file, "out.npz", **more),
@@ -64,6 +68,8 @@ QUERIES = {
     "stats": {},
     "diff": {"uri": None, "a": f"m://{WHOLE}", "b": "m://{0}"},
     "verify": {},
+    "hash": {},
+    "audit": {},
     "scan": {"uri": "m://{1}"},
 }
 ROUTES_THAT_OPEN_NONE = {"files": {"uri": "m://"}, "mounts": {}}
@@ -201,7 +207,7 @@ def test_a_mistyped_finite_is_no_clean_verdict(client):
     assert "Did you mean 'finite'" in result["notes"][0]
 
 
-@pytest.mark.parametrize("command", ["ls", "stats", "diff", "verify", "scan", "convert"])
+@pytest.mark.parametrize("command", ["ls", "stats", "diff", "verify", "hash", "scan", "convert"])
 @pytest.mark.parametrize("flag", ["--include", "--exclude"])
 def test_a_pattern_that_matches_nothing_is_named(command, flag):
     words = COMMAND_LINES[command][0].format(*paths(WHOLE)).split()
