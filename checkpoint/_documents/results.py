@@ -154,9 +154,9 @@ class StatsResult(Result):
 class VariableDiff(_Record):
     """The comparison of one variable or pair. `name` is as in A, or as in B if it was added.
 
-    `differing` counts the elements that are not exactly equal. `max_rel` is relative to B. A NaN
-    or infinity that the other side lacks is infinitely far from it, and is left out of `cosine`.
-    Whatever was not measured is null.
+    `relative_l2` is the norm of B - A over the norm of A. `differing` counts the elements that
+    are not exactly equal. `max_rel` is relative to B. A NaN or infinity that the other side lacks
+    is infinitely far from it, and is left out of `cosine`. Whatever was not measured is null.
     """
 
     name: str
@@ -172,6 +172,21 @@ class VariableDiff(_Record):
     cosine: Real | None = None
     transposed: bool = False
     note: str | None = None
+    relative_l2: Real | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GroupDiff(_Record):
+    """The variables whose names start alike, such as a layer's, taken together.
+
+    `changed` counts those that are not equal, close or moved. `relative_l2` covers the floats that
+    were compared, or the integers if there are no floats.
+    """
+
+    name: str
+    variables: int
+    changed: int
+    relative_l2: Real | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +194,7 @@ class DiffResult(Result):
     """The comparison of two checkpoints. `same` holds if all is equal, close or moved.
 
     `metadata_differs` has the keys of the metadata that differ, which `same` leaves aside.
+    `untouched` names the groups in which no chosen variable changed.
     """
 
     a: str
@@ -189,6 +205,8 @@ class DiffResult(Result):
     notes: tuple[str, ...]
     complete: bool = True
     metadata_differs: tuple[str, ...] = ()
+    groups: tuple[GroupDiff, ...] = ()
+    untouched: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -266,11 +284,42 @@ class VerifyResult(Result):
 
 
 @dataclass(frozen=True, slots=True)
+class VariableDrift(_Record):
+    """How far one variable has moved since the step before, relative to its norm then."""
+
+    name: str
+    relative_l2: Real
+
+
+@dataclass(frozen=True, slots=True)
+class Drift(_Record):
+    """How far a step's weights have moved since `previous`, relative to their norm then.
+
+    It is NaN once they hold NaN or a new infinity. `top` has the variables that moved most, and
+    `leapt` names those that moved far more than they used to.
+    """
+
+    previous: str
+    relative_l2: Real
+    top: tuple[VariableDrift, ...]
+    leapt: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class OptimizerState(_Record):
+    """A tensor of an optimizer, and the parameter that its file says it belongs to."""
+
+    name: str
+    parameter: str
+
+
+@dataclass(frozen=True, slots=True)
 class ScannedCheckpoint(_Record):
     """One checkpoint of a run. `step` comes from its path. `error` says why it is unreadable.
 
     `non_finite` names the variables that are blamed for NaN or Inf, and is null if no variable
-    was checked. `stats` has the variables that were followed by name.
+    was checked. `stats` has the variables that were followed by name. `optimizer_state` gives the
+    parameters of both. `drift` and `loss` are only for weights, and only if drift was asked for.
     """
 
     uri: str
@@ -285,6 +334,18 @@ class ScannedCheckpoint(_Record):
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     complete: bool = True
+    drift: Drift | None = None
+    loss: Real | None = None
+    optimizer_state: tuple[OptimizerState, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class FirstJump(_Record):
+    """The first checkpoint in which variables leapt, before its run held any NaN or Inf."""
+
+    uri: str
+    step: int | None
+    variables: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -309,6 +370,7 @@ class ScanResult(Result):
     masks: tuple[str, ...]
     notes: tuple[str, ...] = ()
     complete: bool = True
+    first_jump: FirstJump | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from starlette.types import Scope
 from ... import checkpoint
 from ...checkpoint._documents import results
 from ...checkpoint._opening.request import OpenRequest, viewings_to_compare
+from ...checkpoint._operations.diff.groups import Order
 from ...checkpoint._operations.stats.stats import stats_in_columns
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service, mount_of
@@ -109,6 +110,10 @@ async def diff(
     rename: Annotated[Texts, Query(description="`OLD=NEW`, within A's names.")] = (),
     by_content: Annotated[bool, Query(description="Pair up variables that moved.")] = False,
     structure_only: Annotated[bool, Query(description="Read no values.")] = False,
+    strip_prefix: Annotated[Texts, Query(description="Comes off either side's names.")] = (),
+    sort: Order = "name",
+    top: Annotated[int | None, Query(ge=1, description="Only those that changed most.")] = None,
+    depth: Annotated[int | None, Query(ge=1, description="Parts of a group's name.")] = None,
     stream: _Stream = False,
 ) -> Response:
     """What changed between two checkpoints, in any formats."""
@@ -131,6 +136,10 @@ async def diff(
         rename=rename,
         by_content=by_content,
         structure_only=structure_only,
+        strip_prefix=strip_prefix,
+        sort=sort,
+        top=top,
+        depth=depth,
         view=viewing.view,
         base=viewing.base,
         strict=strict,
@@ -178,6 +187,7 @@ async def scan(
     wanted: Wanted,
     finite: _Finite = False,
     name: Annotated[tuple[str, ...], Query(description="Variables to give stats of.")] = (),
+    drift: Annotated[bool, Query(description="Measure each step's movement.")] = False,
     include: Include = (),
     exclude: Exclude = (),
     stream: _Stream = False,
@@ -189,6 +199,7 @@ async def scan(
         view=wanted.viewing.view,
         base=wanted.viewing.base,
         finite=finite,
+        drift=drift,
         names=name,
         include=include,
         exclude=exclude,

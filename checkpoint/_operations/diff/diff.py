@@ -2,43 +2,48 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from ....fs import InvalidArgument, Registry
-from ....fs._internal import Job, Progress, slowest_io
+from ....fs._internal import LOCAL_IO, Job, Progress, slowest_io
 from ..._documents.results import DiffResult, Skipped, VariableDiff, Verdict
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
-from ..._opening.request import Uri, ViewName, located, viewings_to_compare
+from ..._opening.request import Uri, Viewing, ViewName, located, viewings_to_compare
 from ..._support.names import matcher
 from ..._support.notes import Caveat, unmatched_patterns
 from ..._support.order import natural_sorted
-from ..._views.renaming import Rules, parse_rules, renamed
+from ..._views.context import Context
+from ..._views.renaming import Rules, parse_rules
+from ..._views.wrappers import unwrapped
 from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
 from ..inputs import Examination, Globs, as_list, nothing_selected
 from ..numeric.comparison import Difference, Tolerance
+from .groups import SAME, Judged, Order, arranged, grouped
+from .in_memory import MAPPING, listing_of
 from .matching import Match, confirm, match_by_content
 from .metadata import differing_metadata
 from .pairs import compare, is_transposed
+from .prefixes import paired_names
 
 if TYPE_CHECKING:
     from distributed import Client
 
-SAME = ("equal", "close", "moved")
 ROUNDED = "only by rounding"
 
+Side: TypeAlias = Uri | Checkpoint | Mapping[str, Any]
 _Pair = tuple[Variable | None, Variable | None]
 
 
 def diff(
-    a: Uri | Checkpoint,
-    b: Uri | Checkpoint,
+    a: Side,
+    b: Side,
     *,
     rtol: float = 0.0,
     atol: float = 0.0,
@@ -54,12 +59,21 @@ def diff(
     strict: bool = False,
     view: ViewName | None = None,
     base: Uri | None = None,
+    strip_prefix: Globs = None,
+    sort: Order = "name",
+    top: int | None = None,
+    depth: int | None = None,
 ) -> DiffResult:
     """Give a verdict on each variable of two checkpoints, which may differ in format and dtypes.
 
-    Values are close if |a - b| <= atol + rtol * |b|. `rename` maps text, or compiled patterns, in
-    A's names to what B has in its place. `by_content` also pairs variables whose values are close
-    under another name or transposed. The globs apply to the names on both sides.
+    Either side may be a mapping of arrays or tensors, such as a state dict. Values are close if
+    |a - b| <= atol + rtol * |b|. `strip_prefix` comes off the names of both sides. `rename` then
+    maps text, or compiled patterns, in A's names to what B has in its place. `by_content` also
+    pairs variables whose values are close under another name or transposed. The globs apply to the
+    names on both sides.
+
+    A group is a layer, or the names that share their first `depth` parts. `top` keeps only the
+    variables and groups that changed most, and `sort="change"` puts those first.
 
     `base` is for whichever sides are adapters. Without it, in the model view, an adapter B gets A.
     """
@@ -70,66 +84,104 @@ def diff(
         raise InvalidArgument(
             "Pairing by content needs the values, so it cannot be structure only."
         )
+    if sort not in get_args(Order):
+        raise InvalidArgument(f"A diff is sorted by name or change, not by {sort!r}.")
+    for name, count in ("top", top), ("depth", depth):
+        if count is not None and count < 1:
+            raise InvalidArgument(f"{name} must be at least 1, not {count}.")
+    if client is not None and (_is_in_memory(a) or _is_in_memory(b)):
+        raise InvalidArgument("A cluster cannot read a mapping in this process. Omit the client.")
     rules = parse_rules(rename)
     include, exclude = as_list(include), as_list(exclude)
     with Examination(registry, strict=strict, view=view, base=base) as examination:
-        first, second = _open_both(examination, a, b, registry)
-        origins, notes = renamed(first, rules, first.uri)
-        pairs = _pairs(first, second, origins, include, exclude)
+        sides = _open_both(examination, a, b, registry)
+        opened = [side for side in sides if isinstance(side, Checkpoint)]
+        first, second = (x._listing if isinstance(x, Checkpoint) else x for x in sides)
+        names_a, names_b, notes = paired_names(first, second, as_list(strip_prefix), rules)
+        pairs = _pairs(first, second, names_a, names_b, include, exclude)
         if include or exclude:
-            notes += unmatched_patterns({*first, *origins, *second}, include, exclude)
+            known = {*first.names, *second.names, *names_a, *names_b}
+            notes += unmatched_patterns(known, include, exclude)
         if not pairs:
             notes.append(Caveat("Neither checkpoint holds a variable to compare."))
-        io = slowest_io([first._opening.io, second._opening.io])
+        io = slowest_io([LOCAL_IO, *(side._opening.io for side in opened)])
         with Job(io, workers, progress):
             if structure_only:
-                entries = [_by_structure(*pair) for pair in pairs]
+                judged = {name: Judged(_by_structure(*pair)) for name, pair in pairs.items()}
             else:
-                sides, tolerance = (first._listing, second._listing), Tolerance(rtol, atol)
-                entries = _by_values(Executor(io, client), *sides, pairs, tolerance, by_content)
-                entries = [_with_scales(entry, first, second) for entry in entries]
-        keys, metadata_notes = differing_metadata(first, second)
+                executor, tolerance = Executor(io, client), Tolerance(rtol, atol)
+                judged = _by_values(executor, first, second, pairs, tolerance, by_content)
+                judged = {name: _with_scales(x, first, second) for name, x in judged.items()}
+        keys, metadata_notes = differing_metadata(*opened) if len(opened) == 2 else ([], [])
+    entries = tuple(each.entry for each in judged.values())
     examination.notes += notes + metadata_notes
     examination.skip([Skipped(x.name, str(x.note)) for x in entries if x.verdict == "unreadable"])
     is_whole = not (first.problems or second.problems)
     same = is_whole and all(entry.verdict in SAME for entry in entries)
-    result = DiffResult(first.uri, second.uri, same, structure_only, (*entries,), ())
-    return examination.concluded(replace(result, metadata_differs=tuple(keys)))
+    groups = () if structure_only else grouped(judged.items(), depth)
+    result = replace(
+        DiffResult(first.origin.url, second.origin.url, same, structure_only, entries, ()),
+        metadata_differs=tuple(keys),
+        groups=groups,
+        untouched=tuple(group.name for group in groups if not group.changed),
+    )
+    return examination.concluded(arranged(result, sort, top))
+
+
+def _is_in_memory(side: Side) -> bool:
+    return isinstance(side, Mapping) and not isinstance(side, Checkpoint)
 
 
 def _open_both(
-    examination: Examination, a: Uri | Checkpoint, b: Uri | Checkpoint, registry: Registry | None
-) -> tuple[Checkpoint, Checkpoint]:
-    asked, location = (
-        examination.viewing,
-        a._location if isinstance(a, Checkpoint) else located(a, registry),
-    )
-    viewings = viewings_to_compare(asked, location) if asked else (None, None)
-    first, second = (
-        examination.open(side, one_of_several=True, viewing=viewing)
-        for side, viewing in zip((a, b), viewings, strict=True)
-    )
-    if asked and asked.base is not None and not (first._opening.base or second._opening.base):
+    examination: Examination, a: Any, b: Any, registry: Registry | None
+) -> list[Checkpoint | Listing]:
+    """Open each side, or list it if it is in memory."""
+    asked = examination.viewing
+    viewings: tuple[Viewing | None, ...] = (asked, asked)
+    if asked and not _is_in_memory(a):
+        location = a._location if isinstance(a, Checkpoint) else located(a, registry)
+        viewings = viewings_to_compare(asked, location)
+    sides: list[Checkpoint | Listing] = []
+    for side, viewing in zip((a, b), viewings, strict=True):
+        if _is_in_memory(side):
+            listing = listing_of(side)
+            if viewing and viewing.view == "model":
+                listing = unwrapped(listing, Context(MAPPING, lambda name: None))
+            examination.notes += listing.notes
+            sides.append(listing)
+        elif hasattr(side, "state_dict"):
+            raise InvalidArgument(f"A {type(side).__name__} is no mapping. Pass its state_dict().")
+        else:
+            sides.append(examination.open(side, one_of_several=True, viewing=viewing))
+    has_base = any(isinstance(side, Checkpoint) and side._opening.base for side in sides)
+    if asked and asked.base is not None and not has_base:
+        first, second = (side.uri if isinstance(side, Checkpoint) else MAPPING for side in sides)
         raise InvalidArgument(
-            f"Neither {first.uri} nor {second.uri} is a PEFT adapter, so they take no base."
+            f"Neither {first} nor {second} is a PEFT adapter, so they take no base."
         )
-    return first, second
+    return sides
 
 
 def _pairs(
-    a: Checkpoint, b: Checkpoint, origins: dict[str, str], include: list[str], exclude: list[str]
-) -> list[_Pair]:
-    """Pair the variables by name, in the natural order of the names that they have in B."""
+    a: Listing,
+    b: Listing,
+    names_a: dict[str, str],
+    names_b: dict[str, str],
+    include: list[str],
+    exclude: list[str],
+) -> dict[str, _Pair]:
+    """Pair the variables, in the natural order of the names that pair them."""
     included: Callable[[str], bool] = matcher(include) if include else lambda name: True
     excluded = matcher(exclude)
-    pairs = []
-    for name in natural_sorted([*origins, *(name for name in b if name not in origins)]):
-        old = origins.get(name)
-        names = (name,) if old in (None, name) else (name, str(old))
+    pairs: dict[str, _Pair] = {}
+    for name in natural_sorted([*(names_a | names_b)]):
+        in_a, in_b = names_a.get(name), names_b.get(name)
+        names = {name, in_a or name, in_b or name}
         if any(map(included, names)) and not any(map(excluded, names)):
-            pairs.append((None if old is None else a[old], b.get(name)))
+            pairs[name] = None if in_a is None else a[in_a], None if in_b is None else b[in_b]
     if not pairs and (include or exclude):
-        raise nothing_selected(f"{a.uri} and {b.uri}", [*a, *b], include, exclude)
+        both = f"{a.origin.url} and {b.origin.url}"
+        raise nothing_selected(both, [*a.names, *b.names], include, exclude)
     return pairs
 
 
@@ -158,67 +210,73 @@ def _by_values(
     executor: Executor,
     first: Listing,
     second: Listing,
-    pairs: list[_Pair],
+    pairs: dict[str, _Pair],
     tolerance: Tolerance,
     by_content: bool,
-) -> list[VariableDiff]:
-    first.named(a.name for a, b in pairs if a and (b or by_content)).check_expansion()
-    second.named(b.name for a, b in pairs if b and (a or by_content)).check_expansion()
-    both = [(a.name, b.name) for a, b in pairs if a and b]
+) -> dict[str, Judged]:
+    first.named(a.name for a, b in pairs.values() if a and (b or by_content)).check_expansion()
+    second.named(b.name for a, b in pairs.values() if b and (a or by_content)).check_expansion()
+    both = [(a.name, b.name) for a, b in pairs.values() if a and b]
     work = partial(_judge, tolerance=tolerance, by_content=by_content)
-    judged = iter(
+    compared = iter(
         executor.map(work, first.named(a for a, _ in both), second.named(b for _, b in both))
     )
-    entries = [next(judged) if a and b else _by_structure(a, b) for a, b in pairs]
+    judged = {
+        name: next(compared) if a and b else Judged(_by_structure(a, b))
+        for name, (a, b) in pairs.items()
+    }
     if not by_content:
-        return entries
+        return judged
 
-    removed, added = ([x.name for x in entries if x.verdict == v] for v in ("removed", "added"))
+    removed, added = (
+        {x.entry.name: name for name, x in judged.items() if x.entry.verdict == verdict}
+        for verdict in ("removed", "added")
+    )
     matches = match_by_content(executor, first.named(removed), second.named(added), tolerance)
-    taken = {other for other, _ in matches.values()}
-    return [
-        _moved(first[entry.name], second[found[0]], found[1])
-        if entry.verdict == "removed" and (found := matches.get(entry.name))
-        else entry
-        for entry in entries
-        if not (entry.verdict == "added" and entry.name in taken)
-    ]
+    for name, (other, match) in matches.items():
+        judged[removed[name]] = _moved(first[name], second[other], match)
+        del judged[added[other]]
+    return judged
 
 
-def _with_scales(entry: VariableDiff, first: Checkpoint, second: Checkpoint) -> VariableDiff:
-    if entry.verdict in SAME and entry.name_b is not None:
-        a = first._listing.traits(entry.name).quantization
-        b = second._listing.traits(entry.name_b).quantization
+def _with_scales(judged: Judged, first: Listing, second: Listing) -> Judged:
+    entry = judged.entry
+    if entry.differing is not None and entry.name_b is not None:
+        a, b = first.traits(entry.name).quantization, second.traits(entry.name_b).quantization
         if a and b and a != b:
-            return replace(entry, verdict="differs", note="in its scale or zero point")
-    return entry
+            if entry.verdict in SAME:
+                entry = replace(entry, verdict="differs", note="in its scale or zero point")
+            return Judged(replace(entry, relative_l2=None))  # The integers have other units.
+    return judged
 
 
-def _judge(a: Variable, b: Variable, tolerance: Tolerance, by_content: bool) -> VariableDiff:
-    entry = _entry(a, b, "reshaped")
-    if a.shape == b.shape:
+def _judge(a: Variable, b: Variable, tolerance: Tolerance, by_content: bool) -> Judged:
+    if a.shape != b.shape:
+        judged = Judged(_entry(a, b, "reshaped"))
+    else:
         try:
             found = compare(a, b, tuple(range(a.ndim)), tolerance)
         except UNREADABLE as error:
-            return _entry(a, b, "unreadable", note=str(error))
+            return Judged(_entry(a, b, "unreadable", note=str(error)))
         assert found is not None
         verdict: Verdict = "differs" if found.beyond else "close" if found.differing else "equal"
-        entry = _measured(a, b, verdict, found)
-    if by_content and entry.verdict in ("differs", "reshaped"):
+        judged = _measured(a, b, verdict, found)
+    if by_content and judged.entry.verdict in ("differs", "reshaped"):
         match = confirm(a, b, tolerance, as_stored=False)
-        return entry if match is None else _moved(a, b, match)
-    return entry
+        return judged if match is None else _moved(a, b, match)
+    return judged
 
 
-def _moved(a: Variable, b: Variable, match: Match) -> VariableDiff:
-    entry = _measured(a, b, "moved", match.difference)
-    return replace(entry, transposed=is_transposed(match.axes))
+def _moved(a: Variable, b: Variable, match: Match) -> Judged:
+    return _measured(a, b, "moved", match.difference, transposed=is_transposed(match.axes))
 
 
-def _measured(a: Variable, b: Variable, verdict: Verdict, found: Difference) -> VariableDiff:
+def _measured(
+    a: Variable, b: Variable, verdict: Verdict, found: Difference, *, transposed: bool = False
+) -> Judged:
     if not (a.dtype._is_numeric and b.dtype._is_numeric):
-        return _entry(a, b, verdict, differing=found.differing)
-    return _entry(
+        return Judged(_entry(a, b, verdict, differing=found.differing, transposed=transposed))
+    entry = _entry(
         a,
         b,
         verdict,
@@ -226,5 +284,8 @@ def _measured(a: Variable, b: Variable, verdict: Verdict, found: Difference) -> 
         max_abs=found.max_abs,
         max_rel=found.max_rel,
         cosine=found.cosine,
+        transposed=transposed,
         note=ROUNDED if found.differing and found.rounded else None,
+        relative_l2=found.relative_l2,
     )
+    return Judged(entry, found, a.dtype.kind in ("float", "complex"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from math import prod
+from typing import TypeVar
 
 from ....fs._internal import holding
 from ..._engine.chunking import split
@@ -25,6 +26,8 @@ from ..numeric.comparison import Difference, Tolerance, combined, compare_number
 Axes = tuple[int | None, ...]
 """For each axis of A, the axis of B that runs along it. None where only A has one, of length 1."""
 
+Part = TypeVar("Part")
+
 _GLANCE_ELEMENTS = 64
 
 
@@ -39,6 +42,33 @@ def compare(
     numeric = a.dtype._is_numeric and b.dtype._is_numeric
     is_cast = a.dtype.kind == b.dtype.kind == "float" and a.dtype.numpy != b.dtype.numpy
 
+    def compare_chunks(sides: tuple[Array, Array]) -> Difference:
+        if numeric:
+            found = compare_numbers(*sides, tolerance, is_cast=is_cast)
+        else:
+            found = compare_opaque(*sides)
+        if give_up and found.beyond:
+            raise _Mismatch
+        return found
+
+    try:
+        return combined(map_side_by_side(compare_chunks, a, b, axes, glance=give_up))
+    except _Mismatch:
+        return None
+
+
+def map_side_by_side(
+    work: Callable[[tuple[Array, Array]], Part],
+    a: Variable,
+    b: Variable,
+    axes: Axes,
+    *,
+    glance: bool = False,
+) -> list[Part]:
+    """Return `work` of each chunk of A with the part of B that lies over it.
+
+    With `glance`, `work` sees a corner before all of B is copied, and may raise to stop there.
+    """
     chunks, is_crossed = _chunks(a, b, axes)
     read_b: Callable[[Region, Array], object] = partial(read_box, b)
 
@@ -50,25 +80,12 @@ def compare(
         read_b(region, turned.transpose([order.index(axis) for axis in range(b.ndim)]))
         return read_box(a, box), turned
 
-    def compare_chunks(sides: tuple[Array, Array]) -> Difference:
-        if numeric:
-            found = compare_numbers(*sides, tolerance, is_cast=is_cast)
-        else:
-            found = compare_opaque(*sides)
-        if give_up and found.beyond:
-            raise _Mismatch
-        return found
-
-    try:
-        if is_crossed and len(chunks.boxes) > 1 and not b.dtype.numpy.hasobject:
-            with holding(chunks.nbytes):
-                if give_up:  # Most wrong guesses show at once, before all of B is copied.
-                    corner = next(split(a.shape, _GLANCE_ELEMENTS, [1] * a.ndim, range(a.ndim)))
-                    compare_chunks(read(corner))
-                read_b = Restaged(b, [_turned(box, axes, b.ndim) for box in chunks.boxes]).read_into
-        return combined(map_boxes(compare_chunks, read, chunks))
-    except _Mismatch:
-        return None
+    if is_crossed and len(chunks.boxes) > 1 and not b.dtype.numpy.hasobject:
+        with holding(chunks.nbytes):
+            if glance:
+                work(read(next(split(a.shape, _GLANCE_ELEMENTS, [1] * a.ndim, range(a.ndim)))))
+            read_b = Restaged(b, [_turned(box, axes, b.ndim) for box in chunks.boxes]).read_into
+    return map_boxes(work, read, chunks)
 
 
 def is_transposed(axes: Axes) -> bool:

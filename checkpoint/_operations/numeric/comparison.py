@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._engine.source import Array
-from .numbers import BLOCK, EXACT_INTEGERS, POINT, dot, fixed, native, safe_exponent
+from .numbers import BLOCK, EXACT_INTEGERS, POINT, dot, fixed, native, root, safe_exponent
 
 _LOW_BITS = 2048  # Without these, any 64-bit integer is exact in float64.
 _ORDINARY = (2.0**-700, 2.0**700)  # Sums of squares that nothing was lost from.
@@ -34,6 +34,12 @@ class Difference(NamedTuple):
     bb: int = 0
     rounded: bool = True
     """Whether one side is the other, cast to a narrower float."""
+    dd: int = 0
+    """The squared distance. It is summed itself, since `aa - 2ab + bb` loses a small one."""
+
+    @property
+    def relative_l2(self) -> float:
+        return inf if self.max_abs == inf else relative_norm(self.dd, self.aa)
 
     @property
     def cosine(self) -> float | None:
@@ -41,6 +47,13 @@ class Difference(NamedTuple):
             return 1.0
         norms = isqrt(self.aa * self.bb)
         return max(-1.0, min(self.ab / norms, 1.0)) if norms else None
+
+
+def relative_norm(squares: int, reference: int) -> float:
+    """Return the ratio of two norms from their squares. Any change from zero is infinite."""
+    if not reference:
+        return inf if squares else 0.0
+    return root((squares << 2 * POINT) // reference)
 
 
 def combined(parts: Sequence[Difference]) -> Difference:
@@ -55,6 +68,7 @@ def combined(parts: Sequence[Difference]) -> Difference:
         sum(part.aa for part in parts),
         sum(part.bb for part in parts),
         all(part.rounded for part in parts),
+        sum(part.dd for part in parts),
     )
 
 
@@ -126,7 +140,13 @@ def _compare(a: Array, b: Array, tolerance: Tolerance) -> Difference:
     relative = np.fmax.reduce(np.divide(gap, size, out=size), initial=0)  # Passes over 0 / 0.
     if x_rest is not None or y_rest is not None:
         x, y = a.astype(wide), b.astype(wide)
-    return Difference(differing, beyond, float(largest), float(relative), *_products(x, y))
+    measures = float(largest), float(relative), *_products(x, y)
+    return Difference(differing, beyond, *measures, dd=sum_of_squares(gap))
+
+
+def sum_of_squares(values: Array) -> int:
+    """Return the sum of the finite values' squares, in fixed point. They are a block at most."""
+    return _products(values, values)[0]
 
 
 def _split(values: Array, wide: np.dtype[Any]) -> tuple[Array, Array | None]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ....fs import CkptlensError, NotFound, Registry
 from ....fs._internal import Job, Progress, expect_progress, parallel_map, progress_step
 from ..._documents.results import (
+    FirstJump,
     FirstNonFinite,
     Problem,
     ScannedCheckpoint,
@@ -30,10 +32,14 @@ from ..._support.notes import Caveat, about, is_complete, unmatched_patterns
 from ..execution.executor import Executor
 from ..finite import NonFinite, can_be_non_finite, non_finite
 from ..inputs import Examination, Globs, as_list, nothing_selected
+from ..numeric.movement import Movement
 from ..stats.measure import measure
+from .drift import Trail, weights_of
 from .gaps import empty_saves, save_of, saves_without_weights, shrunken_saves, without_whole_parts
 from .live import unfinished_notes
+from .series import series_of_weights
 from .steps import series_of
+from .training_state import parameters_of, recorded_loss
 from .walk import Candidate, checkpoints_below, is_about_storage
 
 if TYPE_CHECKING:
@@ -78,11 +84,13 @@ def scan(
     strict: bool = False,
     view: ViewName | None = None,
     base: Uri | None = None,
+    drift: bool = False,
 ) -> ScanResult:
     """List every checkpoint below `folder` in step order, an unreadable one with its error.
 
     `finite` looks for the first NaN or Inf. `names`, which may be globs, are variables to give the
-    statistics of at each step. `progress` counts checkpoints, and fractions of them.
+    statistics of at each step. `drift` measures how far each step's weights moved from the step
+    before, and looks for the first jump. `progress` counts checkpoints, and fractions of them.
     """
     root, names = located(folder, registry), as_list(names)
     examination = Examination(registry, strict=strict, view=view, base=base)
@@ -98,9 +106,16 @@ def scan(
         if not candidates:
             raise NotFound(f"{root.url}: there is no checkpoint in this folder or below it.")
         expect_progress(len(candidates))
-        read = partial(_read, Executor(root._io, client), question, root.url)
-        readings = parallel_map(read, candidates, min(2 * root._io.small_width, _MAX_OPEN))
-        pairs = list(zip(candidates, readings, strict=True))
+        executor = Executor(root._io, client)
+        read = partial(_read, executor, question, root.url)
+        done: dict[str, _Reading] = {}
+        for series in series_of_weights(candidates) if drift else ():
+            with closing(Trail(executor)) as trail:
+                done |= {candidate.path: read(candidate, trail) for candidate in series}
+        rest = [candidate for candidate in candidates if candidate.path not in done]
+        readings = parallel_map(read, rest, min(2 * root._io.small_width, _MAX_OPEN))
+        done |= {x.path: reading for x, reading in zip(rest, readings, strict=True)}
+        pairs = [(candidate, done[candidate.path]) for candidate in candidates]
         unfinished = unfinished_notes([(x, y.entry.error.code) for x, y in pairs if y.entry.error])
     examination.notes += unfinished.values()
     examination.notes += saves_without_weights(
@@ -116,7 +131,12 @@ def scan(
     entries = _with_notes(examination, question, candidates, entries)
     first = next((entry for entry in entries if entry.non_finite), None)
     culprit = FirstNonFinite(first.uri, first.step, first.non_finite or ()) if first else None
-    return examination.concluded(ScanResult(root.url, tuple(entries), culprit, tuple(masks)))
+    jumps = (FirstJump(x.uri, x.step, x.drift.leapt) for x in entries if x.drift and x.drift.leapt)
+    if drift and not any(entry.drift for entry in entries):
+        message = "no two steps have the same file of weights, so there is no drift to measure."
+        examination.notes.append(Caveat(f"{root.url}: {message}"))
+    result = ScanResult(root.url, (*entries,), culprit, (*masks,), first_jump=next(jumps, None))
+    return examination.concluded(result)
 
 
 def _with_notes(
@@ -144,14 +164,21 @@ def _with_notes(
     return settled
 
 
-def _read(executor: Executor, question: _Question, root_url: str, candidate: Candidate) -> _Reading:
+def _read(
+    executor: Executor,
+    question: _Question,
+    root_url: str,
+    candidate: Candidate,
+    trail: Trail | None = None,
+) -> _Reading:
     entry = ScannedCheckpoint(candidate.location.url, candidate.format, candidate.step)
     with progress_step(1, 1):
         try:
             if candidate.error is not None:
                 raise candidate.error
             request = OpenRequest(candidate.location, entry.uri, viewing=question.viewing)
-            with Checkpoint(*open_listing(request)) as checkpoint:
+            with ExitStack() as opened:
+                checkpoint = opened.enter_context(Checkpoint(*open_listing(request)))
                 listing = checkpoint._listing
                 chosen = listing.select(question.include, question.exclude)
                 entry = replace(entry, format=checkpoint.format, **chosen.totals()._asdict())
@@ -161,7 +188,20 @@ def _read(executor: Executor, question: _Question, root_url: str, candidate: Can
                         Caveat(f"{target.url}: cannot be listed, to find its other files.")
                     )
                 entry = replace(entry, notes=tuple(notes))
-                entry, suspects = _measure(executor, question, entry, listing, chosen)
+                weights, step = weights_of(listing, chosen) if trail else None, entry.step or 0
+                if trail and weights:
+                    loss, notes = recorded_loss(checkpoint, step, trail.last_step)
+                    entry = replace(entry, loss=loss, notes=(*entry.notes, *notes))
+                    entry, suspects, weights = _follow(
+                        executor, question, trail, entry, listing, weights
+                    )
+                else:
+                    entry, suspects = _measure(executor, question, entry, listing, chosen, {})
+                named = [*(key.name for key, _ in suspects), *(each.name for each in entry.stats)]
+                state = parameters_of(checkpoint, dict.fromkeys(named))
+                entry = replace(entry, optimizer_state=state)
+                if trail and weights:
+                    trail.keep(weights, step, opened)
         except CkptlensError as error:
             is_the_path_given = candidate.location.url == root_url and candidate.format is None
             if is_about_storage(error) or is_the_path_given:
@@ -171,14 +211,39 @@ def _read(executor: Executor, question: _Question, root_url: str, candidate: Can
     return _Reading(entry, suspects, question.layouts.setdefault(keys, keys))
 
 
+def _follow(
+    executor: Executor,
+    question: _Question,
+    trail: Trail,
+    entry: ScannedCheckpoint,
+    listing: Listing,
+    weights: Listing,
+) -> tuple[ScannedCheckpoint, list[tuple[_Key, NonFinite]], Listing]:
+    """Do what `_measure` does, and add the drift. Also return the weights, as they are held."""
+    weights.check_expansion()
+    with progress_step(1, 3 * weights.totals().nbytes):
+        listing = trail.held(listing, weights, question.follows)
+        weights = listing.named(weights.names)
+        drift, moves, skipped, notes = trail.compare(weights, entry.step or 0)
+        chosen = listing.select(question.include, question.exclude)
+        entry, suspects = _measure(executor, question, entry, listing, chosen, moves)
+    skipped = tuple({each.name: each for each in (*entry.skipped, *skipped)}.values())
+    entry = replace(entry, drift=drift, skipped=skipped, notes=(*entry.notes, *notes))
+    return entry, suspects, weights
+
+
 def _measure(
     executor: Executor,
     question: _Question,
     entry: ScannedCheckpoint,
     listing: Listing,
     chosen: Listing,
+    moves: Mapping[str, Movement],
 ) -> tuple[ScannedCheckpoint, list[tuple[_Key, NonFinite]]]:
-    """Add the followed variables' statistics to `entry`, and find the chosen ones' NaN and Inf."""
+    """Add the followed variables' statistics to `entry`, and find the chosen ones' NaN and Inf.
+
+    Those of the variables in `moves` have been counted already.
+    """
     followed = listing.where(map(question.follows, listing.names))
     checked = chosen.where(question.finite and can_be_non_finite(x.dtype) for x in chosen.specs)
     read = listing.where(name in followed or name in checked for name in listing.names)
@@ -188,7 +253,12 @@ def _measure(
         settled = {each.name for each in stats if not each.nan + each.inf}
         settled.update(each.name for each in skipped)
         checked = checked.where(name not in settled for name in checked.names)
-        outcomes = executor.map(_non_finite_or_skipped, checked)
+        unread = checked.where(name not in moves for name in checked.names)
+        counted = iter(executor.map(_non_finite_or_skipped, unread))
+    outcomes = [
+        NonFinite(x.nan, x.inf, x.negative_inf) if (x := moves.get(name)) else next(counted)
+        for name in checked.names
+    ]
     skipped += tuple(each for each in outcomes if isinstance(each, Skipped))
     suspects = [
         (_Key(row.name, row.spec.shape), counts)

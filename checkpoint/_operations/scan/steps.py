@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from ..._support.order import natural_sorted
 
@@ -52,6 +53,17 @@ def steps_in_order(paths: Iterable[str]) -> dict[str, int | None]:
 def series_of(path: str) -> str:
     """Return what a file's paths share over the steps, such as `checkpoint-#/model.pt`."""
     return re.sub(r"[0-9]+", "#", path)
+
+
+def split_at_step(path: str, step: int) -> tuple[str, str, str]:
+    """Return the run's folder, the name in it that has the step, and the path below that."""
+    names = path.split("/")
+    worded = (at for word in _STEP_WORDS for at, x in enumerate(names) if step in _numbers(word, x))
+    bare = (at for at in reversed(range(len(names))) if step in step_candidates(names[at]))
+    at = next(chain(worded, bare), len(names) - 1)
+    while at and any(step in _numbers(word, names[at - 1]) for word in _STEP_WORDS):
+        at -= 1  # As in `checkpoint-9/global_step9/`.
+    return "/".join(names[:at]), names[at], "/".join(names[at + 1 :])
 
 
 def step_candidates(path: str) -> list[int]:

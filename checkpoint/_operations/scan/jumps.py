@@ -1,0 +1,82 @@
+"""Tells a leap from the way that training moves a variable. docs/recipes.md states the rule.
+
+A variable is held to its own past, since no one threshold suits both an embedding and a bias.
+Distances are absolute, as a bias that starts at zero moves by many times its size, and are root
+mean squares, so that those of two variables can be compared.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from math import sqrt
+from statistics import median
+from typing import NamedTuple
+
+from ..numeric.movement import Movement
+from ..numeric.numbers import root
+
+_FACTOR = 5
+_LEAST_SHARE = 0.02
+_FEW_ELEMENTS = 16  # So few can all but stand still by chance.
+# These follow the data, or are set by a rule, at a pace that has nothing to do with the optimizer.
+_STATISTICS = re.compile(r"(running|moving)_(mean|var)|(^|[./])batch_stats[./]|amax|_scale_inv$")
+
+
+class _Record(NamedTuple):
+    """The most that a variable has moved, scaled to one step in two ways."""
+
+    straight: float = 0.0
+    """For a longer interval: had it kept its direction."""
+    wandering: float = 0.0
+    """For a shorter one: had it been a random walk."""
+    warming: float = 0.0
+    """Of the last interval only: had the learning rate been growing since step 0."""
+
+    def foreseen(self, start: int, stop: int) -> float:
+        steps, warmth = stop - start, stop**2 - start**2
+        return max(self.straight * steps, self.wandering * sqrt(steps), self.warming * warmth)
+
+    def after(self, distance: float, start: int, stop: int) -> _Record:
+        return _Record(
+            max(self.straight, distance / (stop - start)),
+            max(self.wandering, distance / sqrt(stop - start)),
+            distance / (stop**2 - start**2),
+        )
+
+
+class Pace:
+    """What the variables of one run have done so far."""
+
+    def __init__(self) -> None:
+        self._records: dict[str, _Record] = {}
+
+    def leapers(self, moves: Mapping[str, Movement], start: int, stop: int) -> list[str]:
+        """Take in the movement between two steps, and name the variables that leapt."""
+        if stop <= start:  # The steps are counted anew in each epoch, so take the saves as even.
+            start, stop = 0, 1
+        moves = {k: x for k, x in moves.items() if not _STATISTICS.search(k)}
+        distances = {name: root(x.distance) / sqrt(x.elements) for name, x in moves.items()}
+        sizes = {name: root(x.size) / sqrt(x.elements) for name, x in moves.items()}
+        records = {name: self._records.get(name, _Record()) for name in moves}
+        self._records |= {
+            name: x.after(distances[name], start, stop) for name, x in records.items()
+        }
+        foreseen = {name: record.foreseen(start, stop) for name, record in records.items()}
+        if not (paces := [*filter(None, foreseen.values())]):
+            return _leapers_without_a_past(distances, sizes)
+        # What has no gradient but rounding errors, like an attention key's bias, moves in fits.
+        least, fastest = median(paces), max(paces)
+        return [
+            name
+            for name, own in foreseen.items()
+            if distances[name] > max(least, _LEAST_SHARE * sizes[name])
+            if distances[name]
+            > _FACTOR * (own if own and moves[name].elements >= _FEW_ELEMENTS else fastest)
+        ]
+
+
+def _leapers_without_a_past(distances: dict[str, float], sizes: dict[str, float]) -> list[str]:
+    """Name the variables that moved by several times the size of the largest."""
+    largest = max(sizes.values(), default=0.0)
+    return [name for name, distance in distances.items() if distance > _FACTOR * largest > 0]

@@ -1,0 +1,44 @@
+"""Sorts a scan's files into series: one run's file of weights, from step to step."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..._support.file_roles import is_training_state
+from .steps import split_at_step
+from .walk import Candidate
+
+_EPOCH = re.compile(r"(?i)(epoch[-_=.]?)\d+")
+# Other numbers in a step's name, such as a loss or a time, change from save to save.
+_SETTING = re.compile(
+    r"(?i)(?<![a-z])(?:run|seed|rank|version|v|fold|trial|exp|lr|bs|wd)[-_=]?\d+(?:\.\d+)?(?:e-\d+)?"
+)
+_NUMBER = re.compile(r"\d+")
+
+
+def series_of_weights(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
+    """Return each series in step order. Files without a step, and training state, are in none."""
+    alike: dict[tuple[str, ...], list[tuple[Candidate, list[str]]]] = defaultdict(list)
+    for each in candidates:
+        if each.step is not None:
+            run, name, below = split_at_step(each.path, each.step)
+            if not any(map(is_training_state, [name, *below.split("/")])):
+                run, rest = (_EPOCH.sub(r"\1", x) for x in (run, f"{name}/{below}"))
+                key = run, _NUMBER.sub("#", rest), *_SETTING.findall(rest)
+                alike[key].append((each, _NUMBER.findall(rest)))
+    return [series for files in alike.values() for series in _told_apart(files)]
+
+
+def _told_apart(files: list[tuple[Candidate, list[str]]]) -> list[list[Candidate]]:
+    """Split by the numbers that differ within one step, as those of shards and ranks do."""
+    seen: dict[tuple[int | None, int], set[str]] = defaultdict(set)
+    for each, numbers in files:
+        for place, number in enumerate(numbers):
+            seen[each.step, place].add(number)
+    places = {place for (_, place), numbers in seen.items() if len(numbers) > 1}
+    series: dict[tuple[str, ...], list[Candidate]] = defaultdict(list)
+    for each, numbers in files:
+        series[*(x for place, x in enumerate(numbers) if place in places)].append(each)
+    return list(series.values())
