@@ -59,6 +59,7 @@ class Limits:
     expansion_bytes = Limit(256 << 20, "Bytes that any input may expand to, however small it is")
     expansion_ratio = Limit(1100, "Beyond that, how many times its stored size it may expand to")
     download_bytes = Limit(1 << 30, "Bytes downloaded whole from a server that ignores Range")
+    drift_bytes = Limit(1 << 30, "Values that a scan for drift keeps, to read each step only once")
     hdf5_seconds = Limit(4, "CPU seconds that h5py may spend without reading anything new")
     hdf5_memory_bytes = Limit(768 << 20, "Memory that h5py may use, plus a share of what it reads")
     json_values = Limit(1_000_000, "Values of a tensor in one JSON reply of the service")

@@ -70,6 +70,7 @@ def test_a_cluster_gives_what_threads_give(client, saved, tmp_path):
     registry.mount("run", tmp_path)
     saved(WEIGHTS, "step-1.safetensors")
     changed = WEIGHTS | {"w3": WEIGHTS["w3"] * np.inf, "w4": WEIGHTS["w4"] + 1}
+    np.savez(tmp_path / "step-0.npz", **WEIGHTS)
     changed["turned"] = changed.pop("w5").T
     np.savez(tmp_path / "step-2.npz", **changed)
     for operation in [
@@ -80,6 +81,7 @@ def test_a_cluster_gives_what_threads_give(client, saved, tmp_path):
         lambda **where: verify("run://step-2.npz", finite=True, **where),
         lambda **where: fingerprint("run://step-2.npz", **where),
         lambda **where: scan("run://", finite=True, names="w4", **where),
+        lambda **where: scan("run://", drift=True, finite=True, **where),
     ]:
         on_cluster = operation(registry=registry, client=client)
         assert on_cluster.to_json() == operation(registry=registry).to_json()
