@@ -22,7 +22,7 @@ from .._views.context import Context
 from .._views.quantized.signs import first_packed, is_narrow
 from .._views.wrappers import unwrapped
 from .architecture import Architecture, architecture_of, keras_buffers
-from .listing import CheckpointSummary, checkpoint_document
+from .listing import ListingSummary, checkpoint_document
 
 _MAX_TIES = 100
 _FAR_RATIO, _FAR_BYTES = 1.5, 100_000
@@ -54,12 +54,12 @@ class ModelCard(Architecture):
     file_bytes: Annotated[int, "The size of the files."]
 
 
-class CheckpointAndModel(CheckpointSummary):
+class CheckpointSummary(ListingSummary):
     model: ModelCard
 
 
-def with_model(checkpoint: Checkpoint) -> CheckpointAndModel:
-    return CheckpointAndModel(**checkpoint_document(checkpoint), model=model_card(checkpoint))
+def with_model(checkpoint: Checkpoint) -> CheckpointSummary:
+    return CheckpointSummary(**checkpoint_document(checkpoint), model=model_card(checkpoint))
 
 
 def model_card(checkpoint: Checkpoint) -> ModelCard:

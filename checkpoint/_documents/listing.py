@@ -24,7 +24,7 @@ class DTypeTotals(TypedDict):
     nbytes: int
 
 
-class CheckpointSummary(TypedDict):
+class ListingSummary(TypedDict):
     uri: str
     format: str
     files: list[str]
@@ -82,7 +82,7 @@ def with_notes(document: Noted, notes: Sequence[str]) -> Noted:
     return cast(Noted, {**document, "notes": [*document["notes"], *to_json(notes)]})
 
 
-def checkpoint_document(checkpoint: Checkpoint) -> CheckpointSummary:
+def checkpoint_document(checkpoint: Checkpoint) -> ListingSummary:
     by_dtype: dict[str, DTypeTotals] = {}
     for spec, count in checkpoint._listing.spec_counts().items():
         blank = DTypeTotals(dtype=to_json(spec.dtype.name), variables=0, parameters=0, nbytes=0)
@@ -91,7 +91,7 @@ def checkpoint_document(checkpoint: Checkpoint) -> CheckpointSummary:
         totals["parameters"] += count * spec.parameters
         totals["nbytes"] += count * spec.nbytes
     dtypes = sorted(by_dtype.values(), key=lambda entry: (-entry["nbytes"], entry["dtype"]))
-    return CheckpointSummary(
+    return ListingSummary(
         uri=to_json(checkpoint.uri),
         format=checkpoint.format,
         files=to_json(checkpoint.files),

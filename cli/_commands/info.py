@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from ...checkpoint._documents.card import CheckpointAndModel, ModelCard, size_remark, with_model
+from ...checkpoint._documents.card import CheckpointSummary, ModelCard, size_remark, with_model
 from ...checkpoint._documents.listing import metadata_document
 from ...fs import Registry
 from ...fs._internal import format_size
@@ -89,7 +89,7 @@ def _print_facts(facts: list[tuple[str, str]]) -> None:
     say()
 
 
-def _print_summary(document: CheckpointAndModel) -> None:
+def _print_summary(document: CheckpointSummary) -> None:
     model, nbytes = document["model"], document["nbytes"]
     if model["parameters"] or model["architecture"]:
         _print_facts(_model_facts(model))

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from fastapi import APIRouter, Query, Request, Response
 
 from ...checkpoint._documents import listing as documents
-from ...checkpoint._documents.card import CheckpointAndModel, with_model
+from ...checkpoint._documents.card import CheckpointSummary, with_model
 from ...checkpoint._documents.folders import FolderPage, folder_document
 from ...checkpoint._documents.tree import NameTree, TreePage
 from ...checkpoint._views.sorting import SortKey
@@ -40,7 +40,7 @@ _TREE_BYTES_PER_ROW = 112
 _trees: WeakKeyDictionary[OpenCheckpoint, NameTree] = WeakKeyDictionary()
 
 
-@router.get("/checkpoint", response_model=model_of(CheckpointAndModel))
+@router.get("/checkpoint", response_model=model_of(CheckpointSummary))
 async def checkpoint(
     request: Request, service: InjectedService, notes: RequestNotes, wanted: Wanted
 ) -> Response:
