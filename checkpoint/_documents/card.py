@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Annotated, Any, TypedDict
 
 from ...fs import CkptlensError
@@ -69,8 +68,10 @@ def model_card(checkpoint: Checkpoint) -> ModelCard:
     config: Mapping[str, Any] = {}
     is_state = is_training_state(opening.entry.name)
     if not is_state and checkpoint.format not in ("gguf", "diffusers"):
-        with suppress(CkptlensError):  # Ties that go unnoticed are the worst that follows.
+        try:
             config = config_in(folder_of(opening.base or opening))
+        except CkptlensError as error:
+            doubts.append(f"The config cannot be read. {error}")
     settings = _quantization_settings(config)
     model, is_decoded = stored, True
     if checkpoint.view == "stored":
@@ -78,7 +79,8 @@ def model_card(checkpoint: Checkpoint) -> ModelCard:
             with parsing(checkpoint.uri):
                 model, _ = model_listing(stored, opening.entry)
         except CkptlensError as error:
-            doubts.append(f"The model view cannot be taken. {error}")
+            if not any(str(error) in doubt for doubt in doubts):
+                doubts.append(f"The model view cannot be taken. {error}")
             model, is_decoded = unwrapped(stored, Context(checkpoint.uri, lambda _: None)), False
 
     if is_state:

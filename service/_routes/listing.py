@@ -49,8 +49,8 @@ async def checkpoint(
     def reply(opened: OpenCheckpoint, tag: str) -> Reply:
         document: Any = _metadata_document(service, None, opened)
         body = encode_json(documents.with_notes(document, notes))
-        # config.json can change while the version of the weights does not.
-        if document["model"]["config"]:
+        # config.json can change while the version of the weights does not, and a doubt may pass.
+        if document["model"]["config"] or document["model"]["is_estimate"]:
             return Reply(body, entity_tag(body))
         service.cache_reply(request.scope, opened, lasting := Reply(body, tag))
         return lasting

@@ -96,6 +96,7 @@ def test_a_scheme_that_is_not_decoded_gives_an_estimate(tmp_path):
 def test_no_config_stops_info(tmp_path, config):
     model = card(saved(tmp_path, {"w": (3,)}, config))
     assert (model["architecture"], model["parameters"]) == (None, 3)
+    assert len(model["estimate_reasons"]) == (config in ("{", ""))
 
 
 def test_gguf_and_keras_describe_themselves():
