@@ -193,6 +193,22 @@ def test_text_and_values_that_start_like_pickles_are_not_blamed(audited):
     assert audited(b"cat\ndog\nfish\n", "vocab.txt").ok
 
 
+@pytest.mark.parametrize("keys", range(1, 16))
+def test_msgpack_is_not_taken_for_a_pickle_though_its_first_byte_is_an_opcode(audited, keys):
+    array = b"\x93\x91\x01\xa7float32\xc4\x04" + bytes(4)
+    entries = (b"\xa4key%x\xc7%c\x01%b" % (n, len(array), array) for n in range(keys))
+    assert audited(bytes([0x80 + keys]) + b"".join(entries), "state.msgpack").ok
+
+
+def test_verify_notes_a_call_in_any_shard(tmp_path):
+    write_archive(tmp_path / "a.bin", mapping(a=tensor()))
+    write_archive(tmp_path / "b.bin", mapping(b=tensor(), x=CALL))
+    index = {"weight_map": {"a": "a.bin", "b": "b.bin"}}
+    (tmp_path / "pytorch_model.bin.index.json").write_text(json.dumps(index))
+    for view in "stored", "model":
+        assert GETPID in " ".join(verify(tmp_path, view=view).notes)
+
+
 @pytest.mark.parametrize(
     ("layer", "found"),
     [

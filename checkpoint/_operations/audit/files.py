@@ -53,7 +53,8 @@ _CONFIG_NAME = re.compile(r"(?i)(config|^model|^model_index)\.json$")
 _PROGRAM_NAME = re.compile(r"(?i)\.(py|pyc|so|dll|dylib|sh)$")
 _STORAGE = re.compile(r"(.*/|)(?:(?:data|constants)/\d+|\.data/\d+\.storage)")
 _SCRIPT = re.compile(r"(?i)(.*/|)code/.*\.py")
-_IMPORTABLE = re.compile(r"[\w.-]+", re.ASCII)
+# A msgpack map starts as an extension code does, at which a loader stops: none is registered.
+_IMPORTABLE = re.compile(r"(?!copyreg\.extension_)[\w.-]+", re.ASCII)
 _CHUNK_NAME = re.compile(r"[0-9a-f]{32}|c|(c\.)?\d+(\.\d+)*")
 _ARRAY_STORE_MARKS = ("manifest.ocdbt", ".zarray", "zarr.json")
 _NO_LOADER_GOES_ON = re.compile(
@@ -170,7 +171,7 @@ class FileAudit:
             with parsing(file.url):
                 store.load()
             is_whole = True
-        except (CorruptCheckpoint, UnsupportedFeature) as error:
+        except (CorruptCheckpoint, LimitExceeded, UnsupportedFeature) as error:
             # Python runs some pickles that we refuse, so a refusal must not clear the file.
             cause = str(error).removeprefix(file.url)
             if _PICKLE_NAME.search(file.name) and not _NO_LOADER_GOES_ON.search(cause):
