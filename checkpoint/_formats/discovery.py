@@ -9,9 +9,9 @@ from ...fs._internal import parallel_each
 from .._support.errors import CutShort, parsing
 from .._support.file_roles import has_tensor_ending, is_draft
 from .._support.order import natural_sorted
-from .base import Format
+from .base import Format, list_with
 from .packed import PACKED, part_number
-from .sniffing import is_stand_in, sniff, unrecognised
+from .sniffing import is_stand_in, last_resort, sniff, unrecognised
 from .target import Target
 
 # What lies beside checkpoints in numbers, and is not worth a request each to rule out.
@@ -32,6 +32,7 @@ _NEVER_CHECKPOINTS = (
     ),
     *(".gif", ".jpeg", ".jpg", ".png", ".wav"),
 )
+_MAX_TRIED_BYTES = 8 << 20
 
 
 class _Untold(Format):
@@ -115,12 +116,20 @@ def is_bystander(name: str) -> bool:
     return name.endswith(_NEVER_CHECKPOINTS) or ".tfevents." in name
 
 
+def _is_worth_trying(file: Target) -> bool:
+    """Tell a pickle that is small, or numbered like a step, from what may be a large data set."""
+    return file.blob.size <= _MAX_TRIED_BYTES or any(map(str.isdigit, file.name))
+
+
 def _sniff_quietly(file: Target, formats: list[Format], damaged_too: bool) -> Format | None:
     try:
         with parsing(file.url):
             if found := sniff(file, formats):
                 return found
             is_suspect = damaged_too and has_tensor_ending(file.name)
+            if is_suspect and _is_worth_trying(file) and (likely := last_resort(file, formats)):
+                list_with(likely, file).close()  # Only reading a pickle tells if it has arrays.
+                return likely
             is_suspect = is_suspect and (is_draft(file.name) or is_stand_in(file))
     except FileChanged:
         is_suspect = True

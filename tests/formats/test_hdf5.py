@@ -440,7 +440,8 @@ def test_one_damaged_header_is_a_problem_that_hides_no_other_dataset(path):
 def test_a_tar_of_hdf5_files_is_not_taken_for_its_first_member(tmp_path):
     with tarfile.open(tmp_path / "all.tar", "w", format=tarfile.USTAR_FORMAT) as archive:
         archive.add(case_path("hdf5/chunks-latest"), "a.h5")
-    with pytest.raises(UnknownFormat):
+        archive.add(case_path("hdf5/chunks-latest"), "b.h5")
+    with pytest.raises(UnknownFormat, match="holds 2 checkpoints"):
         open_checkpoint(tmp_path / "all.tar")
 
 

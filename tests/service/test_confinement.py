@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 from ckptlens.fs import Registry
 from ckptlens.service import create_app
 from support.builders import write_safetensors
-from support.formats import FIXTURES, case_path, cases, expected
+from support.formats import FIXTURES, case_path, cases, expected, on_disk
 from support.http_server import serve_folder
 from support.s3_server import s3_server
 from support.service import app_for, get, problem
@@ -211,10 +211,10 @@ def test_no_file_of_any_format_is_read_through_a_link_out(client, root, tmp_path
     shutil.copytree(FIXTURES / case, root / "case")
     uri = f"m://case/{case_path(case).relative_to(FIXTURES / case)}"
     listed = get(client, "checkpoint", uri=uri).json()["files"]
-    files = [file for file in listed if (root / file.removeprefix("m://")).is_file()]
+    files = [file for file in listed if on_disk(root / file.removeprefix("m://")).is_file()]
     assert files
     for file in files[:6]:
-        path = root / file.removeprefix("m://")
+        path = on_disk(root / file.removeprefix("m://"))
         path.symlink_to(path.rename(tmp_path / "moved"))
         reply = get(client, "verify", uri=uri)
         is_whole = reply.json().get("variables") == len(expected(case)["variables"])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
-from support.formats import FIXTURES, cases, digest, expected
+from support.formats import FIXTURES, cases, digest, expected, on_disk
 from support.hdf5 import write_damaged
 from support.service import app_for, documented, get, problem
 
@@ -48,9 +48,9 @@ def test_replacing_any_file_of_a_checkpoint_changes_its_etag(client, root, case)
     uri = f"m://case/{expected(case)['open']}"
     before = get(client, "checkpoint", uri=uri)
     assert before.json()["files"]
-    for file in before.json()["files"][:6]:
-        path = root / file.removeprefix("m://")
-        os.utime(path, (0, 0))
+    for number, file in enumerate(before.json()["files"][:6]):
+        path = on_disk(root / file.removeprefix("m://"))
+        os.utime(path, (number, number))
         after = get(client, "checkpoint", uri=uri)
         assert after.headers["etag"] != before.headers["etag"], file
         before = after

@@ -65,6 +65,11 @@ def case_path(case):
     return FIXTURES / case / expected(case)["open"]
 
 
+def on_disk(path):
+    """The file that holds `path`: itself, or the archive that it leads into."""
+    return next(each for each in (path, *path.parents) if each.exists())
+
+
 def random_index(rng, shape):
     """A basic index with integers, steps and reversals, from a numpy.random.Generator."""
     index = []

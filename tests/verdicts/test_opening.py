@@ -8,6 +8,7 @@ import pickle
 import re
 import shutil
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,7 +26,7 @@ from ckptlens.checkpoint import (
 from ckptlens.checkpoint.plugin import Caveat
 from ckptlens.fs import Registry
 from support import cli
-from support.formats import FIXTURES, case_path, cases, expected
+from support.formats import FIXTURES, case_path, cases, expected, on_disk
 from support.http_server import serve_folder
 from support.hub_server import serve_hub
 
@@ -140,7 +141,7 @@ def test_a_stale_index_is_called_stale_and_an_unfinished_download_is_not(saved, 
 
 def files_of(case):
     with open_checkpoint(case_path(case)) as opened:
-        return [url.removeprefix(f"{FIXTURES / case}/") for url in opened.files]
+        return [str(on_disk(Path(url)).relative_to(FIXTURES / case)) for url in opened.files]
 
 
 @pytest.mark.parametrize("case", [x for x in cases() if not x.startswith("orbax")])

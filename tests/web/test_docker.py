@@ -35,6 +35,8 @@ def test_the_images_pins_satisfy_the_dependencies_and_the_storage_extras():
     extras = (project["optional-dependencies"][name] for name in ("s3", "gcs", "azure", "sftp"))
     pins = pinned_versions()
     for wanted in map(Requirement, sum(extras, project["dependencies"])):
+        if wanted.marker and not wanted.marker.evaluate({"sys_platform": "linux"}):
+            continue
         version = pins.get(canonicalize_name(wanted.name))
         assert version, f"docker/requirements.txt lacks {wanted.name}"
         assert version in wanted.specifier, f"{version} does not satisfy {wanted}"
