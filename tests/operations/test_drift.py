@@ -1,4 +1,5 @@
 import json
+import shutil
 from itertools import pairwise
 
 import numpy as np
@@ -192,3 +193,29 @@ def test_a_step_is_read_once_if_it_fits_and_else_twice(run, monkeypatch, room, r
     assert shown[-1] == pytest.approx((4, 4))
     monkeypatch.undo()
     assert result == scan(folder, drift=True, finite=True, names=names, workers=1)
+
+
+def test_weights_that_no_other_step_has_get_a_caveat(run, saved):
+    folder = run(training([10, 20]))
+    saved({"w": np.ones(3)}, "run/other/checkpoint-10/model.safetensors")
+    [note] = scan(folder, drift=True).notes
+    assert "no other step to compare 'other/checkpoint-10/model.safetensors' with" in note
+
+
+@pytest.mark.parametrize("room", ["1GiB", "0"])
+def test_damage_is_blamed_on_the_step_that_has_it(tmp_path, monkeypatch, room):
+    monkeypatch.setenv("CKPTLENS_LIMIT_DRIFT_BYTES", room)
+    for step in 1, 2, 3:
+        np.savez(tmp_path / f"step-{step}.npz", w=np.full(50_000, 0.1))
+    path = tmp_path / "step-2.npz"
+    path.write_bytes(path.read_bytes().replace(np.float64(0.1).tobytes(), bytes(8), 1))
+    first, damaged, last = scan(tmp_path, drift=True).checkpoints
+    assert "checksum" in damaged.error.message
+    assert (last.drift.previous, last.drift.relative_l2) == (first.uri, 0)
+
+
+def test_a_run_in_an_archive_has_its_note_once(run, tmp_path):
+    archive = shutil.make_archive(tmp_path / "packed", "gztar", run(training([10, 20, 30])))
+    result = scan(archive, drift=True)
+    assert [bool(each.drift) for each in result.checkpoints] == [False, True, True]
+    assert len(result.notes) <= 1

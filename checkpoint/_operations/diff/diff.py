@@ -288,4 +288,5 @@ def _measured(
         note=ROUNDED if found.differing and found.rounded else None,
         relative_l2=found.relative_l2,
     )
-    return Judged(entry, found, a.dtype.kind in ("float", "complex"))
+    norms = Difference(max_abs=found.max_abs, aa=found.aa, dd=found.dd)  # Each sum takes 300 bytes.
+    return Judged(entry, norms, a.dtype.kind in ("float", "complex"))

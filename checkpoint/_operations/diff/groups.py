@@ -24,7 +24,7 @@ _TENSORFLOW_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 class Judged(NamedTuple):
     entry: VariableDiff
     difference: Difference | None = None
-    """Only of numbers."""
+    """What `relative_l2` needs, if they are numbers."""
     is_float: bool = False
 
 

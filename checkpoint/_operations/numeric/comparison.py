@@ -51,7 +51,7 @@ class Difference(NamedTuple):
 
 def relative_norm(squares: int, reference: int) -> float:
     """Return the ratio of two norms from their squares. Any change from zero is infinite."""
-    if not reference:
+    if not (squares and reference):
         return inf if squares else 0.0
     return root((squares << 2 * POINT) // reference)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from heapq import nlargest
 from math import isnan
 from typing import NamedTuple
@@ -23,6 +23,7 @@ from ..diff.in_memory import InMemory
 from ..diff.pairs import map_side_by_side
 from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
+from ..finite import non_finite
 from ..numeric.movement import Movement, movement, together
 from .jumps import Pace
 from .training_state import without_training_state
@@ -140,5 +141,7 @@ def _moved(before: Variable, after: Variable) -> Movement | Skipped:
         return Skipped(after.name, f"It {Mislabelled.REASON}")
     try:
         return together(map_side_by_side(movement, before, after, tuple(range(after.ndim))))
-    except UNREADABLE as error:  # It may be the earlier step's, so this one is not blamed.
+    except UNREADABLE as error:
+        with suppress(UnsupportedFeature):
+            non_finite(after)  # Raises if the damage is this step's, and not the earlier one's.
         return Skipped(after.name, str(error))

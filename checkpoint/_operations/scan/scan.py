@@ -27,7 +27,7 @@ from ..._opening.checkpoint import Checkpoint
 from ..._opening.provenance import open_listing
 from ..._opening.request import OpenRequest, Uri, Viewing, ViewName, located
 from ..._support.errors import UnknownVariable, UnsupportedFeature
-from ..._support.names import matcher, near_names
+from ..._support.names import matcher, near_names, some_names
 from ..._support.notes import Caveat, about, is_complete, unmatched_patterns
 from ..execution.executor import Executor
 from ..finite import NonFinite, can_be_non_finite, non_finite
@@ -109,9 +109,14 @@ def scan(
         executor = Executor(root._io, client)
         read = partial(_read, executor, question, root.url)
         done: dict[str, _Reading] = {}
+        alone: list[str] = []
         for series in series_of_weights(candidates) if drift else ():
             with closing(Trail(executor)) as trail:
                 done |= {candidate.path: read(candidate, trail) for candidate in series}
+                if trail.last_step is not None and not any(
+                    done[x.path].entry.drift for x in series
+                ):
+                    alone.append(series[0].path)
         rest = [candidate for candidate in candidates if candidate.path not in done]
         readings = parallel_map(read, rest, min(2 * root._io.small_width, _MAX_OPEN))
         done |= {x.path: reading for x, reading in zip(rest, readings, strict=True)}
@@ -135,6 +140,9 @@ def scan(
     if drift and not any(entry.drift for entry in entries):
         message = "no two steps have the same file of weights, so there is no drift to measure."
         examination.notes.append(Caveat(f"{root.url}: {message}"))
+    elif alone:
+        message = f"there is no other step to compare {some_names(alone)} with."
+        examination.notes.append(Caveat(f"{root.url}: {message}"))
     result = ScanResult(root.url, (*entries,), culprit, (*masks,), first_jump=next(jumps, None))
     return examination.concluded(result)
 
@@ -157,7 +165,9 @@ def _with_notes(
     for save, entry, notes in zip(saves, entries, each_notes, strict=True):
         if save not in examined and (question.finite or question.include or question.exclude):
             notes.append(Caveat("No variable was selected, here or elsewhere at this step."))
-        examination.notes += (about(entry.uri, note) for note in notes)
+        for note in notes:  # One about the archive around them all is said once.
+            is_about_archive = entry.uri.startswith(f"{note.partition(': ')[0]}/")
+            examination.notes.append(note if is_about_archive else about(entry.uri, note))
         complete = is_complete(notes) and not (entry.skipped or entry.error)
         settled.append(replace(entry, notes=tuple(notes), complete=complete))
     examination.skip([each for entry in entries for each in entry.skipped])
