@@ -2,13 +2,16 @@
 
 A name alone proves little, since a model may have parts called `model`, `scaler` or `opt`. So such
 a name counts only beside what no model has: an optimizer's moments, a key such as `state_dict`,
-or a dict inside the saved dict. What is not recognised is kept.
+or a dict inside the saved dict. Even then, only what has the structure, dtype or shape of training
+state is left out. What is doubtful is kept.
 """
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 
 from .._model.listing import Listing
+from .._model.rows import TensorSpec
 from .._support.names import some_names
 from .context import Context, GaveStateDict
 from .renaming import left_out, with_names
@@ -25,16 +28,22 @@ _WEIGHTS = re.compile(r"((model_|network_)?weights|params|target)[./]")
 _AVERAGE = re.compile(r"(?i)(\w{,40}_)?(ema|swa)(_.*|[./])")
 _OPTIMIZER = re.compile(r"(?i)(\w{,40}_)?opt(im(i[sz]er)?)?s?([_\d].*|[A-Z]?[./])")
 _SURE_OPTIMIZER = re.compile(r"(?i)(\w{,40}_)?opt(im(i[sz]er)?)?_state(s|_dict)?[./]")
-_OPTIMIZER_PART = re.compile(
-    r"(state|param_groups|_variables|_?iter(ations)?|beta\d_power|exp_avg)(?![^./])"
+_ONLY_IN_OPTIMIZERS = re.compile(
+    r"(?<![^./])(exp_avg(_sq)?|momentum_buffer|square_avg|beta\d_power|_?iter(ations?)?(:0)?)$"
+    r"|^(exp_avg|_variables|param_groups)[./]|^(\w+\.)?state\..+\.step$"
 )
+_NUMBERED_STATE = re.compile(r"(\w+\.)?state\.\d+\..")
+_WEIGHT = re.compile(r"(weight|kernel)$|(?<![^./])(weight|bias)\w*$")
 _MOMENT = re.compile(r"state\.(.+)\.(exp_avg(_sq)?|momentum_buffer|square_avg)$")
 _TRAINER_STATE = re.compile(
     r"(?i)(((lr_)?schedulers?|(\w{,40}_)?(rngs?|(rng|random)_states?)|(grad|loss|amp)_scaler)"
     r"(_state(_dict)?)?|callbacks|loops|(train_)?dataloader|train(er)?_state|metrics"
     r"|dynamic_scale|MixedPrecision\w*)[./]?"
-    r"|(global_)?steps?|epoch|iter(ation)?|save_counter|(train_|val_)?loss|best_\w+|(dropout_)?key"
 )
+_COUNTER = re.compile(
+    r"(?i)(global_)?steps?|epoch|iter(ation)?|save_counter|(train_|val_)?loss|best_\w+"
+)
+_RANDOM_KEY = re.compile(r"(?i)(dropout_)?key")
 _FLAX_LEAVES = tuple(separator + leaf for separator in "./" for leaf in ("kernel", "embedding"))
 # A TensorFlow checkpoint of a Keras 3 model files the weights themselves under its optimizer.
 _WEIGHTS_IN_OPTIMIZER = "/_trainable_variables/"
@@ -74,7 +83,8 @@ def _model_and_state(listing: Listing) -> tuple[str, dict[str, str]]:
         found = [head for head in groups if _STATE_DICT.fullmatch(head)] or [
             head for head in groups if _MODEL.fullmatch(head) and head[:-1] in (sections or ())
         ]
-        dropped = _state_among(groups, is_sure=bool(found) or "save_counter" in groups)
+        is_sure = bool(found) or "save_counter" in groups
+        dropped = _state_among(listing, prefix, groups, is_sure=is_sure)
         rest = [head for head in groups if head not in dropped]
         if not rest:
             break  # An optimizer's own file has no model to find.
@@ -118,28 +128,37 @@ def _is_wrapper(head: str, names: list[str], groups: _Groups, dropped: set[str])
     return {each[1] for each in moments if each}.isdisjoint(head + name for name in names)
 
 
-def _state_among(groups: _Groups, *, is_sure: bool) -> set[str]:
+def _state_among(listing: Listing, prefix: str, groups: _Groups, *, is_sure: bool) -> set[str]:
     """Return the groups that are training state. `is_sure` says that this is no state dict."""
-
-    def has_weights(names: list[str]) -> bool:
-        return any(name.endswith(("weight", "kernel")) for name in names)
-
-    def is_optimizer(head: str, names: list[str]) -> bool:
-        if _OPTIMIZER.fullmatch(head):
-            is_named = _SURE_OPTIMIZER.fullmatch(head) or (is_sure and not has_weights(names))
-            return (
-                bool(is_named)
-                or any(map(_OPTIMIZER_PART.match, names))
-                or any(name.endswith(".exp_avg") for name in names)
-            )
-        return bool(_MOMENT.match(names[0]) or _MOMENT.match(names[-1])) and all(
-            name.startswith(("state.", "param_groups.")) for name in names
-        )
-
-    def is_bookkeeping(head: str, names: list[str]) -> bool:
-        return bool(_TRAINER_STATE.fullmatch(head)) and not has_weights(names)
-
-    found = {head for head, names in groups.items() if is_optimizer(head, names)}
+    found = {head for head, names in groups.items() if _is_optimizer(head, names)}
     if found or is_sure:
-        found |= {head for head, names in groups.items() if is_bookkeeping(head, names)}
+        for head, names in groups.items():
+            specs = (listing.row(prefix + head + name).spec for name in names)
+            if _is_bookkeeping(head, names, specs):
+                found.add(head)
     return found
+
+
+def _is_optimizer(head: str, names: list[str]) -> bool:
+    if _SURE_OPTIMIZER.fullmatch(head):
+        return not any(map(_WEIGHT.match, names))
+    if _OPTIMIZER.fullmatch(head):
+        return any(map(_ONLY_IN_OPTIMIZERS.search, names)) or all(
+            _NUMBERED_STATE.match(name) and not _WEIGHT.search(name) for name in names
+        )
+    return bool(_MOMENT.match(names[0]) or _MOMENT.match(names[-1])) and all(
+        name.startswith(("state.", "param_groups.")) for name in names
+    )
+
+
+def _is_bookkeeping(head: str, names: list[str], specs: Iterable[TensorSpec]) -> bool:
+    """Tell whether a group is named as a trainer's, and has only single numbers or raw state."""
+    if _COUNTER.fullmatch(head):
+        return all(spec.size <= 1 for spec in specs)
+    if _RANDOM_KEY.fullmatch(head):
+        return all(spec.dtype.name == "uint32" for spec in specs)
+    return (
+        bool(_TRAINER_STATE.fullmatch(head))
+        and not any(map(_WEIGHT.search, names))
+        and all(spec.size <= 1 or spec.dtype.kind not in ("float", "complex") for spec in specs)
+    )

@@ -142,3 +142,26 @@ def test_a_trained_keras_model_keeps_exactly_its_weights(tmp_path, library, file
         assert {name[:-2] for name in got} == {"block/inner", "block/norm", "head"}
     elif file == "m.h5":
         assert any(name.endswith("head/kernel") for name in got)
+
+
+W = np.ones((4, 4), "f4")
+MOMENTS = {"state": {0: {"step": np.array(1.0), "exp_avg": W}}}
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        {"camera_optimizer.pose_adjustment": W},
+        {"opt_flow.weight_ih_l0": W, "pose_opt.embeds": W, "best_prompt": W, "opt_scale": W[0, :1]},
+        {"key": W, "query": W, "steps": W, "loss": W},
+        {"opt.state.weight": W, "opt.out.weight": W},
+        {"opt.state.0.weight": W, "opt.state.0.bias": W, "opt_state.weight": W},
+        {"scheduler.betas": W, "metrics.centres": W, "rng.table": W},
+    ],
+)
+@pytest.mark.parametrize("model", [{"model": {"w": W}}, {"w": W}])
+def test_weights_that_are_only_named_like_training_state_are_kept(tmp_path, model, weights):
+    state = {"optimizer": MOMENTS, "rng_state": np.ones(9, "u1"), "best_loss": np.array(0.5)}
+    state["dropout_key"] = np.ones(2, "u4")
+    (tmp_path / "m.pkl").write_bytes(pickle.dumps(model | weights | state))
+    assert set(model_names(tmp_path / "m.pkl")) == {"w", *weights}
