@@ -270,8 +270,6 @@ def test_plain_integers_and_small_floats_are_left_alone(tmp_path):
     arrays = {
         "mask": np.ones((2, 2), "u1"),
         "a.weight": np.ones((2, 2), ml_dtypes.float8_e4m3fn),
-        "b.weight": np.ones((2, 2), "f4"),
-        "b.weight_scale": np.ones(1, "f4"),
     }
     path = write_safetensors(tmp_path / "model.safetensors", arrays)
     for view in "stored", "model":
@@ -361,3 +359,23 @@ def test_dask_gives_what_threads_give():
             for view in "stored", "model":
                 on_cluster = stats(FOLDER / case, view=view, client=client)
                 assert on_cluster.to_json() == stats(FOLDER / case, view=view).to_json()
+
+
+def test_codes_that_were_cast_to_floats_do_not_pass_for_weights(edited):
+    for case in "ct-float", "fp8":
+        arrays = arrays_in(FOLDER / case)
+        cast = {name: x.astype("f4") for name, x in arrays.items() if "float8" in x.dtype.name}
+        folder = edited(case, cast, quantization_status="compressed")
+        with pytest.raises(UnsupportedFeature, match="as float32 in place of"):
+            open_checkpoint(folder, view="model")
+        (folder / "config.json").unlink()
+        result = verify(folder, view="model")
+        assert not result.complete
+        assert any("codes that were cast" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("settings", [{"quant_method": "hqq"}, {"version": "gemv"}])
+def test_a_config_does_not_block_a_file_in_which_nothing_is_packed(edited, settings):
+    arrays = {"a.weight": np.ones((2, 2), "f4"), "position_ids": np.ones((1, 2), "i8")}
+    path = write_safetensors(edited("awq", **settings) / "other.safetensors", arrays)
+    assert arrays_in(path, view="model").keys() == arrays.keys()

@@ -80,10 +80,15 @@ def view(listing: Listing, context: Context, settings: Settings) -> Listing:
         if scheme.format not in (*_PLAIN, _PACKED, _NVFP4, _MXFP4, "dense"):
             raise unsupported(listing, f"compressed-tensors in the format {scheme.format!r:.40}")
     # A model that was saved before compression has scales beside weights that are still floats.
+    is_compressed = settings.get("quantization_status") == "compressed" and any(
+        scheme.format != "dense" for _, scheme in groups
+    )
     layers = [
         prefix
         for prefix in prefixes(listing, "weight_scale", "weight_packed", "weight_shape")
-        if f"{prefix}weight" not in listing or is_narrow(listing[f"{prefix}weight"].dtype)
+        if is_compressed
+        or f"{prefix}weight" not in listing
+        or is_narrow(listing[f"{prefix}weight"].dtype)
     ]
     version = [*map(int, re.findall(r"[0-9]{1,9}", str(settings.get("version")))[:2])]
     decode = partial(_weight, groups, tuple(version) >= _DENSE_SINCE, model_dtype(context))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ..._engine.dtypes import DType
 from ..._model.listing import Listing
 from ..._model.rows import Row, TensorSpec
@@ -45,14 +47,43 @@ def packed_by_bitsandbytes(listing: Listing) -> list[str]:
 
 def first_packed(listing: Listing) -> tuple[str, str] | None:
     """Return the name of a tensor that is packed or scaled, and the schemes that it looks like."""
+    return next(_packed(listing), None)
+
+
+def _packed(listing: Listing) -> Iterator[tuple[str, str]]:
     narrow = {spec for spec in listing.spec_counts() if is_narrow(spec.dtype) and spec.shape}
     for name in listing.where(spec in narrow for spec in listing.specs).names:
         if scheme := _PACKED.get(name.rpartition(".")[2]):
-            return name, scheme
+            yield name, scheme
         for end, scale, scheme in _SCALED:
             if name.endswith(end) and name.removesuffix(end) + scale in listing:
-                return name, scheme
-    return None
+                yield name, scheme
+
+
+def quantised_parts(listing: Listing) -> set[str]:
+    """Return the names of the codes, scales and tables that quantised weights are made of."""
+    weights = {*packed_by_bitsandbytes(listing), *(name for name, _ in _packed(listing))}
+    owners = weights | {name.rpartition(".")[0] for name in weights}
+    return {x for x in listing.names if x.rpartition(".")[0] in owners and not x.endswith("bias")}
+
+
+def may_be_quantised(listing: Listing) -> bool:
+    """Tell whether any tensor could belong to a quantised weight, in a scheme known or not."""
+    return any(
+        name.endswith((*_PACKED, "weight_scale", "_scale_inv", "scales"))
+        or (
+            is_narrow(spec.dtype)
+            and (name.endswith("weight") or (len(spec.shape) > 1 and not name.endswith("_ids")))
+        )
+        for name, spec, *_ in listing
+    ) or bool(first_packed(listing))
+
+
+def floats_with_scales(listing: Listing) -> list[str]:
+    """Return the names of the weights that have scales, yet are too wide to need them."""
+    scales = (x for x in listing.names if x.endswith(("weight_scale", "weight_scale_inv")))
+    weights = (name.rpartition("_scale")[0] for name in scales)
+    return [x for x in weights if x in listing and not is_narrow(listing.row(x).spec.dtype)]
 
 
 def with_hint(listing: Listing) -> Listing:

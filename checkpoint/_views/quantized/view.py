@@ -6,10 +6,12 @@ from importlib import import_module
 
 from ..._model.listing import Listing
 from ..._support.errors import UnsupportedFeature
+from ..._support.names import some_names
+from ..._support.notes import Caveat
 from ..context import Context
 from . import affine, bitsandbytes
 from .layers import Settings, prefixes, unsupported
-from .signs import first_packed, is_narrow
+from .signs import first_packed, floats_with_scales, is_narrow, may_be_quantised
 
 _MODULES = {
     "gptq": "gptq",
@@ -24,6 +26,9 @@ _MODULES = {
 
 def dequantize(listing: Listing, context: Context) -> Listing:
     method, settings = _settings(listing, context)
+    # The config may be another file's. bitsandbytes' packed bytes can pass for floats.
+    if method not in (None, "bitsandbytes") and not may_be_quantised(listing):
+        method, settings = None, {}
     if method in _MODULES:
         listing = import_module(f".{_MODULES[method]}", __package__).view(
             listing, context, settings
@@ -32,6 +37,12 @@ def dequantize(listing: Listing, context: Context) -> Listing:
         raise unsupported(listing, f"the quant_method {method!r:.40}")
     listing = affine.view(bitsandbytes.view(listing, context, settings), context)
     _refuse_leftovers(listing, method)
+    if settings.get("format") != "dense" and (doubtful := floats_with_scales(listing)):
+        message = (
+            f"{listing.origin.url}: the scales beside {some_names(doubtful)} are not applied, as "
+            "no config.json says to. The values may be quantised codes that were cast to floats."
+        )
+        return listing.replace(notes=[*listing.notes, Caveat(message)])
     return listing
 
 
@@ -59,9 +70,10 @@ def _refuse_leftovers(listing: Listing, method: str | None) -> None:
     if packed := first_packed(listing):
         name, scheme = packed
         why = f"its config says {method!r}" if method else "no config.json beside it says how"
+        hint = "" if method else "A file that is mounted or served alone needs its whole folder. "
         raise UnsupportedFeature(
             f"{url}: {name!r} looks quantised with {scheme}, but {why}, so it is not decoded. "
-            "The stored view shows the tensors as they are."
+            f"{hint}The stored view shows the tensors as they are."
         )
     for name, spec, *_ in listing if method else ():
         is_weight = name.endswith("weight") or spec.dtype.kind == "float"
