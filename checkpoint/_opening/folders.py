@@ -8,7 +8,7 @@ from .._formats.discovery import checkpoints_in
 from .._formats.packed import PACKED
 from .._formats.sniffing import diagnosis, last_resort, sniff, unrecognised
 from .._formats.target import Target
-from .._support.errors import CUT_SHORT, NoSingleCheckpoint
+from .._support.errors import CUT_SHORT, CorruptCheckpoint, NoSingleCheckpoint
 from .._support.file_roles import is_training_state
 from .._support.names import some_names
 
@@ -47,8 +47,6 @@ def _checkpoint_of(folder: Target, formats: Formats) -> tuple[Format, Target]:
 def only_checkpoint(
     folder: Target, formats: Formats, format_name: str | None
 ) -> tuple[Format, Target]:
-    from .subfolders import subfolders_with_weights
-
     candidates = checkpoints_in(folder, formats(), by_content=True)
     names = [candidate.entry.name for candidate in candidates]
     if len(candidates) != 1 and (joined := find_ranks(folder, formats)):
@@ -63,7 +61,7 @@ def only_checkpoint(
     originals = [each for each in main if each.format.name not in _EXPORTS]
     if len(only := originals or main or candidates) == 1:
         return confirm(only[0].format, only[0].entry, formats)
-    if all(map(is_training_state, names)) and (below := subfolders_with_weights(folder, formats())):
+    if all(map(is_training_state, names)) and (below := _saves_below(folder, formats)):
         if len(below) == 1:
             return _checkpoint_of(below[0], formats)
         raise NoSingleCheckpoint(
@@ -89,6 +87,23 @@ def only_checkpoint(
         f"only {some_names(list(folder.entries))}."
         + (hint if any(entry.is_folder for entry in folder.entries.values()) else "")
     )
+
+
+def _saves_below(folder: Target, formats: Formats) -> list[Target]:
+    """Return the subfolders with weights, unless the one that a file `latest` names is lost."""
+    from .ranks.finding import latest_of
+    from .subfolders import subfolders_with_weights
+
+    below = subfolders_with_weights(folder, formats())
+    if folder.entries and (latest := latest_of(folder)) and not latest.is_file:
+        is_another = len(below) == 1 and not f"{latest.url}/".startswith(f"{below[0].url}/")
+        if is_another or not latest.entries:
+            hint = f" Another save opens by its name: {some_names([x.name for x in below])}."
+            raise CorruptCheckpoint(
+                f"{folder.url}: its file 'latest' names the save {latest.name!r}, which is "
+                f"missing or has no weights.{hint if below else ''}"
+            )
+    return below
 
 
 def confirm(named: Format, entry: Target, formats: Formats) -> tuple[Format, Target]:

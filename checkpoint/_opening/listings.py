@@ -10,6 +10,7 @@ from .._model.listing import Listing
 from .._model.rows import TensorSpec
 from .._model.variable import VariableOrigin
 from .._support.errors import parsing
+from .._support.notes import Caveat
 from .detect import detect
 from .folders import find_ranks
 from .parts import is_of_a_rank, part_notes
@@ -87,7 +88,12 @@ def model_listing(listing: Listing, entry: Target) -> tuple[Listing, Mapping[str
         from .._views.components import by_component
 
         def view_part(part: Listing, name: str) -> Listing:
-            return model_view(part, _context_of(entry.sibling(name)))
+            context = _context_of(entry.sibling(name))
+            part = model_view(part, context)
+            if adapter_config(part, context) is None:
+                return part
+            note = Caveat(f"{context.url}: holds an adapter's tensors, which are not merged.")
+            return part.replace(notes=[*part.notes, note])
 
         return by_component(listing, view_part), None
     context = _context_of(entry)

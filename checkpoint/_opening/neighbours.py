@@ -16,11 +16,13 @@ _INDEX = r"\.index((?:\.\w+)?)\.json$"
 _SHARD_NUMBER = r"-\d+-of-\d+"
 
 
-def folders_entered(top: Target, files: Container[str]) -> list[Target]:
-    """Return `top`, and the folders on the way from it to the weights among `files`."""
+def folders_entered(
+    top: Target, files: Container[str], entry: Target | None = None
+) -> list[Target]:
+    """Return `top`, and the folders on the way from it to `entry` and the weights among `files`."""
     folders = {top: None}
     for file in list(top._family.values()):
-        if file.url in files and _is_weights(file.name):
+        if file is entry or (file.url in files and _is_weights(file.name)):
             way: list[Target] = []
             while file not in folders and file.parent is not file:
                 way.append(file := file.parent)

@@ -6,7 +6,7 @@ from ...fs import AccessDenied, CkptlensError
 from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.file_roles import is_training_state
-from .._support.notes import Membership, Part
+from .._support.notes import Caveat, Membership, Part
 
 _CLUES = ("-of-", "rank", "consolidated.", ".weights.h5", "model_states")
 _SHARD = r"(?<!epoch)(?<!step)(?<!fold)(?<!trial)(?<!round)-(\d{1,9})-of-(\d{1,9})\.\w+$"
@@ -15,6 +15,7 @@ _WORLD = r"world_size_(\d{1,9})_rank_(\d{1,9})"
 # Only a distributed save has these names. "rank" alone may be an adapter's, as in lora_rank_8.
 _SURE_RANK = r"(?:(?:[mtp]|exp)p_rank_|consolidated\.|layer_(?=\d+-model_)|\d-model_)(\d{1,9})"
 _JOINED = rf"{_WORLD}|zero_pp_rank_|^consolidated\.|^shard-"
+_ZERO_MODEL = r"(?:zero_pp_rank_(\d{1,9})_)?(mp_rank_\d+)_model_states\.pt"
 _LATER_RANKS = (1, 2, 3, 7)
 _ANY_RANK = rf"{_SURE_RANK}|rank[-_]?(\d{{1,9}})"
 
@@ -32,13 +33,38 @@ def part_notes(file: Target, listing: Listing) -> list[str]:
     if not any(map(path.__contains__, _CLUES)) or not file.is_file:  # Most need no patterns.
         return []
     found = _shard(file) or _rank(file, path, listing)
+    lost = _lost_optimizer_notes(file, listing)
     if found is None:
-        return []
+        return lost
     what, membership = found
     hint = " A folder with every rank's opens whole." * bool(re.search(_JOINED, file.name))
     note = Part(f"{file.url}: this is {what}, so it holds only a part of the model.{hint}")
     note.membership = membership
-    return [note]
+    return [note, *lost]
+
+
+def _lost_optimizer_notes(file: Target, listing: Listing) -> list[str]:
+    """Return a caveat if this is a ZeRO model file, without the file that has its true weights."""
+    match = re.fullmatch(_ZERO_MODEL, file.name)
+    if not match or not any(key.startswith("param_shapes.") for key in listing.load_metadata()):
+        return []
+    name = f"zero_pp_rank_{match[1] or 0}_{match[2]}_optim_states.pt"
+    if _exists(file, f"bf16_{name}") or _exists(file, name):
+        return []
+    message = (
+        f"{file.url}: ZeRO keeps the float32 weights in its ranks' optimizer files, and "
+        f"'*{name}' is missing. This file has at most the model's own copy, which may be rounded."
+    )
+    return [Caveat(message)]
+
+
+def _zero_ranks(listing: Listing, rank: int) -> int | None:
+    """Return how many ranks a ZeRO file says there are, if they are several."""
+    metadata = listing.load_metadata()
+    stated = metadata.get("optimizer_state_dict.partition_count", metadata.get("dp_world_size"))
+    counts = stated if isinstance(stated, list | tuple) else [stated]
+    total = max((count for count in counts if type(count) is int), default=0)
+    return total if total > max(rank, 1) else None
 
 
 def _shard(file: Target) -> tuple[str, Membership] | None:
@@ -71,6 +97,8 @@ def _rank(file: Target, path: str, listing: Listing) -> tuple[str, Membership] |
         group = 1 if match[1] else 2
         rank = int(match[group])
         ranks = llama_ranks(listing) if "consolidated." in match[0] else None
+        if path[: match.start(group)].endswith("zero_pp_rank_"):
+            ranks = _zero_ranks(listing, rank)
         if (rank and match[1]) or ranks or _has_peer(file, path, match.span(group), bool(match[1])):
             what = f"the file of rank {rank:,} of {ranks or 'several'}"
             return what, Membership(whole(match, group), rank, ranks)

@@ -398,3 +398,51 @@ def test_a_pickle_that_was_changed_with_its_checksum_gives_a_result_or_our_error
         exercise(folder)
         path.write_bytes(intact)
     assert exercise(folder)
+
+
+@pytest.mark.parametrize("leftover", [None, "", "notes.txt"])
+def test_a_latest_that_names_a_lost_save_does_not_open_an_older_one(tmp_path, leftover):
+    write_zero(tmp_path / "global_step1", ARRAYS, 2)
+    (tmp_path / "latest").write_text("global_step3")
+    if leftover is not None:
+        (tmp_path / "global_step3").mkdir()
+        (tmp_path / "global_step3" / leftover).touch()
+    with pytest.raises(CorruptCheckpoint, match="'global_step3', which is missing"):
+        open_checkpoint(tmp_path)
+    assert not verify(tmp_path).ok
+
+
+@pytest.mark.parametrize("view", ["stored", "model"])
+def test_a_zero_2_save_without_any_rank_is_not_clean(copy, view):
+    folder = copy("zero2-round-robin")
+    for file in folder.glob("*/bf16*"):
+        file.unlink()
+    [note] = caveats(open_checkpoint(folder, view=view))
+    assert f"{OPTIMIZER(0)}' is missing" in note
+    assert not verify(folder, view=view).complete
+
+
+@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize("lost", ["*rank_2_*optim*", "*optim*", "*rank_2_*"])
+def test_a_scan_of_the_stored_view_misses_no_lost_zero_rank(tmp_path, stage, lost):
+    folder = write_zero(tmp_path / "global_step1", ARRAYS, 3, stage)
+    assert scan(tmp_path).complete
+    for file in folder.glob(lost):
+        file.unlink()
+    assert any(isinstance(x, Caveat) and "missing" in x for x in scan(tmp_path).notes)
+
+
+def test_a_scan_of_a_save_that_lacks_a_rank_has_an_unreadable_row(copy):
+    folder = copy("sharded-tensors")
+    (folder / "model_world_size_3_rank_1.pt").unlink()
+    [row] = scan(folder, view="model").checkpoints
+    assert "rank 1 is missing" in row.error.message
+
+
+def test_verify_does_not_call_the_save_that_it_opened_left_out(copy):
+    folder = copy("zero3-subgroups")
+    for file in folder.glob("*/bf16*"):
+        file.unlink()
+    result = verify(folder)
+    assert not result.ok
+    assert not any("left out" in note for note in result.notes)

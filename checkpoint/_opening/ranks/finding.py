@@ -45,7 +45,7 @@ class FoundSave(NamedTuple):
 def find_save(folder: Target) -> FoundSave | None:
     if found := _save_in(folder):
         return found
-    tagged = _latest(folder)
+    tagged = latest_of(folder)
     found = _save_in(tagged) if tagged else None
     return found if found and found.layout == "zero" else None
 
@@ -80,7 +80,7 @@ def _save_in(folder: Target) -> FoundSave | None:
     return FoundSave("numbered", folder, [x[0] for x in matches], is_sure, companions)
 
 
-def _latest(folder: Target) -> Target | None:
+def latest_of(folder: Target) -> Target | None:
     """Return the subfolder that DeepSpeed's file `latest` names."""
     try:
         blob = folder.child("latest").blob if folder.has_file("latest") else None

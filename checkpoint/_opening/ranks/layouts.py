@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from ....fs import CkptlensError, NotFound, StorageError
@@ -50,6 +51,9 @@ def joined_listing(found: FoundSave, files: RankFiles) -> Listing:
     try:
         joined = _LAYOUTS[found.layout](save, found, files)
     except (CorruptCheckpoint, NotFound, UnknownFormat) as error:
+        if not files.facts.files:  # The names alone showed it, and these files are still the save.
+            with suppress(NotFound):
+                files.add_unopened(found.names)
         facts = files.facts
         return facts.replace(problems=facts.problems or [error])
     except BaseException:

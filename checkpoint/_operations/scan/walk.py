@@ -168,17 +168,18 @@ def _unseen(candidates: list[Candidate], seen: set[object]) -> list[Candidate]:
     return fresh
 
 
-def _joined_entries(folder: Target) -> tuple[set[str], bool]:
+def _joined_entries(folder: Target) -> tuple[set[str], str | None]:
     """Return the entries that belong to the save of several ranks which `folder` opens as.
 
-    Also tell whether the ranks' files are in it, as opposed to the subfolder that `latest` names.
+    Also return the format of the ranks' files, unless they are in the subfolder of a `latest`.
     """
     joined = joined_ranks(folder, all_formats)
     if joined is None or find_by_name(folder, all_formats):
-        return set(), False
+        return set(), None
     save, entries = joined[0].save, (folder.entries or {}).items()
     state = {name for name, info in entries if is_training_state(name) and not info.is_folder}
-    return (state | {*save.names}, True) if save.folder is folder else (state, False)
+    format = "safetensors" if save.layout == "dcp" else "pytorch"
+    return (state | {*save.names}, format) if save.folder is folder else (state, None)
 
 
 def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
@@ -190,7 +191,7 @@ def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
             folder.location.children()  # If it was refused, this says so.
             return _Searched()
         found = checkpoints_in(target, all_formats(), by_content=True, damaged_too=True)
-        joined, is_save = _joined_entries(target) if joins_ranks else (set(), False)
+        joined, ranks_format = _joined_entries(target) if joins_ranks else (set(), None)
     except CkptlensError as error:
         if is_about_storage(error):
             raise
@@ -214,7 +215,8 @@ def _search(joins_ranks: bool, folder: Candidate) -> _Searched:
     found = [each for each in found if each.format is not PACKED or part_number(each.entry.name)]
     found = [each for each in found if each.entry.name not in joined]
     candidates = [below(each.entry.name, each.format.name or None) for each in found]
-    candidates += [folder._replace(path=folder.path or target.name)] if is_save else []
+    if ranks_format:
+        candidates.append(folder._replace(path=folder.path or target.name, format=ranks_format))
     taken = {each.entry.name for each in found} | joined
     rest = [x for name, x in entries.items() if name not in taken and not name.startswith(".")]
     return _Searched(
