@@ -48,7 +48,9 @@ def is_complete(notes: Iterable[str]) -> bool:
 
 def about(url: str, note: str) -> str:
     """Return the note with the path that it is about, for a result that covers several."""
-    return note if note.startswith(url) else type(note)(f"{url}: {note}")
+    # One about what encloses the path, such as its archive, is the same for all that is in there.
+    is_named = note.startswith(url) or url.startswith(f"{note.partition(': ')[0]}/")
+    return note if is_named else type(note)(f"{url}: {note}")
 
 
 def abridged(notes: Iterable[str]) -> list[str]:

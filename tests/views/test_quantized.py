@@ -379,3 +379,15 @@ def test_a_config_does_not_block_a_file_in_which_nothing_is_packed(edited, setti
     arrays = {"a.weight": np.ones((2, 2), "f4"), "position_ids": np.ones((1, 2), "i8")}
     path = write_safetensors(edited("awq", **settings) / "other.safetensors", arrays)
     assert arrays_in(path, view="model").keys() == arrays.keys()
+
+
+@pytest.mark.parametrize("case", ["ct-float", "fp8", "bnb-nf4-nested", "gptq-4"])
+def test_casting_the_parts_of_a_quantised_weight_is_a_loss(case, tmp_path):
+    def losses(**options):
+        result = convert(FOLDER / case, f"{tmp_path}/", dtype="bf16", dry_run=True, **options)
+        return [note for note in result.notes if note.startswith("Loss")]
+
+    [loss] = losses()
+    assert "--view model" in loss
+    assert not losses(view="model")
+    assert not losses(include="norm.weight")

@@ -20,6 +20,7 @@ from ..._opening.request import Uri, Viewing, ViewName, located
 from ..._support.errors import UnsupportedFeature
 from ..._support.notes import Loss
 from ..._views.parameters import configured_ties
+from ..._views.quantized.signs import is_narrow, quantised_parts
 from ..._views.renaming import Rules, parse_rules, prefix_rules, renamed
 from ..inputs import Examination, Globs, as_list
 from .encoding import as_read, widened
@@ -102,6 +103,7 @@ def convert(
             entries = companions.settled(listing, entries)
             beside = companions.files(single.parent)
             examination.notes += companions.notes
+        examination.notes += _recast_notes(checkpoint._listing, entries)
         if scaled := [x.name for x in entries if listing.traits(x.source.name).quantization]:
             examination.notes.append(
                 Loss(
@@ -289,6 +291,23 @@ def _dtype_notes(
             "HDF5 has no bfloat16. It is opaque with a dtype attribute, as Keras writes it."
         )
     return notes
+
+
+def _recast_notes(listing: Listing, entries: list[Entry]) -> list[str]:
+    """Return a caveat if a quantised weight's codes are cast, or its scales are rounded."""
+    cast = [
+        entry
+        for entry in entries
+        if (own := entry.source.dtype).kind == "float" and own.name != entry.dtype.name
+        if is_narrow(own) or entry.dtype.block_bytes <= own.block_bytes
+    ]
+    parts = quantised_parts(listing) if cast else ()
+    spoilt = [entry.name for entry in cast if entry.source.name in parts]
+    message = (
+        f"Loss: the codes or scales of quantised weights are cast without being decoded, in "
+        f"{_some(spoilt)}. --view model decodes the weights first."
+    )
+    return [Loss(message)] if spoilt else []
 
 
 def _overflow_notes(overflowed: Mapping[str, int], entries: list[Entry]) -> list[str]:

@@ -98,6 +98,7 @@ def verify(
                 raise
             main, target = _Report(location.url), Target(location._pinned())
             main.problems.append(Problem(error.code, str(error)))
+            entry = None
             if target.is_file:
                 work.files[target.url] = target
         else:
@@ -110,7 +111,7 @@ def verify(
             if lock:
                 main.problems += changes
                 main.skipped += unread
-            target = checkpoint._opening.target
+            target, entry = checkpoint._opening.target, checkpoint._opening.entry
             work.files |= {x.url: x for x in target._through}  # For their published checksums.
             target = target._inside or target
 
@@ -120,7 +121,7 @@ def verify(
             for note in examination.notes
             if not isinstance(note, Loss)
         ]
-        folders = folders_entered(target, set(main.files)) if target._is_folder else []
+        folders = folders_entered(target, set(main.files), entry) if target._is_folder else []
         others = [x for folder in folders for x in work.examine_others(folder, main.format)]
         if finite and view != "model":
             others += work.examine_unlisted(examination.notes)
