@@ -23,7 +23,7 @@ def folders_entered(
     folders = {top: None}
     for file in list(top._family.values()):
         if file is entry or (file.url in files and _is_weights(file.name)):
-            way: list[Target] = []
+            way = [file] if file is entry and file._is_folder else []
             while file not in folders and file.parent is not file:
                 way.append(file := file.parent)
             if file in folders:

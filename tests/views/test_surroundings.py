@@ -8,6 +8,7 @@ import numpy as np
 
 from ckptlens.checkpoint import scan, verify
 from support.builders import write_safetensors
+from support.formats import FIXTURES
 from support.ranks import write_zero
 
 EXAMPLES = Path(__file__).parents[2] / "examples/checkpoints"
@@ -27,6 +28,11 @@ def test_a_run_one_level_down_still_has_its_other_steps_named(tmp_path):
     run = shutil.copytree(EXAMPLES / "tensorflow", tmp_path / "run")
     [note] = verify(tmp_path).notes
     assert note == f"{run}: its other steps are left out: 'ckpt-100.index'."
+
+
+def test_an_orbax_run_one_level_down_has_its_other_steps_named(tmp_path):
+    run = shutil.copytree(FIXTURES / "orbax/manager/run", tmp_path / "run")
+    assert f"{run}: the checkpoints in subfolders are left out: '9'." in verify(tmp_path).notes
 
 
 def test_a_scan_says_once_that_an_archive_is_compressed(tmp_path):
