@@ -119,17 +119,21 @@ def _compare(a: Array, b: Array, tolerance: Tolerance) -> Difference:
         return Difference(0, 0, 0.0, 0.0, *_products(x, x))
 
     (x, x_rest), (y, y_rest) = _split(a, wide), _split(b, wide)
-    gap = x - y
+    is_split = x_rest is not None or y_rest is not None
+    products = _products(a.astype(wide), b.astype(wide)) if is_split else _products(x, y)
+    # Arrays are reused, since with more of them the heap would grow and shrink for each block.
+    is_real = wide.kind == "f"
+    gap = np.subtract(x, y, out=x)
     if x_rest is not None:
         gap += x_rest
     if y_rest is not None:
         gap -= y_rest
-    gap = np.abs(gap)
-    size = np.abs(y if y_rest is None else y + y_rest)
+    gap = np.abs(gap, out=gap if is_real else None)
+    size = np.abs(y if y_rest is None else y + y_rest, out=y if is_real else None)
     largest = gap.max()
     if not largest < inf:
-        odd = ~(np.isfinite(x) & np.isfinite(y))
-        gap[odd] = np.where(_alike(x[odd], y[odd]), 0, inf)
+        odd = ~(np.isfinite(a) & np.isfinite(b))
+        gap[odd] = np.where(_alike(a[odd].astype(wide), b[odd].astype(wide)), 0, inf)
         size[odd] = 0
         largest = gap.max()
     differing = int(np.count_nonzero(gap != 0))
@@ -138,9 +142,7 @@ def _compare(a: Array, b: Array, tolerance: Tolerance) -> Difference:
         allowed = np.minimum(size * tolerance.rtol + tolerance.atol, np.finfo(gap.dtype).max)
         beyond = int(np.count_nonzero(gap > allowed))
     relative = np.fmax.reduce(np.divide(gap, size, out=size), initial=0)  # Passes over 0 / 0.
-    if x_rest is not None or y_rest is not None:
-        x, y = a.astype(wide), b.astype(wide)
-    measures = float(largest), float(relative), *_products(x, y)
+    measures = float(largest), float(relative), *products
     return Difference(differing, beyond, *measures, dd=sum_of_squares(gap))
 
 
