@@ -1,3 +1,3 @@
-from ._main import run_and_exit
+from . import _run_and_exit
 
-run_and_exit()
+_run_and_exit()

@@ -1,7 +1,6 @@
 """Picks the command, runs it, and turns whatever goes wrong into a message and an exit status."""
 
 import argparse
-import gc
 import io
 import os
 import sys
@@ -85,17 +84,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         announce_long_waits(None)
     return status
-
-
-def run_and_exit() -> NoReturn:
-    """Run the command line as a program, which may tune the process as `main` must not."""
-    # Most of what a command makes lives until it ends, and the collector would walk it in vain.
-    gc.set_threshold(200_000, 20, 20)
-    # No command multiplies matrices, and the pool of threads for it spins as NumPy is imported.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    status = main()
-    gc.freeze()  # Nor need it walk them on the way out.
-    sys.exit(status)
 
 
 def _dispatch(words: list[str]) -> int:

@@ -106,9 +106,16 @@ def batches_of(listing: Listing, io: IoProfile) -> list[Batch]:
     return batches + [Batch(row, int(sizes[row[0]])) for row in np.argwhere(alone)]
 
 
-def for_each_batch(work: Callable[[Batch], object], batches: list[Batch], io: IoProfile) -> None:
-    """Call `work` on the batches side by side, as far as their kind of reading gains by it."""
-    is_light = [not x.is_plain and x.nbytes <= SMALL_BYTES * len(x.rows) for x in batches]
+def for_each_batch(
+    work: Callable[[Batch], object], batches: list[Batch], io: IoProfile, *, by_row: bool = False
+) -> None:
+    """Call `work` on the batches side by side, as far as their kind of reading gains by it.
+
+    `by_row` says that it goes through even a plain batch one row at a time.
+    """
+    is_light = [
+        (by_row or not x.is_plain) and x.nbytes <= SMALL_BYTES * len(x.rows) for x in batches
+    ]
     light = [batch for batch, chosen in zip(batches, is_light, strict=True) if chosen]
     heavy = [batch for batch, chosen in zip(batches, is_light, strict=True) if not chosen]
     # Each lane is one thread's work. Local light batches share one, as they are all Python.

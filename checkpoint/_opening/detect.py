@@ -12,6 +12,8 @@ from .._support.errors import NothingAtPath, OtherKind
 from .._support.names import near_names, suggestion
 from .folders import Formats, confirm, find_by_name, find_ranks, only_checkpoint
 
+_NEVER_REDIRECTED = (".safetensors", ".gguf", ".pt", ".pth")  # Which spares some imports.
+
 
 def detect(target: Target, format_name: str | None = None) -> tuple[Format, Target]:
     """Return the format of the checkpoint at `target`, and the file or folder to hand to it."""
@@ -71,7 +73,8 @@ def _detect_at(
     if part_number(target.name):
         return PACKED, target
     # Plugins are asked about the name only after its content is refused, to spare loading them.
-    found = _redirect(target, formats if format_name else lambda: built_in_formats(REDIRECTING))
+    modules = () if target.name.endswith(_NEVER_REDIRECTED) else REDIRECTING
+    found = _redirect(target, formats if format_name else lambda: built_in_formats(modules))
     if found:
         return found
     if sniffed := sniff(target, formats()):

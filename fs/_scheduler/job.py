@@ -22,6 +22,7 @@ Progress = Callable[[float, float], object]
 BUDGET_BYTES = 64 << 20
 """The most values that all jobs hold at once, plus one chunk for each job."""
 REPORT_SECONDS = 0.05
+_REUSED_BYTES = 4 << 20
 _MAX_WORKERS = REMOTE_IO.bulk_width
 
 
@@ -95,6 +96,9 @@ class Job:
         return job
 
     def __enter__(self) -> Self:
+        # Once glibc has freed a block this large, it keeps up to twice as much for reuse. Until
+        # then it hands each chunk's memory back to the system, and has to fault it in again.
+        bytes(_REUSED_BYTES)
         self._owner = threading.get_ident()
         self._tokens = current_job.set(self), _current_step.set(None)
         return self

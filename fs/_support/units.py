@@ -9,6 +9,8 @@ _PREFIXES = "KMGTP"
 
 def parse_size(text: str | int) -> int:
     """Return the bytes in `4096`, `512MiB` or `1.5 GB`. KB is 1,000 bytes and KiB is 1,024."""
+    if type(text) is int and text >= 0:  # As the defaults are, which then compile no pattern.
+        return text
     match = re.fullmatch(
         r"([0-9][0-9_]{0,24})(?:\.([0-9]{1,9}))?\s*(?:([KMGTP])(I?))?B?", str(text).strip().upper()
     )

@@ -231,3 +231,9 @@ def test_what_would_stall_or_crash_python_does_not_hide_the_tensors(tmp_path, od
     checkpoint = open_checkpoint(path)
     assert list(checkpoint) == ["w"]
     assert len(repr(checkpoint.metadata)) < 5 << 20
+
+
+def test_memoize_after_a_gap_overwrites_as_pythons_does():
+    data = b"\x80\x04K\x07q\x01K\x08\x94h\x01."  # Put 7 at 1, memoize 8, and get 1.
+    ours = Unpickler(BytesBlob(data, "p"), Budget("p", len(data)), {}).load()
+    assert ours == pickle.loads(data) == 8

@@ -272,7 +272,7 @@ def test_distributed_checkpoints_read_back_from_any_number_of_ranks(torch, tmp_p
     checkpoint = assert_holds(tmp_path / "rank-0.pt", part)
     assert checkpoint.metadata["tensor.global_shape"] == [7, 5]
     assert checkpoint._listing.traits("tensor").global_shape == (7, 5)
-    assert "DTensor" in checkpoint.notes[0]
+    assert ("DTensor" in "".join(checkpoint.notes)) == (part.shape != whole["rows"].shape)
 
 
 @pytest.mark.parametrize(

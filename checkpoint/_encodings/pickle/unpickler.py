@@ -49,11 +49,13 @@ class Unpickler:
         self._persistent_load = persistent_load
         self._budget = budget
         self._spend = budget.spend
+        self._memo_gaps = 0
         self.is_joblib = False
         """Whether a pickle has named the class that joblib puts before an array's elements."""
 
     def load(self, memo: list[Any] | None = None) -> Any:
         """Read the next pickle. Those that one `Pickler` dumped in turn need the same `memo`."""
+        self._memo_gaps = self._memo_gaps if memo else 0
         try:
             return self._run([] if memo is None else memo)
         except (Malformed, UnicodeDecodeError) as error:
@@ -105,8 +107,11 @@ class Unpickler:
                     elif code == 0x74:  # TUPLE
                         marked[-1].append(tuple(stack))
                         stack = marked.pop()
-                    elif code == 0x94:  # MEMOIZE
-                        memo.append(stack[-1])
+                    elif code == 0x94:  # MEMOIZE, whose index is the number of entries.
+                        if self._memo_gaps:
+                            self._remember(memo, len(memo) - self._memo_gaps, stack[-1])
+                        else:
+                            memo.append(stack[-1])
                     elif code == 0x52:  # REDUCE
                         args = stack.pop()
                         if type(args) is not tuple:
@@ -255,6 +260,8 @@ class Unpickler:
         if gap > 0:
             self._spend(gap // 16)
             memo += [_UNSET] * gap
+            self._memo_gaps += gap
+        self._memo_gaps -= memo[index] is _UNSET
         memo[index] = value
 
 

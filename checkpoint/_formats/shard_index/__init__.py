@@ -14,8 +14,8 @@ from ..._model.listing import Listing
 from ..base import Format, Group
 from ..target import Target
 
-_INDEX_NAME = re.compile(r".+\.(index(\.\w+)?|weights)\.json")
-_SHARD_NUMBER = re.compile(r"-\d+-of-\d+|_\d{5}(?=\.weights\.h5$)")
+_INDEX_NAME = r".+\.(index(\.\w+)?|weights)\.json"
+_SHARD_NUMBER = r"-\d+-of-\d+|_\d{5}(?=\.weights\.h5$)"
 
 
 class ShardIndex(Format):
@@ -27,20 +27,20 @@ class ShardIndex(Format):
             return False
         # Without its zero bytes and mark, UTF-16 looks like the UTF-8 that is searched for.
         text = file.head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-        named = _INDEX_NAME.fullmatch(file.name) is not None
+        named = file.name.endswith(".json") and re.fullmatch(_INDEX_NAME, file.name) is not None
         # Any two of the three signs will do, so that an index with a comment is called bad JSON.
         return text.startswith(b"{") + named + (b'"weight_map"' in text) >= 2
 
     def groups(self, folder: Target) -> Iterable[Group]:
         names = list(folder.entries or ())
-        for index in filter(_INDEX_NAME.fullmatch, names):
+        for index in filter(re.compile(_INDEX_NAME).fullmatch, names):
             # model.safetensors.index.json has model-00001-of-00002.safetensors, and so on.
             whole = index.removesuffix(".json").replace(".index", "")
             shards = {
                 name
                 for name in names
-                if _SHARD_NUMBER.search(name)
-                and sorted(_SHARD_NUMBER.sub("", name).removesuffix(".h5").split("."))
+                if re.search(_SHARD_NUMBER, name)
+                and sorted(re.sub(_SHARD_NUMBER, "", name).removesuffix(".h5").split("."))
                 == sorted(whole.removesuffix(".h5").split("."))
             }
             if not shards:

@@ -130,8 +130,7 @@ class _WatchedUnpickler(Unpickler):
         super()._remember(memo, index, value)
 
     def _check_memo(self) -> None:
-        # After a gap, Python's MEMOIZE overwrites an entry where ours adds one. So a name or an
-        # argument that is taken from the memo could be another than the loader's.
+        # After a gap, MEMOIZE overwrites an entry, which serves only to disguise a name.
         if self._has_gaps and self._trusts_memo:
             raise Malformed("its memo is numbered as no pickler would")
 

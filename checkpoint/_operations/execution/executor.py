@@ -8,13 +8,11 @@ same length and their rows go together.
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from ....fs._internal import IoProfile, expect_progress, parallel_map
-from ..._model.batches import Batch
+from ....fs._internal import IoProfile, expect_progress
 from ..._model.listing import Listing
-from .threads import Done, Part, row_bytes, run_on_threads
+from .threads import Done, EachRow, Part, row_bytes, run_on_threads
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -44,15 +42,7 @@ class Executor(NamedTuple):
         # A batch is neighbours on the first side only, so the others may need a request a row.
         width = self.io.small_width if len(sides) > 1 else 1
         results: list[Any] = [None] * len(sides[0])
-        for rows, part in self.map_batches(partial(_map_rows, work, width), *sides):
+        for rows, part in self.map_batches(EachRow(work, width), *sides):
             for row, result in zip(rows.tolist(), part, strict=True):
                 results[row] = result
         return results
-
-
-def _map_rows(
-    work: Callable[..., Result], width: int, batch: Batch, *sides: Listing
-) -> list[Result]:
-    batch.read_ahead()
-    rows = batch.rows.tolist()
-    return parallel_map(lambda row: work(*[side.variable(row) for side in sides]), rows, width)

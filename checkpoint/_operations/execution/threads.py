@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ....fs._internal import IoProfile, progress_step
+from ....fs._internal import IoProfile, parallel_map, progress_step
 from ..._engine.source import Array
 from ..._model.batches import Batch, batches_of, column, for_each_batch
 from ..._model.listing import Listing
@@ -20,6 +21,21 @@ class Done(NamedTuple, Generic[Part]):
 
     rows: Array
     part: Part
+
+
+@dataclass(frozen=True)
+class EachRow:
+    """Work on a batch that calls `work(*variables)` for each of its rows, `width` at once."""
+
+    work: Callable[..., Any]
+    width: int
+
+    def __call__(self, batch: Batch, *sides: Listing) -> list[Any]:
+        batch.read_ahead()
+        rows = batch.rows.tolist()
+        return parallel_map(
+            lambda row: self.work(*[side.variable(row) for side in sides]), rows, self.width
+        )
 
 
 def row_bytes(sides: Sequence[Listing]) -> Array:
@@ -41,5 +57,5 @@ def run_on_threads(
         with progress_step(nbytes, passes * nbytes):
             done.append(Done(batch.rows, work(batch, *sides)))
 
-    for_each_batch(run, batches_of(sides[0], io), io)
+    for_each_batch(run, batches_of(sides[0], io), io, by_row=isinstance(work, EachRow))
     return done

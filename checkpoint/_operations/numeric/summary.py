@@ -81,9 +81,7 @@ def count_non_finite(values: Array) -> tuple[int, int, int]:
 
 def _pieces(values: Array) -> list[Array]:
     flat = values.reshape(-1)
-    # Narrow values are widened, and temporaries as large as a chunk make the heap grow and shrink.
-    step = _PIECE if flat.itemsize >= 4 else _PIECE // 2
-    return [flat[start : start + step] for start in range(0, flat.size, step)]
+    return [flat[start : start + _PIECE] for start in range(0, flat.size, _PIECE)]
 
 
 def _summarise(values: Array) -> Summary:
