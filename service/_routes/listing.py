@@ -51,7 +51,7 @@ async def checkpoint(
         body = encode_json(documents.with_notes(document, notes))
         # config.json can change while the version of the weights does not, and a doubt may pass.
         if document["model"]["config"] or document["model"]["is_estimate"]:
-            return Reply(body, entity_tag(body))
+            return Reply(body, entity_tag(tag, body))
         service.cache_reply(request.scope, opened, lasting := Reply(body, tag))
         return lasting
 

@@ -148,9 +148,6 @@ UNPARSED = {
     "junk as data.pkl": zipped({"a/data.pkl": b"\xff"}),
     "cut-off gzip": gzip.compress(PLAIN)[:-9],
     "loaded junk": b"\x80\x02" + loading(b"\xff") + b".",
-    # Python's memo would give "os" here, and a list with a gap "collections".
-    "memo gap": b"\x80\x04%bq\x01%b\x94h\x01%b\x93."
-    % (text("collections"), text("os"), text("OrderedDict")),
     "refused, and HDF5 too": b"Nr\0\0\0\1" + h5(512)[6:],
 }
 
@@ -161,6 +158,12 @@ def test_what_cannot_be_parsed_is_never_clean(audited, tmp_path, case):
     assert (result.ok, result.complete, result.findings) == (False, False, ())
     done = cli.call("audit", tmp_path)
     assert (done.returncode, "UNKNOWN" in done.stdout) == (2, True)
+
+
+def test_a_gap_in_the_memo_disguises_no_name(audited):
+    names = text("collections"), text("os"), text("OrderedDict")  # The second overwrites the first.
+    result = audited(b"\x80\x04%bq\x01%b\x94h\x01%b\x93." % names)
+    assert (result.ok, [each.name for each in result.findings]) == (False, ["os.OrderedDict"])
 
 
 def test_damage_never_hides_a_call_or_raises(audited):
