@@ -32,9 +32,9 @@ def suggestion(near: Sequence[str]) -> str:
     return f" Did you mean {some_names(near)}?" if near else ""
 
 
-def some_names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + more
+def some_names(names: Sequence[str], most: int = _MAX_NAMED) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
 
 
 def matcher(patterns: str | Iterable[str]) -> Callable[[str], bool]:

@@ -193,11 +193,9 @@ async def scan(
     stream: _Stream = False,
 ) -> Response:
     """Every checkpoint below a folder, in step order."""
-    operation = partial(
+    operation = _on(
+        wanted,
         checkpoint.scan,
-        wanted.location,
-        view=wanted.viewing.view,
-        base=wanted.viewing.base,
         finite=finite,
         drift=drift,
         names=name,
@@ -206,6 +204,14 @@ async def scan(
         strict=strict,
     )
     return await _respond(request.scope, service, notes, stream, [wanted], operation)
+
+
+def _on(
+    wanted: OpenRequest, operation: Callable[..., results.Result], **options: object
+) -> Callable[..., results.Result]:
+    """Bind an operation that opens its own input to the path, view and base that are wanted."""
+    viewing = wanted.viewing
+    return partial(operation, wanted.location, view=viewing.view, base=viewing.base, **options)
 
 
 def _streams(scope: Scope, asked: bool) -> bool:

@@ -11,7 +11,7 @@ from ...checkpoint._opening.request import Viewing
 from .._state.service import InjectedService
 from . import operations
 from .notes import RequestNotes, Strict
-from .operations import _respond, _Stream
+from .operations import _on, _respond, _Stream
 from .parameters import API, Exclude, Include, Texts, Uri, Wanted
 
 router = APIRouter(prefix=API, tags=["Operations"], responses=operations.router.responses)
@@ -29,11 +29,9 @@ async def hash(
     stream: _Stream = False,
 ) -> Response:
     """A digest of each variable and one of the whole, the same in any format."""
-    operation = partial(
+    operation = _on(
+        wanted,
         checkpoint.fingerprint,
-        wanted.location,
-        view=wanted.viewing.view,
-        base=wanted.viewing.base,
         include=include,
         exclude=exclude,
         strict=strict,

@@ -18,6 +18,7 @@ from ..._opening.beside import config_in, folder_of
 from ..._opening.checkpoint import Checkpoint
 from ..._opening.request import Uri, Viewing, ViewName, located
 from ..._support.errors import UnsupportedFeature
+from ..._support.names import some_names
 from ..._support.notes import Loss
 from ..._views.parameters import configured_ties
 from ..._views.quantized.signs import is_narrow, quantised_parts
@@ -107,7 +108,8 @@ def convert(
         if scaled := [x.name for x in entries if listing.traits(x.source.name).quantization]:
             examination.notes.append(
                 Loss(
-                    f"Loss: the scales and zero points of {_some(scaled)} are not written, only "
+                    f"Loss: the scales and zero points of {some_names(scaled, _MAX_NAMED)} are "
+                    "not written, only "
                     "the stored integers. They are in the source's metadata, and --view model "
                     "applies them."
                 )
@@ -228,7 +230,9 @@ def _entries(
 
 def _refusal(url: str, writer: Writer, refused: dict[DType, list[str]]) -> UnsupportedFeature:
     """Build an error that names every refused dtype, so that one more try is enough."""
-    dtypes = " or ".join(f"{dtype} ({_some(names)})" for dtype, names in refused.items())
+    dtypes = " or ".join(
+        f"{dtype} ({some_names(names, _MAX_NAMED)})" for dtype, names in refused.items()
+    )
     others = [name for dtype, names in refused.items() if dtype.kind != "float" for name in names]
     remedies = []
     if any(dtype.kind == "float" for dtype in refused):
@@ -305,7 +309,7 @@ def _recast_notes(listing: Listing, entries: list[Entry]) -> list[str]:
     spoilt = [entry.name for entry in cast if entry.source.name in parts]
     message = (
         f"Loss: the codes or scales of quantised weights are cast without being decoded, in "
-        f"{_some(spoilt)}. --view model decodes the weights first."
+        f"{some_names(spoilt, _MAX_NAMED)}. --view model decodes the weights first."
     )
     return [Loss(message)] if spoilt else []
 
@@ -315,11 +319,6 @@ def _overflow_notes(overflowed: Mapping[str, int], entries: list[Entry]) -> list
     spoilt = [entry.name for entry in entries if overflowed[entry.name]]
     message = (
         f"Overflow: {sum(overflowed.values()):,} of the values are too large for {floats} "
-        f"and are no longer finite, in {_some(spoilt)}."
+        f"and are no longer finite, in {some_names(spoilt, _MAX_NAMED)}."
     )
     return [Loss(message)] if spoilt else []
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MAX_NAMED:,} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(map(repr, names[:_MAX_NAMED])) + more

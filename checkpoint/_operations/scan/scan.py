@@ -27,7 +27,7 @@ from ..._opening.checkpoint import Checkpoint
 from ..._opening.provenance import open_listing
 from ..._opening.request import OpenRequest, Uri, Viewing, ViewName, located
 from ..._support.errors import UnknownVariable, UnsupportedFeature
-from ..._support.names import matcher, near_names, some_names
+from ..._support.names import matcher, near_names, some_names, suggestion
 from ..._support.notes import Caveat, about, is_complete, unmatched_patterns
 from ..execution.executor import Executor
 from ..finite import NonFinite, can_be_non_finite, non_finite
@@ -317,7 +317,7 @@ def _check_something_matched(
     for name in names:
         if not any(map(matcher(name), followed)):
             near = near_names(name, sorted(known))
-            hint = f" Did you mean {', '.join(map(repr, near))}?" if near else ""
+            hint = suggestion(near)
             raise UnknownVariable(f"{url}: no checkpoint has a variable {name!r}.{hint}", near)
 
 
