@@ -1,9 +1,8 @@
-"""Arrays that are stored in pieces: shards of any shape, or chunks on a regular grid."""
+"""Arrays that are stored in pieces of any shape, such as shards."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import product
+from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -65,7 +64,7 @@ class Tiled(Source):
         overlaps = [
             (number, overlap)
             for number, tile in enumerate(self._tiles)
-            if (overlap := _overlap(region, tile.origin, tile.shape))
+            if (overlap := overlap_of(region, tile.origin, tile.shape))
         ]
 
         def read_tile(entry: tuple[int, tuple[Region, Region]]) -> None:
@@ -99,96 +98,12 @@ class Tiled(Source):
         return source
 
 
-class Gridded(Source):
-    """Chunks of one shape. `chunk` gives the one at a grid position, or None if it is absent.
-
-    Chunks at the edge are stored full size. Absent ones hold `fill`.
-    """
-
-    def __init__(
-        self,
-        shape: Sequence[int],
-        dtype: DType,
-        chunk_shape: Sequence[int],
-        chunk: Callable[[tuple[int, ...]], Source | None],
-        what: str,
-        *,
-        fill: object,
-        is_local: bool,
-    ) -> None:
-        super().__init__(shape, dtype)
-        if len(chunk_shape) != len(shape) or min(chunk_shape, default=1) < 1:
-            raise CorruptCheckpoint(
-                f"{what}: chunks of shape {list(chunk_shape)} cannot make up shape {list(shape)}."
-            )
-        self._chunk_shape = tuple(chunk_shape)
-        self._chunk = chunk
-        self._what = what
-        self._fill = fill
-        self._storage = LOCAL_IO if is_local else REMOTE_IO
-
-    @property
-    def grain(self) -> tuple[int, ...]:
-        return self._chunk_shape
-
-    @property
-    def _storage_io(self) -> IoProfile:
-        return self._storage
-
-    def read_into(self, region: Region, out: Array) -> None:
-        def read_chunk(position: tuple[int, ...]) -> None:
-            origin = [at * side for at, side in zip(position, self._chunk_shape, strict=True)]
-            overlap = _overlap(region, origin, self._chunk_shape)
-            assert overlap is not None
-            within, place = overlap
-            if (source := self._chunk(position)) is None:
-                out[as_slices(place)] = self._fill
-            else:
-                source.read_into(within, out[as_slices(place)])
-
-        count, positions = self._positions(region)
-        parallel_each(read_chunk, positions, min(self._storage_io.bulk_width, count))
-
-    def verify(self) -> bool:
-        checksummed: set[bool] = set()
-
-        def verify_chunk(position: tuple[int, ...]) -> None:
-            if (source := self._chunk(position)) is not None:
-                checksummed.add(source.verify())
-
-        count, positions = self._positions(tuple(map(range, self.shape)))
-        parallel_each(verify_chunk, positions, min(self._storage_io.bulk_width, count))
-        return checksummed == {True}
-
-    def _positions(self, region: Region) -> tuple[int, Iterator[tuple[int, ...]]]:
-        """Return how many chunks `region` touches, and where on the grid they are."""
-        if not all(region):
-            return 0, iter(())
-        count = chunks_touched(region, self._chunk_shape)
-        limits.check("chunks", count, f"{self._what}: the number of chunks to read")
-        return count, product(
-            *(
-                [at // side for at in axis]
-                if axis.step > side
-                else range(axis[0] // side, axis[-1] // side + 1)
-                for axis, side in zip(region, self._chunk_shape, strict=True)
-            )
-        )
-
-
 def _is_small(stream: Source) -> bool:
     """Tell whether a tile that is one stream is better decoded whole, side by side with others."""
     return stream.dtype.stored_bytes(prod(stream.shape)) <= _MAX_STREAM_BYTES
 
 
-def chunks_touched(region: Region, chunk_shape: Sequence[int]) -> int:
-    return prod(
-        min(len(axis), axis[-1] // side - axis[0] // side + 1)
-        for axis, side in zip(region, chunk_shape, strict=True)
-    )
-
-
-def _overlap(
+def overlap_of(
     region: Region, origin: Sequence[int], shape: Sequence[int]
 ) -> tuple[Region, Region] | None:
     """Return the part of `region` in a box: in the box's coordinates, and in the result's."""

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ....fs import limits
+from ..._engine.gridded import Gridded, chunks_touched
 from ..._engine.source import Array, Decoded, Region, Source
 from ..._engine.strided import Strided, c_strides
-from ..._engine.tiled import Gridded, chunks_touched
 from ..._support.errors import CorruptCheckpoint, CutShort
 from . import filters
 from .dataset import Dataset, Filter, Layout

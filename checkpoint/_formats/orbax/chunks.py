@@ -17,9 +17,9 @@ from ..._encodings.json_schema import check_json
 from ..._encodings.zstd import Decoders
 from ..._engine.chunking import CHUNK_BYTES
 from ..._engine.dtypes import DType
+from ..._engine.gridded import Gridded
 from ..._engine.source import Array, Source
 from ..._engine.strided import Strided
-from ..._engine.tiled import Gridded
 from ..._engine.wrappers import Checksummed, Transposed
 from ..._support.errors import CorruptCheckpoint, CutShort, UnsupportedFeature
 from .codecs import COMPRESSORS, decode, overhead
