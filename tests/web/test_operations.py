@@ -47,7 +47,7 @@ def test_two_ticked_checkpoints_are_compared(tab, folder):
 
 def test_a_checkpoint_offers_its_neighbours_to_compare_with(tab):
     tab.open("checkpoint", uri="m://safetensors/base.safetensors")
-    tab.role("link", "Compare with…").click()
+    tab.role("navigation", "Pages of this checkpoint").get_by_text("Compare").click()
     tab.role("link", "tuned.safetensors").click()
     expect(tab.role("main")).to_contain_text("14 of 27 variables changed")
 

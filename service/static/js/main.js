@@ -3,7 +3,7 @@
 import { fill, h } from "./core/dom.js";
 import { focusMain, keepingFocus } from "./core/focus.js";
 import { addMastheadTools } from "./core/masthead.js";
-import { ancestry, currentRoute, link, nameOf } from "./core/route.js";
+import { ancestry, currentRoute, link, nameOf, openedBy, queryOf } from "./core/route.js";
 import { checkpointView } from "./views/checkpoint.js";
 import { diffView } from "./views/diff.js";
 import { filesView } from "./views/files.js";
@@ -14,7 +14,7 @@ import { linkButton } from "./widgets/parts.js";
 import { empty, successive } from "./widgets/status.js";
 
 // A view takes (params, signal) and gives {title, content}. With `update` too, it is kept for as
-// long as only parameters other than `uri` change.
+// long as only parameters other than `uri`, `view` and `base` change.
 const VIEWS = new Map([
   ["", mountsView],
   ["files", filesView],
@@ -32,7 +32,7 @@ let shown = null;
 function showRoute() {
   const { view, params } = currentRoute();
   const uri = params.get("uri");
-  if (shown?.view === view && shown.uri === uri) {
+  if (shown?.view === view && shown.opened === queryOf(openedBy(params))) {
     keepingFocus(() => (shown.update ? shown.update(params) : draw(view, uri, params)));
   } else {
     draw(view, uri, params);
@@ -43,7 +43,7 @@ function showRoute() {
 
 function draw(view, uri, params) {
   const render = ((uri || WITHOUT_URI.includes(view)) && VIEWS.get(view)) || unknownView;
-  shown = { view, uri, ...render(params, nextSignal()) };
+  shown = { view, opened: queryOf(openedBy(params)), ...render(params, nextSignal()) };
   document.title = [shown.title, uri && nameOf(uri), "ckptlens"].filter(Boolean).join(" · ");
   fill(document.getElementById("crumbs"), uri && crumbs(uri, view));
   fill(main, h("div.page", { class: `${view || "mounts"}-view` }, shown.content));

@@ -21,6 +21,12 @@ export function currentRoute() {
   return { view, params: new URLSearchParams(query) };
 }
 
+/** What opens a checkpoint. Spread it into every request and link, so that the view is kept. */
+export function openedBy(params) {
+  const [uri, view, base] = ["uri", "view", "base"].map((key) => params.get(key) || null);
+  return { uri, view, base };
+}
+
 /** Goes to the current view with some parameters changed. Back undoes it. */
 export function amend(changes) {
   location.hash = amended(changes);
@@ -43,7 +49,8 @@ export function ancestry(uri) {
 export const nameOf = (uri) => ancestry(uri).at(-1).name;
 export const parentOf = (uri) => ancestry(uri).at(-2)?.uri;
 
-function amended(changes) {
+/** A link to the current view with some parameters changed. */
+export function amended(changes) {
   const { view, params } = currentRoute();
   const kept = Object.fromEntries([...params.keys()].map((key) => [key, params.getAll(key)]));
   return link(view, { ...kept, ...changes });

@@ -2,7 +2,7 @@
 
 import { get, getAll } from "../core/api.js";
 import { button, fill, h } from "../core/dom.js";
-import { amend, currentRoute } from "../core/route.js";
+import { amend, currentRoute, openedBy } from "../core/route.js";
 import { NameNode } from "../data/name-tree.js";
 import { explorer } from "../widgets/explorer.js";
 import { checkpointHeading } from "../widgets/parts.js";
@@ -24,7 +24,7 @@ export function checkpointView(params, signal) {
     requestAnimationFrame(() => own.aborted || update(currentRoute().params));
     return view.element;
   });
-  return { content: [checkpointHeading(uri, "checkpoint"), body], update: (now) => update?.(now) };
+  return { content: [checkpointHeading(openedBy(params), "checkpoint"), body], update: (now) => update?.(now) };
 }
 
 function panes(uri, summary, root, signal) {

@@ -5,7 +5,8 @@ import { formatCount, formatNumber, formatShape, formatShare, plural } from "../
 import { remember } from "../core/route.js";
 import { matcher } from "../data/name-tree.js";
 import { badge, card, searchBox, variableLink } from "../widgets/parts.js";
-import { callout, empty, notes } from "../widgets/status.js";
+import { notes } from "../widgets/notes.js";
+import { callout, empty } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 
 const TONES = new Map([
@@ -61,7 +62,7 @@ export function diffReport(result, params) {
         `${formatCount(changed)} of ${plural(variables.length, "variable")} changed`,
         caveat,
       );
-  return [verdict, notes(result.notes), card("Variables", [present.map(toggle), search], listing)];
+  return [verdict, notes(result), card("Variables", [present.map(toggle), search], listing)];
 }
 
 function columns(result) {
@@ -91,8 +92,8 @@ function columns(result) {
 function names({ name, name_b, verdict, transposed, note }, { a, b }) {
   const remark = [transposed && "transposed", note].filter(Boolean).join("; ");
   return [
-    variableLink(verdict === "added" ? b : a, name),
-    name_b !== null && name_b !== name && [" → ", variableLink(b, name_b)],
+    variableLink({ uri: verdict === "added" ? b : a }, name),
+    name_b !== null && name_b !== name && [" → ", variableLink({ uri: b }, name_b)],
     remark && h("p.muted.prose", remark),
   ];
 }

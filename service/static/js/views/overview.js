@@ -4,7 +4,8 @@ import { fill, h } from "../core/dom.js";
 import { formatCompact, formatCount, formatShare, formatSize, plural } from "../core/format.js";
 import { metadata } from "../widgets/metadata.js";
 import { card, figures } from "../widgets/parts.js";
-import { empty, notes, successive } from "../widgets/status.js";
+import { notes } from "../widgets/notes.js";
+import { empty, successive } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 import { treemap } from "../widgets/treemap.js";
 
@@ -24,7 +25,7 @@ export function overview(uri, summary, root, signal) {
   return {
     content: [
       h("section.card", { "aria-label": "Summary" }, totals),
-      notes(summary.notes),
+      notes(summary),
       nbytes > 0 ? picture : empty("No values are stored here."),
       summary.dtypes.length > 0 && card("Dtypes", null, dtypeTable(summary)),
       hasMetadata && card("Metadata", null, metadata(uri, summary.metadata, signal)),

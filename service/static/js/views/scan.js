@@ -15,7 +15,8 @@ import {
   linkButton,
   variableLink,
 } from "../widgets/parts.js";
-import { callout, loading, notes, successive } from "../widgets/status.js";
+import { notes } from "../widgets/notes.js";
+import { callout, loading, successive } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 
 const MOST_NAMES = 12;
@@ -74,7 +75,7 @@ function report(run, name, measure, signal) {
   const ignored = `Infinite from the start, and so taken for masks: ${masks.slice(0, MOST_NAMES).join(", ")}`;
   return [
     finding(run),
-    notes(run.notes),
+    notes(run),
     masks.length > 0 && h("p.muted.prose", ignored, masks.length > MOST_NAMES && ", …"),
     isMissing && callout("warn", `No checkpoint has numbers named ${name}`),
     plot(run, measure, signal),
@@ -104,7 +105,7 @@ function finding(run) {
     `First NaN or Inf: ${step === null ? "" : `step ${formatCount(step)}, `}${within(run, uri)}`,
     h(
       "div.row",
-      variables.slice(0, MOST_NAMES).map((name) => variableLink(uri, name)),
+      variables.slice(0, MOST_NAMES).map((name) => variableLink({ uri }, name)),
       more > 0 && `and ${formatCount(more)} more`,
     ),
     lastGood &&

@@ -3,7 +3,7 @@
 import { work } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
-import { amend } from "../core/route.js";
+import { amend, openedBy } from "../core/route.js";
 import {
   badge,
   card,
@@ -12,7 +12,8 @@ import {
   figures,
   variableLink,
 } from "../widgets/parts.js";
-import { callout, loading, notes } from "../widgets/status.js";
+import { notes } from "../widgets/notes.js";
+import { callout, loading } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 
 export function verifyView(params, signal) {
@@ -22,7 +23,7 @@ export function verifyView(params, signal) {
     report(await work("verify", { uri, finite }, own, onProgress)),
   );
   const option = checkbox("Also look for NaN and Inf", "finite", finite, { onchange });
-  return { title: "Verify", content: [checkpointHeading(uri, "verify"), option, result] };
+  return { title: "Verify", content: [checkpointHeading(openedBy(params), "verify"), option, result] };
 }
 
 function report(result) {
@@ -33,11 +34,11 @@ function report(result) {
     h("p", "Where no checksum is stored, a changed value cannot be told from a true one.");
   const problemColumns = [
     { title: "Kind", cell: ({ code }) => badge(code.replaceAll("_", " "), "bad") },
-    { title: "Variable", cell: ({ variable }) => variable !== null && variableLink(uri, variable) },
+    { title: "Variable", cell: ({ variable }) => variable !== null && variableLink({ uri }, variable) },
     { title: "What is wrong", cell: ({ message }) => h("span.prose", message) },
   ];
   const skippedColumns = [
-    { title: "Variable", cell: ({ name }) => variableLink(uri, name) },
+    { title: "Variable", cell: ({ name }) => variableLink({ uri }, name) },
     { title: "Why", cell: ({ reason }) => h("span.prose", reason) },
   ];
   const totals = figures([
@@ -52,7 +53,7 @@ function report(result) {
       ? callout(complete ? "good" : "warn", clean, unproven)
       : callout("bad", `${plural(problems.length, "problem")} found`),
     result.format && h("section.card", { "aria-label": "Summary" }, totals),
-    notes(result.notes),
+    notes(result),
     !ok && card("Problems", null, table("Problems", problemColumns, problems)),
     skipped.length > 0 && card("Skipped", null, table("Skipped", skippedColumns, skipped)),
   ];

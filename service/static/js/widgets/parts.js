@@ -1,7 +1,7 @@
 // The small pieces that views are put together from.
 
 import { h } from "../core/dom.js";
-import { link, nameOf } from "../core/route.js";
+import { amended, link, nameOf } from "../core/route.js";
 
 export function heading(title, subtitle, ...actions) {
   return h(
@@ -11,18 +11,44 @@ export function heading(title, subtitle, ...actions) {
   );
 }
 
-/** The name of a checkpoint, and the tabs that lead to each view of it. */
-export function checkpointHeading(uri, current) {
-  const tab = (view, label, values) =>
-    h("a", { href: link(view, values), "aria-current": view === current ? "page" : null }, label);
+/** The name of a checkpoint, the switch between its views, and the tabs. See `openedBy`. */
+export function checkpointHeading(opened, current) {
+  const { uri, view, base } = opened;
+  const tab = (page, label, values = opened) =>
+    h("a", { href: link(page, values), "aria-current": page === current ? "page" : null }, label);
   const tabs = h(
     "nav.tabs",
-    { "aria-label": "Views of this checkpoint" },
-    tab("checkpoint", "Contents", { uri }),
-    tab("verify", "Verify", { uri }),
-    tab("diff", "Compare with…", { a: uri }),
+    { "aria-label": "Pages of this checkpoint" },
+    tab("checkpoint", "Variables"),
+    tab("verify", "Verify"),
+    tab("audit", "Audit"),
+    tab("hash", "Hash"),
+    tab("diff", "Compare", { a: uri, view, base }),
   );
-  return heading(nameOf(uri), null, tabs);
+  // An audit is of the files, which are the same in both views.
+  return heading(nameOf(uri), null, current !== "audit" && viewSwitch(view), tabs);
+}
+
+/** Chooses between the tensors as they are stored and the model that they make. */
+export function viewSwitch(view) {
+  const choice = (label, value, title) =>
+    h(
+      "a",
+      {
+        id: `view-${label.toLowerCase()}`,
+        // The views name their variables differently.
+        href: amended({ view: value, base: null, name: null, slice: null, zoom: null }),
+        title,
+        "aria-current": (view === "model") === (value === "model") ? "true" : null,
+      },
+      label,
+    );
+  return h(
+    "nav.tabs",
+    { "aria-label": "View" },
+    choice("Stored", null, "Every tensor in the files, under its stored name"),
+    choice("Model", "model", "The model's own weights: unwrapped, dequantised and merged"),
+  );
 }
 
 export function card(title, tools, ...content) {
@@ -45,8 +71,8 @@ export function linkButton(label, view, values) {
   return h("a.button", { href: link(view, values) }, label);
 }
 
-export function variableLink(uri, name) {
-  return h("a.name", { href: link("checkpoint", { uri, name }) }, name || '""');
+export function variableLink(opened, name) {
+  return h("a.name", { href: link("checkpoint", { ...opened, name }) }, name || '""');
 }
 
 export function input(name, value, attributes = {}) {

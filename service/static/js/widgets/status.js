@@ -71,14 +71,3 @@ export function empty(text, ...actions) {
 export function callout(tone, title, ...content) {
   return h("div.callout", { class: tone, role: "status" }, h("strong", title), content);
 }
-
-export function notes(texts) {
-  return (
-    texts.length > 0 &&
-    callout(
-      "warn",
-      "Notes",
-      texts.map((text) => h("p", text)),
-    )
-  );
-}
