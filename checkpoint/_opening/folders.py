@@ -1,6 +1,5 @@
 """Chooses the checkpoint that a folder stands for."""
 
-import re
 from collections.abc import Callable, Iterable
 
 from .._formats.base import Format
@@ -11,10 +10,11 @@ from .._formats.target import Target
 from .._support.errors import CUT_SHORT, CorruptCheckpoint, NoSingleCheckpoint
 from .._support.file_roles import is_training_state
 from .._support.names import some_names
+from .._support.shard_names import shard_name
 
 Formats = Callable[[], Iterable[Format]]
 
-_NUMBERED_SHARD = r"-\d+-of-0*([2-9]|[1-9]\d+)\.(safetensors|bin|h5|msgpack)$"
+_INDEXED_ENDINGS = (".safetensors", ".bin", ".h5", ".msgpack")
 _EXPORTS = ("tflite", "graphdef", "openvino")
 """Formats that a model is converted to. Beside the checkpoint that it came from, that one opens."""
 
@@ -51,7 +51,7 @@ def only_checkpoint(
     names = [candidate.entry.name for candidate in candidates]
     if len(candidates) != 1 and (joined := find_ranks(folder, formats)):
         return joined
-    if names and all(re.search(_NUMBERED_SHARD, name) for name in names):
+    if names and all(map(_needs_an_index, names)):
         # Even a lone one is not opened: it would pass for the whole model.
         raise NoSingleCheckpoint(
             f"{folder.url}: holds shards, but not the index that joins them. {CUT_SHORT} "
@@ -87,6 +87,11 @@ def only_checkpoint(
         f"only {some_names(list(folder.entries))}."
         + (hint if any(entry.is_folder for entry in folder.entries.values()) else "")
     )
+
+
+def _needs_an_index(name: str) -> bool:
+    shard = shard_name(name)
+    return shard is not None and shard.total > 1 and shard.ending in _INDEXED_ENDINGS
 
 
 def _saves_below(folder: Target, formats: Formats) -> list[Target]:

@@ -10,10 +10,10 @@ from .._model.listing import Listing
 from .._support.file_roles import has_tensor_ending, is_training_state
 from .._support.names import some_names
 from .._support.notes import Caveat, OtherWeights
+from .._support.shard_names import shard_name, without_shard_number
 from .subfolders import subfolders_with_weights
 
 _INDEX = r"\.index((?:\.\w+)?)\.json$"
-_SHARD_NUMBER = r"-\d+-of-\d+"
 
 
 def folders_entered(
@@ -64,7 +64,7 @@ def _passed_over(folder: Target, entry: Target, listing: Listing) -> list[str]:
     indexes = [name for name in own if re.search(_INDEX, name)]
     opened = entry.name if entry.parent is folder else next(iter(indexes + own), "")
     indexed = {_set_of(name) for name in others if re.search(_INDEX, name)}
-    others = [x for x in others if not (re.search(_SHARD_NUMBER, x) and _set_of(x) in indexed)]
+    others = [x for x in others if not (shard_name(x) and _set_of(x) in indexed)]
     rivals = [name for name in others if _set_of(name) == _set_of(opened)]
     notes: list[str] = []
     if folder.entries is None and folder.has_file(f"{entry.name}.index.json"):
@@ -92,4 +92,4 @@ def _passed_over(folder: Target, entry: Target, listing: Listing) -> list[str]:
 
 def _set_of(name: str) -> frozenset[str]:
     """Return what a file's name shares with its shards' and its index's, in any order."""
-    return frozenset(re.sub(_SHARD_NUMBER, "", re.sub(_INDEX, r"\1", name)).split("."))
+    return frozenset(without_shard_number(re.sub(_INDEX, r"\1", name)).split("."))

@@ -7,9 +7,10 @@ from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.file_roles import is_training_state
 from .._support.notes import Caveat, Membership, Part
+from .._support.shard_names import shard_name
 
 _CLUES = ("-of-", "rank", "consolidated.", ".weights.h5", "model_states")
-_SHARD = r"(?<!epoch)(?<!step)(?<!fold)(?<!trial)(?<!round)-(\d{1,9})-of-(\d{1,9})\.\w+$"
+_DCP_SHARD = r"shard-(\d{1,9})-model\.safetensors"
 _KERAS_SHARD = r"(.*)_(\d{5})\.weights\.h5"
 _WORLD = r"world_size_(\d{1,9})_rank_(\d{1,9})"
 # Only a distributed save has these names. "rank" alone may be an adapter's, as in lora_rank_8.
@@ -69,12 +70,12 @@ def _zero_ranks(listing: Listing, rank: int) -> int | None:
 
 def _shard(file: Target) -> tuple[str, Membership] | None:
     name, folder = file.name, file.parent.url
-    if match := re.match(r"shard-(\d{1,9})-model-\d+-of-\d+\.safetensors", name):
+    shard = shard_name(name)
+    if shard and (match := re.match(_DCP_SHARD, shard.stem + shard.ending)):
         whole = f"{folder}/shard-#{name[match.end(1) :]}"
         return f"a file of rank {int(match[1]):,}", Membership(whole, int(match[1]) - 1, None)
-    if (match := re.search(_SHARD, name)) and int(match[1]) <= int(match[2]) > 1:
-        number, total = map(int, match.groups())
-        whole = f"{folder}/{name[: match.start(1)]}#{name[match.end(1) :]}"
+    if shard and shard.is_one_of_several:
+        number, total, whole = shard.number, shard.total, f"{folder}/{shard.sibling('#')}"
         # Some tools count their shards from 0, and then the last place is the one left free.
         return f"shard {number:,} of {total:,}", Membership(whole, (number - 1) % total, total)
     if (match := re.fullmatch(_KERAS_SHARD, name)) and _exists(file, f"{match[1]}.weights.json"):

@@ -11,14 +11,12 @@ Nothing gives the size of the metadata, so every string of a vocabulary has to b
 A split model is several whole files, of which the first has the metadata.
 """
 
-import re
 from collections.abc import Iterable
 
 from ..._model.listing import Listing
+from ..._support.shard_names import ShardName, shard_name
 from ..base import Format, Group
 from ..target import Target
-
-_SPLIT_NAME = re.compile(r"(.*)-([0-9]{5})-of-([0-9]{5})\.gguf", re.DOTALL)
 
 
 class Gguf(Format):
@@ -29,19 +27,24 @@ class Gguf(Format):
         return file.head.startswith(b"GGUF")
 
     def groups(self, folder: Target) -> Iterable[Group]:
-        models: dict[tuple[str, str], list[str]] = {}
-        for match in filter(None, map(_SPLIT_NAME.fullmatch, folder.entries or ())):
-            models.setdefault((match[1], match[3]), []).append(match[0])
+        models: dict[str, list[str]] = {}
+        for name in folder.entries or ():
+            if split := _split_name(name):
+                models.setdefault(split.sibling(1), []).append(name)
         # If the first split is the one that is missing, opening it says so.
-        return [
-            Group(folder.child(f"{stem}-00001-of-{count}.gguf"), names)
-            for (stem, count), names in models.items()
-        ]
+        return [Group(folder.child(first), names) for first, names in models.items()]
 
     def open(self, target: Target) -> Listing:
         from .splits import open_model
 
-        return open_model(target, _SPLIT_NAME.fullmatch(target.name))
+        return open_model(target, _split_name(target.name))
+
+
+def _split_name(name: str) -> ShardName | None:
+    """Parse a split's name. llama.cpp finds the others only if both numbers have five digits."""
+    split = shard_name(name) if name.endswith(".gguf") else None
+    is_padded = split and len(split.number_text) == len(split.total_text) == 5
+    return split if split and is_padded and split.ending == ".gguf" else None
 
 
 FORMAT = Gguf()

@@ -2,7 +2,6 @@
 
 from functools import partial
 from itertools import pairwise
-from re import Match
 
 from ....fs import Blob, NotFound, limits
 from ..._engine.source import Source
@@ -10,12 +9,13 @@ from ..._model.listing import Check, Listing
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import CorruptCheckpoint, CutShort
 from ..._support.notes import Membership, Part, unexplained_bytes
+from ..._support.shard_names import ShardName
 from ..parts import open_parts
 from ..target import Target
 from .header import Entry, Header, read_header
 
 
-def open_model(target: Target, split_name: Match[str] | None) -> Listing:
+def open_model(target: Target, split_name: ShardName | None) -> Listing:
     """List a file, with the other splits if it is the first. `split_name` is its name, parsed."""
     header = read_header(target.blob)
     first = _list_file(target.blob, header).replace(metadata=header.metadata)
@@ -26,9 +26,9 @@ def open_model(target: Target, split_name: Match[str] | None) -> Listing:
         raise CorruptCheckpoint(f"{target.url}: its split.no and split.count are not integers.")
     if number:
         note = Part(f"This is split {number + 1:,} of {count:,}. Opening the first gives them all.")
-        note.membership = Membership(split_name[1] if split_name else target.url, number, count)
+        note.membership = Membership(split_name.stem if split_name else target.url, number, count)
         return first.replace(notes=[*first.notes, note])
-    if not split_name or (int(split_name[2]), int(split_name[3])) != (1, count):
+    if not split_name or (split_name.number, split_name.total) != (1, count):
         renamed = NotFound(
             f"{target.url}: is the first of {count:,} splits, but the others cannot be found, "
             f"because its name does not end in -00001-of-{count:05}.gguf."
@@ -36,7 +36,7 @@ def open_model(target: Target, split_name: Match[str] | None) -> Listing:
         return first.replace(problems=[*first.problems, renamed])
 
     def locate(number: int) -> Target:
-        return target.sibling(f"{split_name[1]}-{number + 1:05}-of-{count:05}.gguf")
+        return target.sibling(split_name.sibling(number + 1))
 
     limits.check("shards", count, f"{target.url}: the number of splits")
     others = open_parts(target, range(1, count), locate, partial(_open_split, count), "split")

@@ -11,11 +11,12 @@ import re
 from collections.abc import Iterable
 
 from ..._model.listing import Listing
+from ..._support.shard_names import without_shard_number
 from ..base import Format, Group
 from ..target import Target
 
 _INDEX_NAME = r".+\.(index(\.\w+)?|weights)\.json"
-_SHARD_NUMBER = r"-\d+-of-\d+|_\d{5}(?=\.weights\.h5$)"
+_KERAS_NUMBER = r"_\d{5}(?=\.weights\.h5$)"
 
 
 class ShardIndex(Format):
@@ -39,8 +40,8 @@ class ShardIndex(Format):
             shards = {
                 name
                 for name in names
-                if re.search(_SHARD_NUMBER, name)
-                and sorted(re.sub(_SHARD_NUMBER, "", name).removesuffix(".h5").split("."))
+                if (single := re.sub(_KERAS_NUMBER, "", without_shard_number(name))) != name
+                and sorted(single.removesuffix(".h5").split("."))
                 == sorted(whole.removesuffix(".h5").split("."))
             }
             if not shards:

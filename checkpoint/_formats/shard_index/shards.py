@@ -8,6 +8,7 @@ from ....fs import CkptlensError, NotFound
 from ..._model.listing import Listing
 from ..._support.errors import CorruptCheckpoint
 from ..._support.names import some_names
+from ..._support.shard_names import shard_name
 from ..base import list_with
 from ..parts import open_parts
 from ..sniffing import identify
@@ -19,7 +20,6 @@ _OTHER_FORMAT = {
     "model.safetensors.index.json": "pytorch_model.bin",
     "pytorch_model.bin.index.json": "model.safetensors",
 }
-_NUMBERED = r"(?s)(.*)-\d+-of-(\d{1,9})(\..+)"
 
 
 def open_shards(target: Target) -> Listing:
@@ -73,8 +73,9 @@ def _stale(index: Target, promised: list[str]) -> NotFound | None:
     if any(name in entries for name in promised):
         return None
     sets: dict[tuple[str, int, str], list[str]] = {}
-    for match in filter(None, map(re.compile(_NUMBERED).fullmatch, entries)):
-        sets.setdefault((match[1], int(match[2]), match[3]), []).append(match[0])
+    for name in entries:
+        if (shard := shard_name(name)) and shard.ending.startswith("."):
+            sets.setdefault((shard.stem, shard.total, shard.ending), []).append(name)
     whole = [names for (_, total, _), names in sets.items() if len(names) == total]
     single = re.sub(r"\.index(\.\w+)?\.json$", "", index.name)
     if not whole and not (single != index.name and single in entries):

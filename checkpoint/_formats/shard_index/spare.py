@@ -4,6 +4,7 @@ import re
 
 from ....fs import CkptlensError, StorageError
 from ..._support.errors import parsing
+from ..._support.shard_names import without_shard_number
 from ..target import Target
 
 _ENDING = r"\.(?P<ending>safetensors|bin|h5|msgpack)"
@@ -22,7 +23,7 @@ def is_spare_index(file: Target) -> bool:
     if ".index." not in file.name or not (index := re.fullmatch(_INDEX, file.name)):
         return False
     entries = file.parent.entries or {}
-    matches = (re.fullmatch(_WEIGHTS, re.sub(r"-\d+-of-\d+", "", name)) for name in entries)
+    matches = (re.fullmatch(_WEIGHTS, without_shard_number(name)) for name in entries)
     forms = {match.group("ending", "variant") for match in matches if match}
     if not forms or index.group("ending", "variant") in forms:
         return False
