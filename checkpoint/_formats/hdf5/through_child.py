@@ -8,8 +8,8 @@ import numpy as np
 from ....fs import limits
 from ....fs._internal import IoProfile
 from ..._engine.chunking import CHUNK_BYTES, split
+from ..._engine.gridded import chunks_touched
 from ..._engine.source import Array, Region, Source, as_slices
-from ..._engine.tiled import chunks_touched
 from .dataset import Dataset, Layout
 from .filters import FLETCHER32
 
