@@ -296,7 +296,7 @@ class Drift(_Record):
     """How far a step's weights have moved since `previous`, relative to their norm then.
 
     It is NaN once they hold NaN or a new infinity. `top` has the variables that moved most, and
-    `leapt` names those that moved far more than they used to.
+    `leapt` names those that moved far more than they used to, the furthest first.
     """
 
     previous: str

@@ -77,6 +77,11 @@ def test_only_what_leapt_is_named(run, schedule, step, leap):
     assert (jump.step, jump.variables) == (step + 5, (*leap,))
 
 
+def test_the_furthest_leap_comes_first(run):
+    steps = training(events={65: {"a.weight": 3, "b.weight": 9}})
+    assert scan(run(steps), drift=True).first_jump.variables == ("b.weight", "a.weight")
+
+
 def test_no_jump_counts_after_nan(run):
     folder = run(training(events={35: {"a.weight": np.nan}, 65: {"b.weight": 100}}))
     result = scan(folder, drift=True, finite=True)

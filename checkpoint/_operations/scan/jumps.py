@@ -52,11 +52,12 @@ class Pace:
         self._records: dict[str, _Record] = {}
 
     def leapers(self, moves: Mapping[str, Movement], start: int, stop: int) -> list[str]:
-        """Take in the movement between two steps, and name the variables that leapt."""
+        """Take in the movement between two steps, and name what leapt, the furthest first."""
         if stop <= start:  # The steps are counted anew in each epoch, so take the saves as even.
             start, stop = 0, 1
         moves = {k: x for k, x in moves.items() if not _STATISTICS.search(k)}
         distances = {name: root(x.distance) / sqrt(x.elements) for name, x in moves.items()}
+        moves = {name: moves[name] for name in sorted(moves, key=lambda name: -distances[name])}
         sizes = {name: root(x.size) / sqrt(x.elements) for name, x in moves.items()}
         records = {name: self._records.get(name, _Record()) for name in moves}
         self._records |= {
@@ -79,4 +80,4 @@ class Pace:
 def _leapers_without_a_past(distances: dict[str, float], sizes: dict[str, float]) -> list[str]:
     """Name the variables that moved by several times the size of the largest."""
     largest = max(sizes.values(), default=0.0)
-    return [name for name, distance in distances.items() if distance > _FACTOR * largest > 0]
+    return [name for name in sizes if distances[name] > _FACTOR * largest > 0]

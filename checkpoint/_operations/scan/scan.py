@@ -138,7 +138,7 @@ def scan(
     culprit = FirstNonFinite(first.uri, first.step, first.non_finite or ()) if first else None
     jumps = (FirstJump(x.uri, x.step, x.drift.leapt) for x in entries if x.drift and x.drift.leapt)
     if drift and not any(entry.drift for entry in entries):
-        message = "no two steps have the same file of weights, so there is no drift to measure."
+        message = "no two steps have a weight in common, so there is no drift to measure."
         examination.notes.append(Caveat(f"{root.url}: {message}"))
     elif alone:
         message = f"there is no other step to compare {some_names(alone)} with."
