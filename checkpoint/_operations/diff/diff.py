@@ -19,7 +19,7 @@ from ..._support.names import matcher
 from ..._support.notes import Caveat, unmatched_patterns
 from ..._support.order import natural_sorted
 from ..._views.context import Context
-from ..._views.renaming import Rules, parse_rules
+from ..._views.renaming import Rule, Rules, parse_rules
 from ..._views.wrappers import unwrapped
 from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
@@ -38,7 +38,8 @@ if TYPE_CHECKING:
 ROUNDED = "only by rounding"
 
 Side: TypeAlias = Uri | Checkpoint | Mapping[str, Any]
-_Pair = tuple[Variable | None, Variable | None]
+_Pair = tuple[str | None, str | None]
+"""A variable's name on each side that has it."""
 
 
 def diff(
@@ -97,17 +98,11 @@ def diff(
         sides = _open_both(examination, a, b, registry)
         opened = [side for side in sides if isinstance(side, Checkpoint)]
         first, second = (x._listing if isinstance(x, Checkpoint) else x for x in sides)
-        names_a, names_b, notes = paired_names(first, second, as_list(strip_prefix), rules)
-        pairs = _pairs(first, second, names_a, names_b, include, exclude)
-        if include or exclude:
-            known = {*first.names, *second.names, *names_a, *names_b}
-            notes += unmatched_patterns(known, include, exclude)
-        if not pairs:
-            notes.append(Caveat("Neither checkpoint holds a variable to compare."))
+        pairs, notes = _pairs(first, second, as_list(strip_prefix), rules, include, exclude)
         io = slowest_io([LOCAL_IO, *(side._opening.io for side in opened)])
         with Job(io, workers, progress):
             if structure_only:
-                judged = {name: Judged(_by_structure(*pair)) for name, pair in pairs.items()}
+                judged = {name: _by_structure(first, second, x) for name, x in pairs.items()}
             else:
                 executor, tolerance = Executor(io, client), Tolerance(rtol, atol)
                 judged = _by_values(executor, first, second, pairs, tolerance, by_content)
@@ -165,12 +160,13 @@ def _open_both(
 def _pairs(
     a: Listing,
     b: Listing,
-    names_a: dict[str, str],
-    names_b: dict[str, str],
+    prefixes: list[str],
+    rules: list[Rule],
     include: list[str],
     exclude: list[str],
-) -> dict[str, _Pair]:
-    """Pair the variables, in the natural order of the names that pair them."""
+) -> tuple[dict[str, _Pair], list[str]]:
+    """Pair the variables, in the natural order of the names that pair them, and give notes."""
+    names_a, names_b, notes = paired_names(a, b, prefixes, rules)
     included: Callable[[str], bool] = matcher(include) if include else lambda name: True
     excluded = matcher(exclude)
     pairs: dict[str, _Pair] = {}
@@ -178,11 +174,15 @@ def _pairs(
         in_a, in_b = names_a.get(name), names_b.get(name)
         names = {name, in_a or name, in_b or name}
         if any(map(included, names)) and not any(map(excluded, names)):
-            pairs[name] = None if in_a is None else a[in_a], None if in_b is None else b[in_b]
-    if not pairs and (include or exclude):
-        both = f"{a.origin.url} and {b.origin.url}"
-        raise nothing_selected(both, [*a.names, *b.names], include, exclude)
-    return pairs
+            pairs[name] = in_a, in_b
+    if include or exclude:
+        if not pairs:
+            both = f"{a.origin.url} and {b.origin.url}"
+            raise nothing_selected(both, [*a.names, *b.names], include, exclude)
+        notes += unmatched_patterns({*a.names, *b.names, *names_a, *names_b}, include, exclude)
+    if not pairs:
+        notes.append(Caveat("Neither checkpoint holds a variable to compare."))
+    return pairs, notes
 
 
 def _entry(a: Variable | None, b: Variable | None, verdict: Verdict, **more: Any) -> VariableDiff:
@@ -198,12 +198,13 @@ def _entry(a: Variable | None, b: Variable | None, verdict: Verdict, **more: Any
     )
 
 
-def _by_structure(a: Variable | None, b: Variable | None) -> VariableDiff:
+def _by_structure(first: Listing, second: Listing, pair: _Pair) -> Judged:
+    a, b = (None if x is None else side[x] for side, x in zip((first, second), pair, strict=True))
     if a is None or b is None:
-        return _entry(a, b, "added" if a is None else "removed")
+        return Judged(_entry(a, b, "added" if a is None else "removed"))
     if a.shape != b.shape:
-        return _entry(a, b, "reshaped")
-    return _entry(a, b, "equal" if a.dtype == b.dtype else "differs")
+        return Judged(_entry(a, b, "reshaped"))
+    return Judged(_entry(a, b, "equal" if a.dtype == b.dtype else "differs"))
 
 
 def _by_values(
@@ -214,16 +215,17 @@ def _by_values(
     tolerance: Tolerance,
     by_content: bool,
 ) -> dict[str, Judged]:
-    first.named(a.name for a, b in pairs.values() if a and (b or by_content)).check_expansion()
-    second.named(b.name for a, b in pairs.values() if b and (a or by_content)).check_expansion()
-    both = [(a.name, b.name) for a, b in pairs.values() if a and b]
+    def rows(side: int, *, alone_too: bool) -> Listing:
+        names = (pair[side] for pair in pairs.values() if alone_too or None not in pair)
+        return (first, second)[side].named(name for name in names if name is not None)
+
+    for side in 0, 1:
+        rows(side, alone_too=by_content).check_expansion()
     work = partial(_judge, tolerance=tolerance, by_content=by_content)
-    compared = iter(
-        executor.map(work, first.named(a for a, _ in both), second.named(b for _, b in both))
-    )
+    compared = iter(executor.map(work, rows(0, alone_too=False), rows(1, alone_too=False)))
     judged = {
-        name: next(compared) if a and b else Judged(_by_structure(a, b))
-        for name, (a, b) in pairs.items()
+        name: _by_structure(first, second, pair) if None in pair else next(compared)
+        for name, pair in pairs.items()
     }
     if not by_content:
         return judged
