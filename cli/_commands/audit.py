@@ -83,7 +83,7 @@ def _print_details(result: AuditResult) -> None:
 
 def _print_verdict(result: AuditResult) -> None:
     if result.findings:
-        count = plural(len(result.findings), "thing")
+        count = plural(len({finding.name for finding in result.findings}), "thing")
         say(
             ("FOUND", "red"),
             f": {count} beyond tensors and containers. Load it only if you trust it",

@@ -33,6 +33,7 @@ TARGETS = {
     "orbax": r"^orbax/",
     "hdf5": r"^hdf5/.*\.(h5|hdf5|keras)$",
     "hdf5-structures": r"^hdf5/.*\.(h5|hdf5)$",
+    "audit": r"^(pytorch|numpy|archive)/",
 }
 
 

@@ -15,6 +15,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 with atheris.instrument_imports(include=["ckptlens"]):
     from ckptlens.checkpoint import _encodings, _engine, _formats, limits
+    from ckptlens.checkpoint._operations.audit import audit
     from ckptlens.fs._backends import archive
 
     for package in archive, _encodings, _engine, _formats:
@@ -46,6 +47,12 @@ def prefetch_hdf5(data):
         prefetch(blob, superblock, superblock.root, chunks=True)
 
 
+@without_safety_net
+def audit_file(path):
+    with suppress(CkptlensError):
+        audit.audit(path, workers=1)
+
+
 def main():
     target = sys.argv.pop(1)
     files = files_of(target)
@@ -62,7 +69,7 @@ def main():
             case, original = files[int.from_bytes(data[:2], "little") % len(files)]
             copy = scratch / original.relative_to(FIXTURES)
             copy.write_bytes(data[2:])
-            exercise(entries[case])
+            audit_file(copy) if target == "audit" else exercise(entries[case])
             shutil.copyfile(original, copy)
 
         atheris.Setup(sys.argv, prefetch_hdf5 if target == "hdf5-structures" else try_input)
