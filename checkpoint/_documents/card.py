@@ -154,11 +154,14 @@ def _ties(trained: Listing, config: Mapping[str, Any], doubts: list[str]) -> dic
             if not is_stated and "embed_tokens" not in copy:
                 doubts.append(f"{copy!r} is taken to be tied, though {CONFIG} does not say.")
     classes = str(config.get("architectures"))
-    has_head = any(kind in classes for kind in ("CausalLM", "LMHead"))
+    embeddings = parameters.embeddings(trained)
+    has_head = any(kind in classes for kind in ("CausalLM", "LMHead")) or (
+        "ConditionalGeneration" in classes and any("shared." in name for name in embeddings)
+    )
     if has_head and settings.get("tie_word_embeddings", True) and not ties:
         heads = ("lm_head.", "embed_out.", "predictions.", "output.weight")
         if not any(head in name for name in trained.names for head in heads):
-            ties = dict(zip([parameters.HEAD], parameters.embeddings(trained), strict=False))
+            ties = dict(zip([parameters.HEAD], embeddings, strict=False))
     return ties
 
 

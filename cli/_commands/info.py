@@ -116,7 +116,7 @@ def _print_summary(document: CheckpointSummary) -> None:
         ]
         for entry in document["dtypes"]
     ]
-    print_table(("DTYPE", "VARIABLES", "PARAMETERS", "SIZE", "SHARE"), rows, "<>>>>")
+    print_table(("DTYPE", "VARIABLES", "ELEMENTS", "SIZE", "SHARE"), rows, "<>>>>")
 
 
 def _print_metadata(metadata: dict[str, Any]) -> None:

@@ -54,6 +54,13 @@ def test_a_tied_head_counts_once(tmp_path, stated, count, is_estimate):
     assert cli.call("info", tmp_path).stdout.startswith("Model       Llama, 1 layer, width 4")
 
 
+def test_the_head_that_an_encoder_and_decoder_leave_out_is_named(tmp_path):
+    config = {"model_type": "t5", "architectures": ["T5ForConditionalGeneration"]}
+    model = card(saved(tmp_path, {"shared.weight": (10, 4)}, config))
+    assert model["ties"] == [{"name": "lm_head.weight", "same_as": "shared.weight"}]
+    assert model["parameters"] == 40
+
+
 def test_buffers_and_averages_are_no_parameters(tmp_path):
     weights = {
         "h.0.attn.bias": (1, 1, 8, 8),
