@@ -35,7 +35,8 @@ from ._support.errors import (
     translated,
 )
 from ._support.expiring_lru import ExpiringLRU
-from ._support.fork import ForkSafeLock
+from ._support.fork import ForkSafeLock, cached_property
+from ._support.keeper import Shelf, keeper
 from ._support.text import printable
 from ._support.units import format_size, parse_size
 from ._support.version import VERSION
@@ -119,6 +120,7 @@ __all__ = [
     "Member",
     "NoRoom",
     "Progress",
+    "Shelf",
     "UnpackedBlob",
     "Unpacking",
     "UnsupportedFeature",
@@ -127,6 +129,7 @@ __all__ = [
     "ZipReader",
     "add_progress",
     "announce_long_waits",
+    "cached_property",
     "carry_out",
     "check_cancelled",
     "check_checksum",
@@ -139,6 +142,7 @@ __all__ = [
     "has_archive_ending",
     "holding",
     "installed_plugins",
+    "keeper",
     "load_config",
     "may_be_pattern",
     "not_installed",
