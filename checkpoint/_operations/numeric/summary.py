@@ -135,10 +135,15 @@ def _sums_about(values: Array, centre: float) -> tuple[float, float]:
 
 
 def bin_edges(summary: Summary, bins: int) -> list[float]:
-    """Return the edges of equal bins from min to max, fewer if the values are too close."""
+    """Return the edges of equal bins from min to max, fewer if the values are too close.
+
+    A bin of integers holds a whole number of them, and the last edge is one past the max.
+    """
+    if isinstance(summary.min, int):
+        stop = summary.max + 1
+        whole = [*range(summary.min, stop, -((summary.min - stop) // bins)), stop]
+        return [edge if abs(edge) > EXACT_INTEGERS else float(edge) for edge in whole]
     low, high = (min(max(float(end), -LARGEST), LARGEST) for end in (summary.min, summary.max))
-    if isinstance(summary.min, int) and high - low < bins and max(-low, high) < EXACT_INTEGERS:
-        return [float(edge) for edge in range(summary.min, summary.max + 2)]
     if isfinite(high - low):
         edges = np.linspace(low, high, bins + 1)
     else:
@@ -150,9 +155,12 @@ def bin_edges(summary: Summary, bins: int) -> list[float]:
 def count_in_bins(values: Array, edges: Sequence[float]) -> list[int]:
     below = np.zeros(len(edges), np.int64)
     for piece in map(real, _pieces(values)):
+        inner: Any = edges[1:-1]
+        if piece.dtype.kind != "f":  # As floats, integers past 2**53 would fall in the wrong bins.
+            inner = np.array([*map(int, inner)], piece.dtype)
         for start in range(0, piece.size, BLOCK):
             ordered = np.sort(piece[start : start + BLOCK])
             below[0] += ordered.searchsorted(-np.inf, "right")
-            below[1:-1] += ordered.searchsorted(edges[1:-1])
+            below[1:-1] += ordered.searchsorted(inner)
             below[-1] += ordered.searchsorted(np.inf)
     return [after - before for before, after in pairwise(below.tolist())]

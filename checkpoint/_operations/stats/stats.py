@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from ....fs import InvalidArgument, Registry
 from ....fs._internal import Job, Progress
 from ..._documents.results import RecordTable, StatsResult, VariableStats
+from ..._engine.indexing import parse_slice
 from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint
 from ..._opening.request import Uri, ViewName
@@ -17,6 +18,7 @@ from ..execution.executor import Executor
 from ..finite import mask_notes, non_finite
 from ..inputs import Examination, Globs, as_list
 from .measure import measure
+from .sliced import sliced
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -41,12 +43,14 @@ def stats(
     strict: bool = False,
     view: ViewName | None = None,
     base: Uri | None = None,
+    slice: str | None = None,
 ) -> StatsResult:
     """Compute statistics of the variables that are in `names` or match `include`, or else of all.
 
     A histogram reads the values a second time. `finite` names the variables with NaN or Inf, and
     `allow_masks` does too but spares masks. With a Dask `client`, its workers do the reading.
     `progress(done, total)` is called often, on this thread, and cancels the work by raising.
+    With a `slice`, such as `"0:2,::4"`, only that part of each variable is read and measured.
     """
     with Examination(registry, strict=strict, view=view, base=base) as examination:
         result = stats_in_columns(
@@ -61,6 +65,7 @@ def stats(
             workers=workers,
             client=client,
             progress=progress,
+            slice=slice,
         )
     return examination.concluded(replace(result, variables=tuple(result.variables)))
 
@@ -79,6 +84,7 @@ def stats_in_columns(
     client: Client | None = None,
     progress: Progress | None = None,
     strict: bool = False,
+    slice: str | None = None,
 ) -> StatsResult:
     """Do what `stats` does, but leave `variables` a `RecordTable`, at a fifth of the memory."""
     if not 1 <= bins <= _MAX_BINS:
@@ -94,11 +100,15 @@ def stats_in_columns(
         listing = checkpoint._listing.named(named | others)
     if not listing:
         examination.notes.append(Caveat(f"{checkpoint.uri}: holds no variable to measure."))
+    if slice:
+        if client is not None:
+            raise InvalidArgument("A slice cannot be measured on Dask, only by threads.")
+        listing = sliced(listing, parse_slice(slice))
     io = checkpoint._opening.io
     executor = Executor(io, client)
     with Job(io, workers, progress):
         measured, skipped = measure(executor, listing, bins if histogram else 0)
-        result = StatsResult(checkpoint.uri, measured, skipped)
+        result = StatsResult(checkpoint.uri, measured, skipped, slice=slice or None)
         if finite or allow_masks:
             suspects, masks = _non_finite_and_masks(executor, listing, measured)
             spared = set(masks if allow_masks else ())
