@@ -52,6 +52,7 @@ _LATER_FLAGS = {
     "diff": ("--depth", "--sort", "--strip-prefix", "--top"),
     "ls": ("--fold",),
     "scan": ("--drift",),
+    "stats": ("--slice",),
     "verify": ("--against",),
 }
 

@@ -12,7 +12,7 @@ from ..fs import Registry, default_registry
 from ..fs._internal import VERSION
 from ._middleware.access import own_path
 from ._middleware.stack import MiddlewareStack
-from ._routes import listing, mounts, operations, site, tensor, trust
+from ._routes import listing, mounts, non_finite, operations, site, tensor, trust
 from ._state.service import Service
 from ._support import problems
 from ._support.logs import Log, log_request
@@ -24,7 +24,14 @@ Look inside the checkpoints on this service's mounts.
 Errors are RFC 9457 problem documents with a stable `code`. JSON is strict: non-finite numbers are \
 the strings `"NaN"`, `"Infinity"` and `"-Infinity"`."""
 
-_API_ROUTERS = listing.router, tensor.router, operations.router, trust.router, mounts.router
+_API_ROUTERS = (
+    listing.router,
+    tensor.router,
+    operations.router,
+    non_finite.router,
+    trust.router,
+    mounts.router,
+)
 
 
 def create_app(registry: Registry | None = None, settings: Settings | None = None) -> FastAPI:

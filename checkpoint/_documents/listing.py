@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypedDict, TypeVar, cast
 
 from ...fs import InvalidArgument
+from .._engine.dtypes import Kind
 from .._engine.source import Array
 from .._model.listing import Listing
 from .._model.metadata import json_number, to_json
 from .._model.variable import Variable
 from .._opening.checkpoint import Checkpoint
+from .._support.errors import UnsupportedFeature
 from .._support.names import near_names, suggestion
 from .._support.notes import abridged, unmatched_patterns
 from .table import Table
@@ -52,6 +54,7 @@ class VariableEntry(TypedDict):
 
 
 class VariableSummary(VariableEntry):
+    kind: Annotated[Kind, "What its values are read as: `float` for `q4_k`."]
     notes: Notes
 
 
@@ -122,6 +125,7 @@ def variable_document(checkpoint: Checkpoint, name: str) -> VariableSummary:
         shape=variable.shape,
         dtype=variable.dtype.name,
         nbytes=variable.nbytes,
+        kind=variable.dtype.kind,
         notes=to_json(checkpoint._notes_and_problems),
     )
 
@@ -142,6 +146,11 @@ def variables_document(
 
 
 def tensor_document(checkpoint: Checkpoint, variable: Variable, values: Array) -> Tensor:
+    if variable.dtype.kind == "other" and variable.dtype.name.startswith(("float", "complex")):
+        raise UnsupportedFeature(
+            f"{variable._what} is {variable.dtype}, whose bytes mean different numbers on "
+            "different processors. They can be saved, but not shown as numbers."
+        )
     return Tensor(
         name=variable.name,
         shape=values.shape,
@@ -160,11 +169,14 @@ def _json_values(values: Array, kind: str) -> Any:
         return to_json(values.tolist())
     elif kind != "float":
         return values.tolist()
-    with np.errstate(invalid="ignore"):  # Widening a signalling NaN warns.
+    with np.errstate(all="ignore"):  # Widening a signalling NaN warns.
         wide = values.astype(np.float64)
     finite = np.isfinite(wide)
-    if finite.all():
+    if finite.all() and values.itemsize <= wide.itemsize:
         return wide.tolist()
     spelled = wide.astype(object)
     spelled[~finite] = [json_number(value) for value in wide[~finite].tolist()]
+    if values.itemsize > wide.itemsize:  # Past float64's range, it would pass for Inf or zero.
+        lost = np.isfinite(values) & (values != 0) & (~finite | (wide == 0))
+        spelled[lost] = [*map(str, np.asarray(values)[lost])]
     return spelled.tolist()

@@ -105,7 +105,7 @@ class Skipped(_Record):
 class Histogram(_Record):
     """Counts of finite values. A bin holds its lower edge, and the last one its upper edge too."""
 
-    edges: tuple[Real, ...]
+    edges: tuple[int | Real, ...]
     counts: tuple[int, ...]
 
 
@@ -138,7 +138,8 @@ class StatsResult(Result):
     """Statistics of each numeric variable, in natural order after any that were named.
 
     `non_finite` names the variables that are blamed for NaN or Inf, and `masks` those that look
-    like masks. Both are null unless that was asked for.
+    like masks. Both are null unless that was asked for. With a `slice`, everything is of that part
+    of each variable, its shape included.
     """
 
     uri: str
@@ -148,6 +149,7 @@ class StatsResult(Result):
     complete: bool = True
     non_finite: tuple[str, ...] | None = None
     masks: tuple[str, ...] | None = None
+    slice: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,11 @@ class Fingerprint(NamedTuple):
     is_versioned: bool
     """Whether storage gives versions. If not, every opening has a new signature."""
 
+    @property
+    def version(self) -> str:
+        """A text that is the same for two fingerprints if they match."""
+        return self.signature if self.is_versioned else self.sizes
+
     def joined(self, other: "Fingerprint") -> "Fingerprint":
         is_versioned = self.is_versioned and other.is_versioned
         return Fingerprint(self.signature + other.signature, self.sizes + other.sizes, is_versioned)

@@ -29,14 +29,19 @@ def can_be_non_finite(dtype: DType) -> bool:
     return dtype.kind in ("float", "complex", "other")
 
 
-def non_finite(variable: Variable) -> NonFinite:
-    """Count the NaN and Inf, or raise `UnsupportedFeature` if the values are not numbers."""
+def check_searchable(variable: Variable) -> None:
+    """Raise `UnsupportedFeature` if the values are not numbers, among which to look for NaN."""
     if isinstance(variable.dtype, Mislabelled):
         raise UnsupportedFeature(f"{variable._what} {Mislabelled.REASON}")
     if variable.size and not variable.dtype._is_numeric:
         raise UnsupportedFeature(
             f"{variable._what} has the dtype {variable.dtype}, so NaN and Inf cannot be looked for."
         )
+
+
+def non_finite(variable: Variable) -> NonFinite:
+    """Count the NaN and Inf, or raise `UnsupportedFeature` if the values are not numbers."""
+    check_searchable(variable)
     parts = map_chunks(count_non_finite, variable) if variable.dtype._is_numeric else []
     return NonFinite(*map(sum, zip(*parts, strict=True)))
 

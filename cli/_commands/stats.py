@@ -24,6 +24,7 @@ from .._output.terminal import Cell, can_print, format_shape, plural, print_json
 EXAMPLES = """
 ckptlens stats model.safetensors
 ckptlens stats model.gguf --name output.weight --histogram
+ckptlens stats model.safetensors wte.weight --slice 50000:
 ckptlens stats s3://bucket/run/ckpt-900 --include '*attention*' --histogram
 """
 
@@ -38,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_checkpoint(parser)
     parser.add_argument("names", nargs="*", metavar="NAME", help="variables; by default, all")
     parser.add_argument("--name", action="append", default=[], help="the same as NAME")
+    parser.add_argument("--slice", help="measure only this part of each, such as 0:2,::4")
     parser.add_argument(
         "--histogram", action="store_true", help="also draw histograms, which reads values twice"
     )
@@ -56,6 +58,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             histogram=arguments.histogram or bool(options),
             finite=arguments.finite,
             allow_masks=arguments.allow_masks,
+            slice=arguments.slice,
             **options,
             **work,
         )
@@ -65,7 +68,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         print_json(result._lazy_json())
     else:
         _print_variables(variables)
-        _print_totals(variables, result.complete)
+        _print_totals(variables, result.complete, result.slice)
         mention_skipped(result.skipped)
     return concluded(arguments, result.notes, found=arguments.finite and bool(result.non_finite))
 
@@ -95,11 +98,13 @@ def _print_variables(variables: RecordTable[VariableStats]) -> None:
             _print_chart(each, each.histogram)
 
 
-def _print_totals(variables: RecordTable[VariableStats], complete: bool) -> None:
+def _print_totals(variables: RecordTable[VariableStats], complete: bool, slice: str | None) -> None:
     values = nans = inf = bad = 0
+    has_complex = False
     l2 = 0.0  # Of the finite values.
     for page in variables.column_pages():
         values += sum(page["size"])
+        has_complex |= any(dtype.startswith("complex") for dtype in set(page["dtype"]))
         nans += sum(page["nan"])
         inf += sum(page["inf"])
         bad += sum(map(any, zip(page["nan"], page["inf"], strict=True)))
@@ -112,7 +117,12 @@ def _print_totals(variables: RecordTable[VariableStats], complete: bool) -> None
     if bad:
         verdict = f"{nans:,} NaN and {inf:,} Inf in {plural(bad, 'variable')}", "red"
     l2 = nan if bad and nans + inf == values else l2
-    totals = f"{plural(len(variables), 'variable')}, {plural(values, 'value')}, L2 {figure(l2)}: "
+    if has_complex:
+        say(("Complex numbers are measured by their magnitude.", "dim"))
+    part = f" sliced [{slice.strip('[] ')}]" if slice else ""
+    totals = (
+        f"{plural(len(variables), 'variable')}{part}, {plural(values, 'value')}, L2 {figure(l2)}: "
+    )
     say((totals, "bold"), verdict)
 
 
@@ -124,10 +134,12 @@ def _line(histogram: Histogram) -> Cell:
 
 def _print_chart(variable: VariableStats, histogram: Histogram) -> None:
     most, total = max(histogram.counts), sum(histogram.counts)
-    if isinstance(variable.min, int) and len(histogram.counts) == variable.max - variable.min + 1:
-        spans = [[str(variable.min + step)] for step in range(len(histogram.counts))]
+    if isinstance(variable.min, int):
+        ends = [(str(low), str(stop - 1)) for low, stop in pairwise(map(int, histogram.edges))]
     else:
-        spans = [[low, "to", high] for low, high in pairwise(_labels(histogram.edges))]
+        ends = list(pairwise(_labels(histogram.edges)))
+    is_single = all(low == high for low, high in ends)
+    spans = [[low] if is_single else [low, "to", high] for low, high in ends]
     rows: list[list[Cell]] = [
         [*span, f"{count:,}", (share(count, total), "dim"), (_bar(count / most), "blue")]
         for span, count in zip(spans, histogram.counts, strict=True)
@@ -142,7 +154,7 @@ def _labels(edges: tuple[float, ...]) -> list[str]:
     step = min(high - low for low, high in pairwise(edges))
     if step >= 1e-5 and max(map(abs, edges)) < 1e9:
         places = next(places for places in range(8) if step * 10**places >= 10)
-        return [f"{edge:.{places}f}" for edge in edges]
+        return [f"{edge:z.{places}f}" for edge in edges]
     spellings = ([f"{edge:.{digits}g}" for edge in edges] for digits in range(4, 18))
     return next(labels for labels in spellings if len(set(labels)) == len(set(edges)))
 

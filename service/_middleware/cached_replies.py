@@ -5,7 +5,7 @@ from contextlib import suppress
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ...fs import FileChanged
-from .._state.service import CachedReply, Service, note_location, request_key
+from .._state.service import CachedReply, Service, note_location, note_version, request_key
 
 
 class CachedReplies:
@@ -35,5 +35,6 @@ class CachedReplies:
         scope["route"] = cached.route
         note_location(scope, cached.request.location)
         with suppress(FileChanged):  # The route will try again.
-            return (await self._service.open(cached.request)).version == cached.version
+            note_version(scope, opened := await self._service.open(cached.request))
+            return opened.version == cached.version
         return False

@@ -30,7 +30,11 @@ _is_request_id = re.compile(r"[\w.:-]{1,128}", re.ASCII).fullmatch
 
 
 class Observer:
-    """Logs and counts each request. Inner layers add to its line in `scope["ckptlens.notes"]`."""
+    """Logs and counts each request.
+
+    Inner layers add to its line in `scope["ckptlens.notes"]`, and to the headers of whatever reply
+    it gets in `scope["ckptlens.headers"]`.
+    """
 
     def __init__(self, app: ASGIApp, metrics: Metrics, log: Log) -> None:
         self._app = app
@@ -47,6 +51,7 @@ class Observer:
         # The path and query are left out: a client can put anything there, secrets included.
         notes: dict[str, Any] = {"request_id": request_id, "method": method, "route": "other"}
         scope["ckptlens.notes"] = notes
+        added = scope["ckptlens.headers"] = {b"x-request-id": request_id.encode()}
         scope.pop("route", None)  # The host application's, if this one is embedded.
         sent, finished = 0, False
 
@@ -54,8 +59,7 @@ class Observer:
             nonlocal sent, finished
             if message["type"] == "http.response.start":
                 notes["status"] = message["status"]
-                identity = (b"x-request-id", request_id.encode())
-                message["headers"] = [*message["headers"], identity, *_SAFETY_HEADERS]
+                message["headers"] = [*message["headers"], *added.items(), *_SAFETY_HEADERS]
             else:
                 sent += len(message.get("body", b""))
                 finished = not message.get("more_body")

@@ -12,7 +12,7 @@ from .errors import ErrorReplies
 from .observer import Observer
 
 _EXPOSED_HEADERS = (
-    *("Content-Disposition", "ETag", "Retry-After"),
+    *("Content-Disposition", "ETag", "Retry-After", "X-Checkpoint-Version"),
     *("X-Notes", "X-Request-Id", "X-Tensor-Dtype", "X-Tensor-Shape"),
 )
 

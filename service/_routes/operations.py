@@ -13,11 +13,11 @@ from ...checkpoint._opening.request import OpenRequest, viewings_to_compare
 from ...checkpoint._operations.diff.groups import Order
 from ...checkpoint._operations.stats.stats import stats_in_columns
 from .._state.open_checkpoints import OpenCheckpoint
-from .._state.service import InjectedService, Service, mount_of
+from .._state.service import InjectedService, Service, mount_of, note_version
 from .._state.threads import JobProgress
 from .._support.replies import Reply, encode_json, header, preferred
 from .notes import RequestNotes, Strict
-from .parameters import API, UNCHANGED, Exclude, Include, Texts, Uri, View, Wanted
+from .parameters import API, UNCHANGED, Exclude, Include, Slice, Texts, Uri, View, Wanted
 from .streams import NDJSON, ProgressLines
 
 Body = TypeVar("Body", bytes, Reply)
@@ -47,6 +47,7 @@ async def stats(
     name: Annotated[tuple[str, ...], Query(description="Exact names. Default: all.")] = (),
     include: Include = (),
     exclude: Exclude = (),
+    slice: Slice = "",
     histogram: bool = False,
     bins: Annotated[int, Query(ge=1, le=1000)] = 20,
     finite: Annotated[bool, Query(description="Name those with NaN or Inf.")] = False,
@@ -65,6 +66,7 @@ async def stats(
                 names=name,
                 include=include,
                 exclude=exclude,
+                slice=slice,
                 histogram=histogram,
                 bins=bins,
                 finite=finite,
@@ -89,7 +91,8 @@ async def stats(
         return await service.answer(scope, wanted, whole)
 
     async def attempt(progress: JobProgress) -> bytes:
-        return await run(await service.open(wanted), progress, bytes)
+        note_version(scope, opened := await service.open(wanted))
+        return await run(opened, progress, bytes)
 
     return ProgressLines(lambda progress: service.retrying(lambda: attempt(progress), wanted))
 

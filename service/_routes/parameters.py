@@ -17,6 +17,7 @@ MAX_PAGE_SIZE = 100_000
 Texts = Annotated[tuple[str, ...], AfterValidator(lambda texts: tuple(filter(None, texts)))]
 Uri = Annotated[str, Query(min_length=1, description="A path on a mount: `models://run/ckpt-900`.")]
 Name = Annotated[str, Query(description="A variable's name.")]
+Slice = Annotated[str, Query(description="A NumPy index, such as `0:2,::4`.")]
 Include = Annotated[Texts, Query(description="Keep only names that match a glob.")]
 Exclude = Annotated[Texts, Query(description="Leave out names that match a glob.")]
 Offset = Annotated[int, Query(ge=0, description="How many entries to skip.")]

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from .._state.threads import JobProgress, MountPool
 from .._support.problems import Problem, as_problem
-from .._support.replies import encode_json
+from .._support.replies import VERSION_HEADER, encode_json
 
 NDJSON = "application/x-ndjson"
 
@@ -94,6 +94,7 @@ class ProgressLines(Response):
             if not progress.latest:
                 job.result()
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+            announced = scope["ckptlens.headers"].get(VERSION_HEADER)
             told, told_at = None, 0.0
             while True:
                 if progress.latest != told or monotonic() > told_at + _KEEP_ALIVE_SECONDS:
@@ -108,6 +109,11 @@ class ProgressLines(Response):
                 problem = as_problem(error, scope).document(scope)
                 await write(encode_json({"type": "error", "error": problem}), more=False)
             else:
-                await write(b'{"type":"result","result":%b}' % job.result(), more=False)
+                # A second attempt, on a file that was replaced, is too late to change the header.
+                version = scope["ckptlens.headers"].get(VERSION_HEADER)
+                amended = b',"version":"%b"' % version if version != announced else b""
+                await write(
+                    b'{"type":"result","result":%b%b}' % (job.result(), amended), more=False
+                )
         finally:
             job.cancel()

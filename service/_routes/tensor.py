@@ -21,7 +21,7 @@ from .._support.problems import Problem
 from .._support.replies import REVALIDATE, Reply, encode_json, header, preferred
 from .._support.schema import model_of
 from .notes import RequestNotes, Strict
-from .parameters import API, UNCHANGED, Name, Wanted
+from .parameters import API, UNCHANGED, Name, Slice, Wanted
 from .streams import Download
 
 router = APIRouter(prefix=API, tags=["Values"])
@@ -58,7 +58,7 @@ async def tensor(
     strict: Strict,
     wanted: Wanted,
     name: Name,
-    slice: Annotated[str, Query(description="A NumPy index, such as `0:2,::4`.")] = "",
+    slice: Slice = "",
     format: Annotated[TensorFormat | None, Query(description="Default: by `Accept`.")] = None,
 ) -> Response:
     """The values of a variable, or of a slice of it. Only the bytes that are needed are fetched.
@@ -115,7 +115,9 @@ async def _as_json(
 
     def reply() -> Reply:
         document = tensor_document(opened.checkpoint, variable, variable[index])
-        return Reply(encode_json(with_notes(document, notes)), tag)
+        # Inline, so that a browser still shows it.
+        disposition = f"inline; {_file_name(variable.name, 'json')}"
+        return Reply(encode_json(with_notes(document, notes)), tag, disposition=disposition)
 
     if count <= _LIGHT_JSON_VALUES:
         return await service.pool(opened.location).run(reply)
@@ -136,7 +138,7 @@ async def _as_binary(
     headers = {
         "content-type": _MEDIA_TYPES[format],
         "content-length": str(nbytes),
-        "content-disposition": _attachment(variable.name, "bin" if format == "raw" else format),
+        "content-disposition": f"attachment; {_file_name(variable.name, format)}",
         "x-tensor-shape": ",".join(map(str, shape)),
         "x-tensor-dtype": variable.dtype.numpy.name,
         "etag": tag,
@@ -162,6 +164,6 @@ def _notes_header(notes: list[str]) -> str:
     return text
 
 
-def _attachment(name: str, extension: str) -> str:
+def _file_name(name: str, format: TensorFormat) -> str:
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:150].strip(".") or "tensor"
-    return f'attachment; filename="{plain}.{extension}"'
+    return f'filename="{plain}.{"bin" if format == "raw" else format}"'

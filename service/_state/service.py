@@ -13,7 +13,7 @@ from ...checkpoint._opening.request import OpenRequest, Viewing
 from ...fs import CkptlensError, FileChanged, Location, Registry
 from ...fs._internal import ExpiringLRU
 from .._support.problems import drop_tracebacks
-from .._support.replies import Reply, client_has, encode_json, entity_tag, header
+from .._support.replies import VERSION_HEADER, Reply, client_has, encode_json, entity_tag, header
 from .._support.settings import Settings
 from .metrics import Metrics
 from .mount_changes import MountChanges
@@ -43,6 +43,13 @@ def mount_of(location: Location) -> str:
 
 def note_location(scope: Scope, location: Location) -> None:
     scope["ckptlens.notes"].setdefault("uri", location.url.partition("?")[0][:500])
+
+
+def note_version(scope: Scope, opened: OpenCheckpoint) -> None:
+    """Make the reply, even a problem, say which version of the checkpoint it is about."""
+    scope["ckptlens.headers"][VERSION_HEADER] = (
+        opened.checkpoint._opening.fingerprint.version.encode()
+    )
 
 
 def request_key(scope: Scope) -> tuple[str, bytes, str]:
@@ -117,6 +124,7 @@ class Service:
 
         async def attempt() -> Response:
             opened = await self.open(request)
+            note_version(scope, opened)
             tag = entity_tag(opened.version, *request_key(scope))
             return Reply(b"", tag) if client_has(scope, tag) else await respond(opened, tag)
 

@@ -16,6 +16,8 @@ from ...fs._internal import VERSION
 _WORTH_COMPRESSING = 1024
 _QUICK_ABOVE = 1 << 20
 
+VERSION_HEADER = b"x-checkpoint-version"
+
 REVALIDATE = "private, no-cache"
 """A client may keep a reply, but must ask whether its tag still holds."""
 
@@ -70,12 +72,18 @@ class Reply(Response):
     """
 
     def __init__(
-        self, body: bytes, tag: str | None = None, media_type: str = "application/json"
+        self,
+        body: bytes,
+        tag: str | None = None,
+        media_type: str = "application/json",
+        disposition: str | None = None,
     ) -> None:
         self._tag = tag
         headers = {"vary": "Accept, Accept-Encoding", "cache-control": REVALIDATE}
         if tag:
             headers["etag"] = tag
+        if disposition:
+            headers["content-disposition"] = disposition
         super().__init__(body, 200, headers, media_type)
         self._unchanged = Response(None, 304, headers)
         self._compressed: Response | None = None

@@ -50,6 +50,7 @@ def test_every_route_sends_exactly_the_fields_that_it_documents(client, root):
         "variable": {"uri": model, "name": "step"},
         "tree": {"uri": model, "limit": 2},
         "tensor": {"uri": model, "name": "odd"},
+        "non-finite": {"uri": model, "name": "odd"},
         "files": {"uri": "m://"},
         "mounts": {},
         "stats": {"uri": model, "histogram": True},

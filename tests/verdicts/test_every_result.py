@@ -65,6 +65,7 @@ QUERIES = {
     "tree": {},
     "variable": {"name": "w"},
     "tensor": {"name": "w"},
+    "non-finite": {"name": "w"},
     "stats": {},
     "diff": {"uri": None, "a": f"m://{WHOLE}", "b": "m://{0}"},
     "verify": {},

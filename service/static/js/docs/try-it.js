@@ -94,7 +94,7 @@ function curl(method, url, body) {
 async function shown(reply) {
   const type = reply.headers.get("Content-Type") ?? "";
   const blob = await reply.blob();
-  const file = attachmentName(reply);
+  const file = !type.includes("json") && attachmentName(reply);
   const status = h(
     "div.row",
     { role: "status" },
