@@ -196,7 +196,8 @@ class DiffResult(Result):
     """The comparison of two checkpoints. `same` holds if all is equal, close or moved.
 
     `metadata_differs` has the keys of the metadata that differ, which `same` leaves aside.
-    `untouched` names the groups in which no chosen variable changed.
+    `untouched` names the groups in which no chosen variable changed. `suggested_prefixes` are those
+    without which most names would pair. `base_a` and `base_b` are what an adapter was applied to.
     """
 
     a: str
@@ -209,6 +210,9 @@ class DiffResult(Result):
     metadata_differs: tuple[str, ...] = ()
     groups: tuple[GroupDiff, ...] = ()
     untouched: tuple[str, ...] = ()
+    suggested_prefixes: tuple[str, ...] = ()
+    base_a: str | None = None
+    base_b: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,7 +248,7 @@ class OtherCheckpoint(_Record):
 
 @dataclass(frozen=True, slots=True)
 class LockComparison(_Record):
-    """How the variables stand against a lock file. `digest` is the whole's, as the lock has it."""
+    """How the variables stand against a lock file. `digest` and `view` are the lock's own."""
 
     lock: str
     digest: str
@@ -252,6 +256,7 @@ class LockComparison(_Record):
     changed: tuple[str, ...]
     missing: tuple[str, ...]
     extra: tuple[str, ...]
+    view: str = "stored"
 
 
 @dataclass(frozen=True, slots=True)
@@ -322,6 +327,8 @@ class ScannedCheckpoint(_Record):
     `non_finite` names the variables that are blamed for NaN or Inf, and is null if no variable
     was checked. `stats` has the variables that were followed by name. `optimizer_state` gives the
     parameters of both. `drift` and `loss` are only for weights, and only if drift was asked for.
+    `run` is the folder that holds the steps, below the scanned one. `series` is the first `uri` of
+    these weights in their run, and is null for training state. Both are null without a step.
     """
 
     uri: str
@@ -339,6 +346,8 @@ class ScannedCheckpoint(_Record):
     drift: Drift | None = None
     loss: Real | None = None
     optimizer_state: tuple[OptimizerState, ...] = ()
+    run: str | None = None
+    series: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

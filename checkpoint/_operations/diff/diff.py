@@ -30,7 +30,7 @@ from .in_memory import MAPPING, listing_of
 from .matching import Match, confirm, match_by_content
 from .metadata import differing_metadata
 from .pairs import compare, is_transposed
-from .prefixes import paired_names
+from .prefixes import PrefixHint, paired_names
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -119,8 +119,16 @@ def diff(
         metadata_differs=tuple(keys),
         groups=groups,
         untouched=tuple(group.name for group in groups if not group.changed),
+        suggested_prefixes=next(((*x.prefixes,) for x in notes if isinstance(x, PrefixHint)), ()),
+        base_a=_base_of(sides[0]),
+        base_b=_base_of(sides[1]),
     )
     return examination.concluded(arranged(result, sort, top))
+
+
+def _base_of(side: Checkpoint | Listing) -> str | None:
+    base = side._opening.base if isinstance(side, Checkpoint) else None
+    return base.request.url if base else None
 
 
 def _is_in_memory(side: Side) -> bool:

@@ -16,6 +16,8 @@ _MAX_CANDIDATES = 5
 class PrefixHint(str):
     """A note that says which prefixes to strip."""
 
+    prefixes: Sequence[str] = ()
+
 
 def paired_names(
     a: Listing, b: Listing, prefixes: Sequence[str], rules: list[Rule]
@@ -57,7 +59,9 @@ def _suggestion(a: Collection[str], b: Collection[str]) -> list[str]:
     if counts[best] <= max(paired, half):
         return []
     flags = " ".join(f"--strip-prefix {shlex.quote(prefix)}" for prefix in best if prefix)
-    return [PrefixHint(f"The names differ by a prefix: {flags} pairs {counts[best]:,} of them.")]
+    hint = PrefixHint(f"The names differ by a prefix: {flags} pairs {counts[best]:,} of them.")
+    hint.prefixes = [*filter(None, best)]
+    return [hint]
 
 
 def _usual_prefixes(names: Collection[str]) -> list[str]:

@@ -37,7 +37,7 @@ from ..stats.measure import measure
 from .drift import Trail, weights_of
 from .gaps import empty_saves, save_of, saves_without_weights, shrunken_saves, without_whole_parts
 from .live import unfinished_notes
-from .series import series_of_weights
+from .series import run_of, series_of_weights
 from .steps import series_of
 from .training_state import parameters_of, recorded_loss
 from .walk import Candidate, checkpoints_below, is_about_storage
@@ -133,7 +133,7 @@ def scan(
     masks: list[str] = []
     if finite:
         entries, masks = _blame(candidates, readings)
-    entries = _with_notes(examination, question, candidates, entries)
+    entries = _with_notes(examination, question, candidates, _with_runs(candidates, entries))
     first = next((entry for entry in entries if entry.non_finite), None)
     culprit = FirstNonFinite(first.uri, first.step, first.non_finite or ()) if first else None
     jumps = (FirstJump(x.uri, x.step, x.drift.leapt) for x in entries if x.drift and x.drift.leapt)
@@ -145,6 +145,14 @@ def scan(
         examination.notes.append(Caveat(f"{root.url}: {message}"))
     result = ScanResult(root.url, (*entries,), culprit, (*masks,), first_jump=next(jumps, None))
     return examination.concluded(result)
+
+
+def _with_runs(
+    candidates: list[Candidate], entries: list[ScannedCheckpoint]
+) -> list[ScannedCheckpoint]:
+    starts = {x.path: each[0].location.url for each in series_of_weights(candidates) for x in each}
+    pairs = zip(candidates, entries, strict=True)
+    return [replace(entry, run=run_of(x), series=starts.get(x.path)) for x, entry in pairs]
 
 
 def _with_notes(

@@ -31,6 +31,13 @@ def series_of_weights(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     return [series for files in alike.values() for series in _told_apart(files)]
 
 
+def run_of(candidate: Candidate) -> str | None:
+    """Return the folder that holds the steps of a file's run, without the number of any epoch."""
+    if candidate.step is None:
+        return None
+    return _EPOCH.sub(r"\1", split_at_step(candidate.path, candidate.step)[0])
+
+
 def _told_apart(files: list[tuple[Candidate, list[str]]]) -> list[list[Candidate]]:
     """Split by the numbers that differ within one step, as those of shards and ranks do."""
     seen: dict[tuple[int | None, int], set[str]] = defaultdict(set)

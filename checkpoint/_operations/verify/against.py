@@ -43,7 +43,7 @@ def compare_with_lock(
     problems = [Problem("changed", f"{x!r} {changes[x]}.", x) for x in changed]
     problems += (Problem("missing", f"{x!r} is in the lock only.", x) for x in missing)
     problems += (Problem("extra", f"{x!r} is not in the lock.", x) for x in extra)
-    comparison = LockComparison(lock.url, lock.digest, matching, changed, missing, extra)
+    comparison = LockComparison(lock.url, lock.digest, matching, changed, missing, extra, lock.view)
     return comparison, problems, skipped
 
 
