@@ -9,10 +9,10 @@ from math import lcm, prod
 from typing import NamedTuple
 
 from ...fs._internal import IoProfile, parallel_each, slowest_io
-from .chunking import split
 from .dtypes import DType
+from .layout import Seams, part_of
 from .packed import Unpacked
-from .source import Array, Region, Source, as_slices
+from .source import Array, Region, Source, as_slices, layout_of
 from .wrappers import Transposed, Wrapper
 
 _ELEMENTS_AT_ONCE = 1 << 20
@@ -79,6 +79,17 @@ class Computed(Source):
         return any(each.source.in_turn for each in self._operands)
 
     @property
+    def _seams(self) -> Seams:
+        first = self._operands[0]
+        seams: list[Sequence[int]] = [()] * len(self.shape)
+        for (axis, block), stored in zip(first.along(), first.source._seams, strict=True):
+            if axis is not None:
+                unit = self._units[axis]
+                starts = dict.fromkeys(at * block // unit * unit for at in stored)
+                seams[axis] = [at for at in starts if 0 < at < self.shape[axis]]
+        return tuple(seams)
+
+    @property
     def _storage_io(self) -> IoProfile:
         return slowest_io(each.source._storage_io for each in self._operands)
 
@@ -90,7 +101,7 @@ class Computed(Source):
 
     def read_into(self, region: Region, out: Array) -> None:
         def compute_part(place: Region) -> None:
-            part = [axis[at.start : at.stop] for axis, at in zip(region, place, strict=True)]
+            part = part_of(region, place)
             box, picks = (
                 zip(*map(_widened, part, self._units, self.shape), strict=True)
                 if part
@@ -107,10 +118,11 @@ class Computed(Source):
         """Cut the result into parts that stay bounded, and free of holes, once widened."""
         units = list(zip(region, self._units, strict=True))
         is_sparse = [axis.step > unit > 1 for axis, unit in units]
-        counts = [1 if alone else len(axis) for axis, alone in zip(region, is_sparse, strict=True)]
+        dense = tuple(
+            axis[:1] if alone else axis for axis, alone in zip(region, is_sparse, strict=True)
+        )
         spread = prod(min(axis.step, unit) if len(axis) > 1 else unit for axis, unit in units)
-        grain = [-(-side // axis.step) for side, axis in zip(self.grain, region, strict=True)]
-        for box in split(counts, max(_ELEMENTS_AT_ONCE // spread, 1), grain, self.axis_order):
+        for box in layout_of(self).within(dense).split(max(_ELEMENTS_AT_ONCE // spread, 1)):
             yield from product(
                 *(
                     [range(at, at + 1) for at in range(len(axis))] if alone else [side]
@@ -172,6 +184,10 @@ class _Loaded(Wrapper):
         super().__init__(source)
         self._box = box
         self._values = source.read(box)
+
+    @property
+    def _seams(self) -> Seams:
+        return ((),) * len(self.shape)
 
     def read_into(self, region: Region, out: Array) -> None:
         within = tuple(

@@ -7,9 +7,10 @@ from math import gcd, prod
 
 from ...fs import Blob
 from ...fs._internal import IoProfile, parallel_each
-from .chunking import split, split_in_order
+from .chunking import split_in_order
 from .dtypes import DType
-from .source import Array, Region, Source, as_slices
+from .layout import Seams, part_of
+from .source import Array, Region, Source, as_slices, layout_of
 from .strided import Strided, c_strides
 from .wrappers import Wrapper
 
@@ -71,8 +72,7 @@ class Packed(Source):
 
     def read_into(self, region: Region, out: Array) -> None:
         def decode_part(box: Region) -> None:
-            part = tuple(axis[at.start : at.stop] for axis, at in zip(region, box, strict=True))
-            self._decode_into(part, out[as_slices(box)])
+            self._decode_into(part_of(region, box), out[as_slices(box)])
 
         # Each selected element brings with it those that lie between it and the next.
         line_axis = region[self._outer : self._outer + 1]
@@ -144,6 +144,13 @@ class Unpacked(Wrapper):
                 grain[axis] = self.shape[axis]
         return tuple(grain)
 
+    @property
+    def _seams(self) -> Seams:
+        axis, seams = self._axis, self._inner._seams
+        starts = (at // self._run_words * self._run_fields for at in seams[axis])
+        own = [at for at in dict.fromkeys(starts) if 0 < at < self.shape[axis]]
+        return *seams[:axis], own, *seams[axis + 1 :]
+
     def words_of(self, region: Region) -> Region:
         """Return the region of whole runs of words that holds a region of fields."""
         axis, fields = self._axis, region[self._axis]
@@ -158,11 +165,10 @@ class Unpacked(Wrapper):
             boxes = [(*whole[:axis], range(at, at + 1), *whole[axis + 1 :]) for at in whole[axis]]
         else:
             most = max(_ELEMENTS_PER_DECODE // step, 1)
-            boxes = list(split(out.shape, most, self.grain, self.axis_order))
+            boxes = list(layout_of(self).within(region).split(most))
 
         def unpack_part(box: Region) -> None:
-            part = tuple(axis[at.start : at.stop] for axis, at in zip(region, box, strict=True))
-            out[as_slices(box)] = self._values(part)
+            out[as_slices(box)] = self._values(part_of(region, box))
 
         parallel_each(unpack_part, boxes, 1 if self.in_turn else self._storage_io.bulk_width)
 

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from ...fs._internal import parallel_each
-from .source import Array, Region, Source, as_slices
+from .layout import Seams, part_of
+from .source import Array, Region, Source, as_slices, layout_of
 from .strided import c_strides
 from .wrappers import Wrapper
 
@@ -51,12 +52,15 @@ class Reshaped(Wrapper):
         shared = [axis - theirs + own for axis in self._inner.axis_order if axis >= theirs]
         return *range(own), *shared
 
+    @property
+    def _seams(self) -> Seams:
+        return *[()] * len(self._outer), *self._inner._seams[len(self._stored_outer) :]
+
     def read_into(self, region: Region, out: Array) -> None:
         outer, within = region[: len(self._outer)], region[len(self._outer) :]
 
         def read_run(place: Region) -> None:
-            part = tuple(axis[at.start : at.stop] for axis, at in zip(outer, place, strict=True))
-            self._read_run(part, within, out[as_slices(place)])
+            self._read_run(part_of(outer, place), within, out[as_slices(place)])
 
         # Parts of one grain would each decode it, so a run is never cut finer than that.
         grain_lines = prod(self.grain[: len(outer)])
@@ -99,6 +103,11 @@ class Cropped(Wrapper):
         sides = zip(origin, shape, stored.shape, strict=True)
         if not all(0 <= start <= whole - size for start, size, whole in sides):
             raise ValueError(f"{list(stored.shape)} has no {list(shape)} at {list(origin)}.")
+
+    @property
+    def _seams(self) -> Seams:
+        box = tuple(range(at, at + size) for at, size in zip(self._origin, self.shape, strict=True))
+        return layout_of(self._inner).within(box).seams
 
     def read_into(self, region: Region, out: Array) -> None:
         axes = zip(region, self._origin, strict=True)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from ...fs import Blob, CkptlensError, limits
 from ...fs._internal import LOCAL_IO, IoProfile, parallel_each
 from .._support.errors import CorruptCheckpoint
-from .chunking import CHUNK_BYTES, split
+from .chunking import CHUNK_BYTES
 from .dtypes import DType
+from .layout import Layout, Seams
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -60,6 +61,11 @@ class Source(ABC):
         return False
 
     @property
+    def _seams(self) -> Seams:
+        """Where along each axis the pieces start that are stored apart, such as shards."""
+        return ((),) * len(self.shape)
+
+    @property
     def _storage_io(self) -> IoProfile:
         """How the storage that it comes from likes to be read."""
         return LOCAL_IO
@@ -67,12 +73,16 @@ class Source(ABC):
     def verify(self) -> bool:
         """Raise if the stored bytes are damaged. Return whether checksums cover all of them."""
         elements = CHUNK_BYTES // self.dtype.numpy.itemsize
-        parallel_each(self.read, split(self.shape, elements, self.grain, self.axis_order), 1)
+        parallel_each(self.read, layout_of(self).split(elements), 1)
         return False
 
     def _stored_extent(self) -> tuple[Blob, int, int] | None:
         """Return the file, offset and length of the stored bytes, if they are one span."""
         return None
+
+
+def layout_of(source: Source) -> Layout:
+    return Layout(source.shape, source.grain, source._seams, source.axis_order, source.in_turn)
 
 
 LazySource = Source | Callable[[], Source]

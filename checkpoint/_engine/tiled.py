@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, chain
 from math import prod
 from typing import NamedTuple
 
@@ -10,6 +13,7 @@ from ...fs import NotFound, limits
 from ...fs._internal import LOCAL_IO, REMOTE_IO, IoProfile, parallel_each
 from .._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .dtypes import DType
+from .layout import Seams
 from .source import Array, LazySource, Region, Source, as_slices, resolve
 
 _MAX_STREAM_BYTES = 16 << 20
@@ -46,7 +50,10 @@ class Tiled(Source):
     def grain(self) -> tuple[int, ...]:
         if (first := self._typical()) is None:
             return super().grain
-        return first.shape if first.in_turn and _is_small(first) else first.grain
+        if first.in_turn and self._has_small_tiles:
+            return self._longest
+        sides = zip(first.grain, first.shape, self._longest, strict=True)
+        return tuple(longest if side >= size > 1 else side for side, size, longest in sides)
 
     @property
     def axis_order(self) -> tuple[int, ...]:
@@ -54,7 +61,13 @@ class Tiled(Source):
 
     @property
     def in_turn(self) -> bool:
-        return (first := self._typical()) is not None and first.in_turn and not _is_small(first)
+        return (
+            (first := self._typical()) is not None and first.in_turn and not self._has_small_tiles
+        )
+
+    @cached_property
+    def _seams(self) -> Seams:
+        return tuple(_seams_along(axis, self._tiles) for axis in range(len(self.shape)))
 
     @property
     def _storage_io(self) -> IoProfile:
@@ -63,8 +76,8 @@ class Tiled(Source):
     def read_into(self, region: Region, out: Array) -> None:
         overlaps = [
             (number, overlap)
-            for number, tile in enumerate(self._tiles)
-            if (overlap := overlap_of(region, tile.origin, tile.shape))
+            for number in self._near(region)
+            if (overlap := overlap_of(region, *self._tiles[number][:2]))
         ]
 
         def read_tile(entry: tuple[int, tuple[Region, Region]]) -> None:
@@ -79,6 +92,32 @@ class Tiled(Source):
         # A list, so that a tile without a checksum does not hide damage in a later one.
         checksummed = [self._source(number).verify() for number in range(len(self._tiles))]
         return all(checksummed)
+
+    @cached_property
+    def _longest(self) -> tuple[int, ...]:
+        return tuple(map(max, zip(*(tile.shape for tile in self._tiles), strict=True)))
+
+    @property
+    def _has_small_tiles(self) -> bool:
+        """Whether tiles that are streams are better decoded whole, side by side."""
+        return self.dtype.stored_bytes(prod(self._longest)) <= _MAX_STREAM_BYTES
+
+    @cached_property
+    def _strips(self) -> tuple[int, list[list[int]]]:
+        """The axis that has most seams, and the numbers of the tiles between each two of those."""
+        axis = max(range(len(self.shape)), key=lambda axis: len(self._seams[axis]))
+        strips: list[list[int]] = [[] for _ in range(len(self._seams[axis]) + 1)]
+        for number, tile in enumerate(self._tiles):
+            strips[bisect_right(self._seams[axis], tile.origin[axis])].append(number)
+        return axis, strips
+
+    def _near(self, region: Region) -> Iterator[int]:
+        """Yield the numbers of the tiles that may have a part of `region`."""
+        if len(self._tiles) < 2:
+            return iter(range(len(self._tiles)))
+        axis, strips = self._strips
+        first, last = (bisect_right(self._seams[axis], region[axis][end]) for end in (0, -1))
+        return chain.from_iterable(strips[first : last + 1])
 
     def _typical(self) -> Source | None:
         """Return the first tile's source, whose layout stands for that of all."""
@@ -98,9 +137,11 @@ class Tiled(Source):
         return source
 
 
-def _is_small(stream: Source) -> bool:
-    """Tell whether a tile that is one stream is better decoded whole, side by side with others."""
-    return stream.dtype.stored_bytes(prod(stream.shape)) <= _MAX_STREAM_BYTES
+def _seams_along(axis: int, tiles: Sequence[Tile]) -> list[int]:
+    """Return where tiles start along an axis, except where that would cut another in two."""
+    spans = sorted({(tile.origin[axis], tile.origin[axis] + tile.shape[axis]) for tile in tiles})
+    reached = accumulate((stop for _, stop in spans), max)
+    return [start for (start, _), end in zip(spans[1:], reached, strict=False) if start >= end]
 
 
 def overlap_of(

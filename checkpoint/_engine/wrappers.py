@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ...fs import Blob
 from ...fs._internal import IoProfile
 from .dtypes import DType
+from .layout import Seams
 from .source import Array, Region, Source
 
 
@@ -28,6 +29,10 @@ class Wrapper(Source):
     @property
     def in_turn(self) -> bool:
         return self._inner.in_turn
+
+    @property
+    def _seams(self) -> Seams:
+        return self._inner._seams
 
     @property
     def _storage_io(self) -> IoProfile:
@@ -70,6 +75,10 @@ class Transposed(Wrapper):
     @property
     def axis_order(self) -> tuple[int, ...]:
         return tuple(self._inverse[axis] for axis in self._inner.axis_order)
+
+    @property
+    def _seams(self) -> Seams:
+        return tuple(map(self._inner._seams.__getitem__, self._axes))
 
     def read_into(self, region: Region, out: Array) -> None:
         within = tuple(region[axis] for axis in self._inverse)

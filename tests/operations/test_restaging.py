@@ -7,7 +7,7 @@ import pytest
 from ckptlens.checkpoint import CorruptCheckpoint, StorageError, convert, diff
 from ckptlens.checkpoint._operations.convert import read_ahead
 from ckptlens.checkpoint._operations.diff import pairs
-from ckptlens.checkpoint._operations.execution import restaging
+from ckptlens.checkpoint._operations.execution import in_order, restaging
 from ckptlens.fs import BlockCache, Registry
 from support.http_server import serve_folder
 
@@ -16,7 +16,7 @@ VALUES = np.random.default_rng(0).random((61, 7, 1, 1303), "f4")
 
 @pytest.fixture(autouse=True)
 def small_boxes(monkeypatch):
-    for module in pairs, read_ahead, restaging:
+    for module in pairs, in_order, restaging:
         monkeypatch.setattr(module, "CROSSED_BYTES", 200_000)
     monkeypatch.setattr(read_ahead, "CHUNK_BYTES", 20_000)
 

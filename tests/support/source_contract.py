@@ -1,11 +1,16 @@
 """The promises that every source keeps. A test class inherits them and supplies `build`."""
 
+from unittest.mock import patch
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from ckptlens.checkpoint import DType, Variable
+from ckptlens.checkpoint._engine.indexing import select
+from ckptlens.checkpoint._operations.execution import in_order as ordering
+from ckptlens.checkpoint._operations.execution import restaging
 from ckptlens.checkpoint.plugin import Decoded, Strided
 from ckptlens.fs._internal import BytesBlob
 
@@ -19,6 +24,19 @@ def counting(shape, dtype="int32"):
 
 def variable_of(source):
     return Variable("v", source.shape, source.dtype, source)
+
+
+def in_order(draw, variable, ranges=None):
+    """The bytes that `convert`, `hash` and a download see, with sizes that small arrays pass."""
+    crossed = draw(st.sampled_from([16, 64, 1000]))
+    with (
+        patch.object(ordering, "CROSSED_BYTES", crossed),
+        patch.object(restaging, "CROSSED_BYTES", crossed),
+    ):
+        runs = ordering.runs_of(
+            variable, draw(st.integers(1, 50)), ranges, draw(st.sampled_from([0, 9999]))
+        )
+        return b"".join(run.read().tobytes() for run in runs)
 
 
 class Storage:
@@ -79,14 +97,14 @@ class SourceContract:
         index = data.draw(npst.basic_indices(reference.shape, allow_newaxis=True))
         got, want = variable[index], reference[index]
         assert (type(got), got.shape, got.tobytes()) == (type(want), want.shape, want.tobytes())
-        pieces = variable._stream(index, data.draw(st.integers(1, 200)))
-        assert b"".join(piece.tobytes() for piece in pieces) == want.tobytes()
+        ranges = select(index, variable.shape, "v").ranges
+        assert in_order(data.draw, variable, ranges) == want.tobytes()
 
     def promise_chunks_cover_the_values_once(self, data):
         source, reference = self.build(data.draw, Storage())
         variable, max_bytes = variable_of(source), data.draw(st.integers(1, 200))
-        in_order = [variable[chunk].tobytes() for chunk in variable.iter_chunks(max_bytes)]
-        assert b"".join(in_order) == reference.tobytes()
+        parts = [variable[chunk].tobytes() for chunk in variable.iter_chunks(max_bytes)]
+        assert b"".join(parts) == in_order(data.draw, variable) == reference.tobytes()
         visits = np.zeros(reference.shape, int)
         for chunk in variable.iter_chunks(max_bytes, ordered=False):
             visits[chunk] += 1
@@ -98,6 +116,7 @@ class SourceContract:
         whole = storage.cost_of(variable.read)
         chunks = variable.iter_chunks(data.draw(st.integers(1, 200)), ordered=False)
         assert storage.cost_of(lambda: [variable[chunk] for chunk in chunks]) <= self.passes * whole
+        assert storage.cost_of(lambda: in_order(data.draw, variable)) <= self.passes * whole
 
 
 def _as_method(promise):

@@ -14,6 +14,7 @@ from ckptlens.checkpoint._engine.computed import preloaded
 from ckptlens.checkpoint._engine.packed import Unpacked
 from ckptlens.checkpoint._engine.wrappers import Transposed
 from ckptlens.checkpoint._operations.convert import read_ahead
+from ckptlens.checkpoint._operations.execution import in_order
 from ckptlens.checkpoint._views.quantized import arithmetic
 from ckptlens.checkpoint.plugin import Strided
 from ckptlens.fs import Registry
@@ -219,7 +220,7 @@ def test_weights_that_are_stored_transposed_convert_in_one_pass(
     kind, room, tmp_path, reads, monkeypatch
 ):
     monkeypatch.setattr(read_ahead, "_MAX_PRELOADED_BYTES", room)
-    monkeypatch.setattr(read_ahead, "CROSSED_BYTES", 1 << 20)
+    monkeypatch.setattr(in_order, "CROSSED_BYTES", 1 << 20)
     size = write_model(tmp_path, kind)
     convert(tmp_path / "model.safetensors", tmp_path / "out.npz", view="model")
     assert sum(reads) < 1.1 * size
@@ -245,7 +246,7 @@ def test_a_plain_listing_imports_nothing_of_this_and_a_quantised_one_no_numpy(tm
 
 
 def test_an_adapter_is_merged_into_a_transposed_weight_in_one_pass(tmp_path, reads, monkeypatch):
-    monkeypatch.setattr(read_ahead, "CROSSED_BYTES", 1 << 20)
+    monkeypatch.setattr(in_order, "CROSSED_BYTES", 1 << 20)
     size, adapter = write_model(tmp_path, "act-order"), tmp_path / "adapter"
     down, up = RNG.integers(-2, 3, (2, 2, SIDE)).astype("f4")
     factors = {"proj.lora_A.weight": down, "proj.lora_B.weight": up.T}

@@ -13,12 +13,15 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
+from ....fs._internal import holding
+from ..._engine.chunking import CHUNK_BYTES
 from ..._engine.dtypes import DType
 from ..._engine.indexing import Index, select
 from ..._engine.source import Array
 from ..._formats.safetensors.dtypes import DTYPES
 from ..._model.variable import Variable
 from ..._support.errors import UnsupportedFeature
+from ..execution.in_order import Run, runs_of
 
 _SAFETENSORS_CODES = {dtype.name: code for code, dtype in DTYPES.items()}
 _MAX_NPY_1_HEADER = 60_000
@@ -37,7 +40,8 @@ def encode_tensor(
 
     npy has no names for ml_dtypes' types, so it gets the same values in a wider one.
     """
-    shape = select(index, variable.shape, variable._what).shape
+    selection = select(index, variable.shape, variable._what)
+    shape = selection.shape
     variable._resolve()
     variable._check_expansion(prod(shape))
     dtype: DType | None = as_read(variable.dtype)
@@ -56,8 +60,21 @@ def encode_tensor(
     elif format == "safetensors":
         name = variable.name if variable.name != "__metadata__" else "tensor"
         header = safetensors_header([(name, shape, dtype)], {})
-    pieces = chain([memoryview(header)] if header else [], as_bytes(variable._stream(index), dtype))
+    values = as_bytes(_values(variable, selection.ranges, dtype), dtype)
+    pieces = chain([memoryview(header)] if header else [], values)
     return Encoded(len(header) + dtype.stored_bytes(prod(shape)), pieces)
+
+
+def _values(variable: Variable, ranges: Sequence[range], dtype: DType) -> Iterator[Array]:
+    """Yield the values in C order. Each read is for the job of the thread that asks for it."""
+    itemsize = max(dtype.numpy.itemsize, 1)
+    for run in runs_of(variable, max(CHUNK_BYTES // itemsize, 1), ranges):
+        yield _read(run, itemsize)
+
+
+def _read(run: Run, itemsize: int) -> Array:
+    with holding(run.size * itemsize):
+        return run.read()
 
 
 def as_read(dtype: DType) -> DType | None:

@@ -3,36 +3,30 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
-from math import prod
 from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from ....fs._internal import IoProfile, Job, add_progress, computing, parallel_stream
-from ..._engine.chunking import split, split_in_order
-from ..._engine.computed import Computed, input_bytes, preloaded
-from ..._engine.source import Array, Region, Source
-from ..._support.errors import parsing
-from ..execution.chunks import CHUNK_BYTES, box_size, element_bytes, read_box, room_for
-from ..execution.restaging import CROSSED_BYTES, Restaged
+from ..._engine.source import Array
+from ..execution.chunks import CHUNK_BYTES, element_bytes
+from ..execution.in_order import Run, runs_of
 from ..numeric.summary import count_non_finite
 from .encoding import as_bytes
 from .writers import Entry
 
 _MAX_BATCH_LENGTH = 128
 _MAX_PRELOADED_BYTES = 64 << 20
+"""Packed weights are a fraction of their values' size, so this spares most a temporary copy."""
 
 
 class _Piece(NamedTuple):
     entry: Entry
-    box: Region
+    run: Run
     nbytes: int
-    in_turn: bool
-    read_into: Callable[[Region, Array], object]
 
 
 class ReadAhead:
@@ -49,7 +43,7 @@ class ReadAhead:
 
     def _chunks(self, entries: Sequence[Entry]) -> Iterator[tuple[Entry, Array]]:
         pieces = (piece for entry in entries for piece in _pieces(entry))
-        for in_turn, run in groupby(pieces, lambda piece: piece.in_turn):
+        for in_turn, run in groupby(pieces, lambda piece: piece.run.in_turn):
             batches = map(_allocated, _batches(run, self._batch_length))
             ahead = 1 if in_turn else 2 * self._job.workers.limit
             for results in parallel_stream(self._job, _read, batches, ahead):
@@ -62,65 +56,23 @@ class ReadAhead:
 
 def _allocated(batch: list[_Piece]) -> tuple[list[tuple[_Piece, Array]], int]:
     """Give each piece its array, on this thread: an allocator keeps freed memory per thread."""
-    arrays = [(piece, room_for(piece.entry.source, list(map(len, piece.box)))) for piece in batch]
+    arrays = [(piece, piece.run.allocate()) for piece in batch]
     return arrays, sum(piece.nbytes for piece in batch)
 
 
 def _read(batch: list[tuple[_Piece, Array]]) -> list[tuple[Entry, Array, int]]:
     for piece, array in batch:
-        piece.read_into(piece.box, array)
+        piece.run.read(array)
     with computing():
         return [(piece.entry, *_cast(array, piece.entry)) for piece, array in batch]
 
 
 def _pieces(entry: Entry) -> Iterator[_Piece]:
     variable = entry.source
-    source = variable._resolve()
+    variable._resolve()
     itemsize = max(element_bytes(variable), entry.dtype.numpy.itemsize)
-    boxes = [tuple(map(range, variable.shape))]
-    read_into: Callable[[Region, Array], object] = partial(read_box, variable)
-    if variable.size * itemsize > CHUNK_BYTES:
-        boxes = list(split_in_order(variable.shape, CHUNK_BYTES // itemsize, source.grain))
-        if _crosses(boxes[0], source) and not variable.dtype.numpy.hasobject:
-            if bands := _bands(source):
-                return (piece for band in bands for piece in _pieces_in(band, entry, itemsize))
-            boxes = list(
-                split_in_order(source.shape, CROSSED_BYTES // itemsize, [1] * variable.ndim)
-            )
-            if len(boxes) > 1:
-                read_into = Restaged(variable, boxes).read_into
-    in_turn = source.in_turn and len(boxes) > 1
-    return (_Piece(entry, box, box_size(box) * itemsize, in_turn, read_into) for box in boxes)
-
-
-def _bands(source: Source) -> list[Region]:
-    """Cut computed values into boxes whose inputs fit in memory, and lie together in storage.
-
-    Packed weights are a fraction of their values' size, so this spares most a temporary copy.
-    There are no such boxes if storage would give them in another order than they are written in.
-    """
-    if not isinstance(source, Computed):
-        return []
-    most = prod(source.shape) * _MAX_PRELOADED_BYTES // input_bytes(source)
-    bands = list(split(source.shape, most, source.grain, source.axis_order))
-    in_order = split_in_order(source.shape, most, [1] * len(source.shape))
-    return bands if bands == list(in_order) else []
-
-
-def _pieces_in(band: Region, entry: Entry, itemsize: int) -> Iterator[_Piece]:
-    variable = entry.source
-    with parsing(variable._origin.url, variable.name):
-        source = preloaded(variable._resolve(), band)
-    for place in split_in_order([*map(len, band)], CHUNK_BYTES // itemsize, [1] * len(band)):
-        box = tuple(axis[at.start : at.stop] for axis, at in zip(band, place, strict=True))
-        yield _Piece(entry, box, box_size(box) * itemsize, False, source.read_into)
-
-
-def _crosses(box: Region, source: Source) -> bool:
-    """Tell whether boxes like this, in C order, are scattered in storage or cut its pieces up."""
-    order = [axis for axis in source.axis_order if source.shape[axis] > 1]
-    sides = zip(box, source.grain, source.shape, strict=True)
-    return order != sorted(order) or any(len(side) < min(unit, size) for side, unit, size in sides)
+    runs = runs_of(variable, max(CHUNK_BYTES // itemsize, 1), None, _MAX_PRELOADED_BYTES)
+    return (_Piece(entry, run, run.size * itemsize) for run in runs)
 
 
 def _batches(pieces: Iterable[_Piece], most: int) -> Iterator[list[_Piece]]:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from math import prod
 from typing import TypeVar
 
-from ....fs._internal import holding
+from ....fs._internal import REMOTE_IO, holding
 from ..._engine.chunking import split
-from ..._engine.source import Array, Region
+from ..._engine.source import Array, Region, layout_of
 from ..._model.variable import Variable
 from ..execution.chunks import (
     CHUNK_BYTES,
     Chunks,
-    box_size,
     element_bytes,
     map_boxes,
     read_box,
     room_for,
 )
-from ..execution.restaging import CROSSED_BYTES, Restaged
+from ..execution.restaging import CROSSED_BYTES, Restaged, min_read_bytes
 from ..numeric.comparison import Difference, Tolerance, combined, compare_numbers, compare_opaque
 
 Axes = tuple[int | None, ...]
@@ -84,7 +84,8 @@ def map_side_by_side(
         with holding(chunks.nbytes):
             if glance:
                 work(read(next(split(a.shape, _GLANCE_ELEMENTS, [1] * a.ndim, range(a.ndim)))))
-            read_b = Restaged(b, [_turned(box, axes, b.ndim) for box in chunks.boxes]).read_into
+            boxes = [_turned(box, axes, b.ndim) for box in chunks.boxes]
+            read_b = Restaged(b, tuple(map(range, b.shape)), boxes).read_into
     return map_boxes(work, read, chunks)
 
 
@@ -106,16 +107,15 @@ def _chunks(a: Variable, b: Variable, axes: Axes) -> tuple[Chunks, bool]:
     if a.size * itemsize <= CHUNK_BYTES:
         return Chunks([tuple(map(range, a.shape))], a.size * itemsize), False
 
-    grain = tuple(
-        own if axis is None else max(own, second.grain[axis])
-        for own, axis in zip(first.grain, axes, strict=True)
-    )
-    order_a = [axis for axis in first.axis_order if a.shape[axis] > 1]
-    order_b = [axes.index(axis) for axis in second.axis_order if b.shape[axis] > 1]
-    # Two grains that cross can span far more than either.
-    most = max(CROSSED_BYTES // itemsize, prod(first.grain), prod(second.grain))
-    is_crossed = order_a != order_b or prod(grain) > most
-    nbytes, grain = (CROSSED_BYTES, first.grain) if is_crossed else (CHUNK_BYTES, grain)
-    boxes = list(split(a.shape, nbytes // itemsize, grain, first.axis_order))
-    in_turn = first.in_turn or second.in_turn
-    return Chunks(boxes, box_size(boxes[0]) * itemsize, in_turn), is_crossed
+    own, theirs = layout_of(first), layout_of(second).transposed(axes)
+    in_turn = own.in_turn or theirs.in_turn
+    # The boxes are the same on any storage, so that the sums are too.
+    min_elements = min_read_bytes(REMOTE_IO) // itemsize
+    # The side with the larger chunks goes first, as it loses more when they are cut.
+    turns = sorted([(own, theirs), (theirs, own)], key=lambda pair: -prod(pair[0].grain))
+    for nbytes, (walk, other) in product((CHUNK_BYTES, CROSSED_BYTES), turns):
+        sides = walk.sides(max(nbytes // itemsize, 1))
+        if walk.is_like(other) or not other.is_crossed_by(walk, sides, min_elements):
+            return Chunks(list(walk.boxes(sides)), prod(sides) * itemsize, in_turn), False
+    sides = own.sides(max(CROSSED_BYTES // itemsize, 1))
+    return Chunks(list(own.boxes(sides)), prod(sides) * itemsize, own.in_turn), True

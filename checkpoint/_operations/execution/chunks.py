@@ -13,8 +13,7 @@ import numpy as np
 
 from ....fs import NotFound
 from ....fs._internal import add_progress, computing, holding, parallel_map
-from ..._engine.chunking import split
-from ..._engine.source import Array, Region
+from ..._engine.source import Array, Region, layout_of
 from ..._model.batches import SMALL_BYTES
 from ..._model.variable import Variable
 from ..._support.errors import CorruptCheckpoint, UnknownFormat, UnsupportedFeature, parsing
@@ -74,8 +73,9 @@ def chunks_of(variable: Variable) -> Chunks:
     source, itemsize = variable._resolve(), element_bytes(variable)
     if (nbytes := variable.size * itemsize) <= CHUNK_BYTES:
         return Chunks([tuple(map(range, variable.shape))], nbytes)
-    boxes = list(split(variable.shape, CHUNK_BYTES // itemsize, source.grain, source.axis_order))
-    return Chunks(boxes, box_size(boxes[0]) * itemsize, source.in_turn)
+    layout = layout_of(source)
+    sides = layout.sides(CHUNK_BYTES // itemsize)
+    return Chunks(list(layout.boxes(sides)), prod(sides) * itemsize, layout.in_turn)
 
 
 def box_size(box: Region) -> int:

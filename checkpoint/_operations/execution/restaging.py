@@ -1,9 +1,9 @@
 """Reads a large variable in boxes that run across the way it is stored, in linear time.
 
-A band of rows is scattered over all of a column-major tensor, or cuts through all of its compressed
-chunks, so reading each band from the source would read the whole tensor for each. Instead the
-source is read once, in its own order, which also lets its checksum be checked. What each chunk has
-of each box is a tile, and goes to a temporary file:
+A band of rows is scattered over all of a column-major tensor, or cuts through all of its shards or
+compressed chunks, so reading each band from the source would read the whole tensor for each.
+Instead the source is read once, in its own order, which also lets its checksum be checked. What
+each chunk has of each box is a tile, and goes to a temporary file:
 
     | box 0: tile of chunk 0, of chunk 1, ... | box 1: tile of chunk 0, of chunk 1, ... | ...
 """
@@ -20,24 +20,33 @@ from itertools import accumulate
 import numpy as np
 
 from ....fs import StorageError
-from ....fs._internal import check_cancelled
-from ..._engine.chunking import split
-from ..._engine.source import Array, Region
+from ....fs._internal import IoProfile, holding, parallel_each
+from ..._engine.layout import part_of
+from ..._engine.source import Array, Region, layout_of
 from ..._model.variable import Variable
 from .chunks import box_size, read_box, room_for
 
 CROSSED_BYTES = 16 << 20
 """The size of chunks and boxes that cross. There is a tile for each pair, so they are large."""
 
+_CHUNKS_AT_ONCE = 2  # One is fetched while another is written.
+_Tiles = list[tuple[tuple[slice, ...], int]]
+"""Where each tile is in its chunk, and in the file."""
+
+
+def min_read_bytes(io: IoProfile) -> int:
+    """Return the size below which reading from every piece in turn costs more than a copy does."""
+    return 8 * io.max_gap
+
 
 class Restaged:
-    """A copy of a variable, from which threads may read `boxes`. It has no objects for elements."""
+    """A copy of a region that has no objects in it, from which threads may read `boxes`."""
 
-    def __init__(self, variable: Variable, boxes: Sequence[Region]) -> None:
-        source, itemsize = variable._resolve(), variable.dtype.numpy.itemsize
-        order = source.axis_order
+    def __init__(self, variable: Variable, region: Region, boxes: Sequence[Region]) -> None:
+        layout = layout_of(variable._resolve()).within(region)
+        order, itemsize = layout.axis_order, variable.dtype.numpy.itemsize
         self._what = variable._what
-        self._chunks = list(split(variable.shape, CROSSED_BYTES // itemsize, source.grain, order))
+        self._chunks = list(layout.split(CROSSED_BYTES // itemsize))
         starts = accumulate((box_size(box) * itemsize for box in boxes), initial=0)
         self._starts = dict(zip(boxes, starts, strict=False))
         self._lock = threading.Lock()  # Guards the file's position.
@@ -45,30 +54,42 @@ class Restaged:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.raw.close)  # After Ctrl-C, nobody waits for its readers.
 
-        ends = dict(self._starts)
-        for chunk in self._chunks:
-            check_cancelled()
-            as_stored = room_for(variable, [len(chunk[axis]) for axis in order])
-            values = read_box(variable, chunk, as_stored.transpose(np.argsort(order)))
-            for box in boxes:
-                if place := _overlap(chunk, box):
-                    ends[box] = self._write(ends[box], np.ascontiguousarray(values[place]))
+        def copy(entry: tuple[Region, _Tiles]) -> None:
+            chunk, tiles = entry
+            with holding(box_size(chunk) * itemsize):
+                as_stored = room_for(variable, [len(chunk[axis]) for axis in order])
+                values = as_stored.transpose(np.argsort(order))
+                read_box(variable, part_of(region, chunk), values)
+                for place, offset in tiles:
+                    self._write(offset, np.ascontiguousarray(values[place]))
+
+        parallel_each(copy, self._tiles(itemsize), 1 if layout.in_turn else _CHUNKS_AT_ONCE)
 
     def read_into(self, box: Region, out: Array) -> None:
-        with self._lock, self._explained():
-            self._file.seek(self._starts[box])
-            for chunk in self._chunks:
-                if place := _overlap(box, chunk):
-                    tile = np.empty(out[place].shape, out.dtype)
-                    self._file.readinto(_bytes_of(tile))
-                    out[place] = tile
+        offset = self._starts[box]
+        for chunk in self._chunks:
+            if place := _overlap(box, chunk):
+                tile = np.empty(out[place].shape, out.dtype)
+                with self._lock, self._explained():
+                    self._file.seek(offset)
+                    offset += self._file.readinto(_bytes_of(tile))
+                out[place] = tile
 
-    def _write(self, offset: int, tile: Array) -> int:
-        with self._explained():
+    def _tiles(self, itemsize: int) -> Iterator[tuple[Region, _Tiles]]:
+        ends = dict(self._starts)
+        for chunk in self._chunks:
+            tiles = []
+            for box, end in ends.items():
+                if place := _overlap(chunk, box):
+                    tiles.append((place, end))
+                    ends[box] += box_size(tuple(range(x.start, x.stop) for x in place)) * itemsize
+            yield chunk, tiles
+
+    def _write(self, offset: int, tile: Array) -> None:
+        with self._lock, self._explained():
             self._file.seek(offset)
             self._file.write(_bytes_of(tile))
             self._file.flush()
-        return offset + tile.nbytes
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
