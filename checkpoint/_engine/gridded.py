@@ -10,8 +10,11 @@ from ...fs import limits
 from ...fs._internal import LOCAL_IO, REMOTE_IO, IoProfile, parallel_each
 from .._support.errors import CorruptCheckpoint
 from .dtypes import DType
+from .layout import Seams
 from .source import Array, Region, Source, as_slices
 from .tiled import overlap_of
+
+_MAX_SEAMS = 1 << 16  # Along an axis that has more, the grain alone says where chunks start.
 
 
 class Gridded(Source):
@@ -45,6 +48,11 @@ class Gridded(Source):
     @property
     def grain(self) -> tuple[int, ...]:
         return self._chunk_shape
+
+    @property
+    def _seams(self) -> Seams:
+        starts = map(range, self._chunk_shape, self.shape, self._chunk_shape)
+        return tuple(() if each[_MAX_SEAMS:] else each for each in starts)
 
     @property
     def _storage_io(self) -> IoProfile:

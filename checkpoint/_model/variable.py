@@ -8,10 +8,10 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ...fs import InvalidArgument, limits
-from .._engine.chunking import CHUNK_BYTES, split, split_in_order
+from .._engine.chunking import CHUNK_BYTES, split_in_order
 from .._engine.dtypes import DType
 from .._engine.indexing import Index, select
-from .._engine.source import Array, LazySource, Region, Source, as_slices
+from .._engine.source import Array, LazySource, Region, Source, as_slices, layout_of
 from .._support.errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from .rows import Place, TensorSpec, source_at
 
@@ -109,7 +109,7 @@ class Variable:
         if ordered:
             boxes = split_in_order(self.shape, elements, source.grain)
         else:
-            boxes = split(self.shape, elements, source.grain, source.axis_order)
+            boxes = layout_of(source).split(elements)
         return map(as_slices, boxes)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
@@ -146,15 +146,6 @@ class Variable:
         source = self._source if reopener is None else partial(reopener.source_of, self.name)
         state = None, {"_origin": self._origin, "_offset": self._offset}
         return Variable, (self.name, self.shape, self.dtype, source, self.nbytes), state
-
-    def _stream(self, index: Index, max_bytes: int = CHUNK_BYTES) -> Iterator[Array]:
-        """Yield the values of `self[index]` in C order, a bounded array at a time."""
-        ranges = select(index, self.shape, self._what).ranges
-        counts = [len(axis) for axis in ranges]
-        elements = self._elements_in(max_bytes, prod(counts))
-        for box in split_in_order(counts, elements, self._resolve().grain):
-            part = [axis[at.start : at.stop] for axis, at in zip(ranges, box, strict=True)]
-            yield self._read(part, [len(axis) for axis in part])
 
     def _verify(self) -> bool:
         """Raise if the stored bytes are damaged. Return whether checksums cover all of them."""

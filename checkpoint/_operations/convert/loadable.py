@@ -157,5 +157,5 @@ def _read(folder: Target, names: Sequence[str]) -> dict[str, bytes]:
 
 def _are_equal(one: Variable, other: Variable) -> bool:
     return one.shape == other.shape and all(
-        np.array_equal(one[chunk], other[chunk]) for chunk in one.iter_chunks()
+        np.array_equal(one[chunk], other[chunk]) for chunk in one.iter_chunks(ordered=False)
     )

@@ -16,20 +16,19 @@ from blake3 import blake3
 from ....fs import CkptlensError
 from ....fs._internal import add_progress, check_cancelled, computing, holding, parallel_map
 from ..._documents.trust import VariableDigest
-from ..._engine.chunking import split_in_order
 from ..._engine.dtypes import DType
 from ..._engine.source import Array
 from ..._model.batches import SMALL_BYTES, Batch
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._support.errors import UnsupportedFeature
-from ..execution.chunks import CHUNK_BYTES, UNREADABLE, box_size, element_bytes, read_box
+from ..execution.chunks import CHUNK_BYTES, UNREADABLE, element_bytes
 from ..execution.executor import Executor
+from ..execution.in_order import Run, runs_of
 
 ALGORITHM = "blake3"
 
 _UNREAD = "0" * 64
-_TRANSPOSED_BYTES = 32 << 20  # Each band of a transposed variable is a pass over all of it.
 _REMOTE_CHUNKS_AT_ONCE = 8
 _WIDENED = {"int2": "i1", "int4": "i1", "uint2": "u1", "uint4": "u1"}
 
@@ -94,13 +93,13 @@ def _chunks_in_order(variable: Variable) -> Iterator[Array]:
     if variable.size * itemsize <= SMALL_BYTES:
         yield variable.read()
         return
-    is_transposed = list(source.axis_order) != sorted(source.axis_order)
-    nbytes = _TRANSPOSED_BYTES if is_transposed else CHUNK_BYTES
-    is_serial = is_transposed or source.in_turn or source._storage_io.small_width == 1
-    boxes = split_in_order(variable.shape, max(nbytes // itemsize, 1), source.grain)
-    while group := list(islice(boxes, 1 if is_serial else _REMOTE_CHUNKS_AT_ONCE)):
-        with holding(nbytes := sum(map(box_size, group)) * itemsize):
-            yield from parallel_map(partial(read_box, variable), group)
+    runs = runs_of(variable, elements := max(CHUNK_BYTES // itemsize, 1))
+    is_serial = source.in_turn or source._storage_io.small_width == 1
+    for first in runs:
+        more = 0 if is_serial else max(_REMOTE_CHUNKS_AT_ONCE * elements // first.size - 1, 0)
+        group = [first, *islice(runs, min(more, _REMOTE_CHUNKS_AT_ONCE - 1))]
+        with holding(nbytes := sum(run.size for run in group) * itemsize):
+            yield from parallel_map(Run.read, group)
         add_progress(nbytes)
 
 

@@ -12,11 +12,10 @@ import threading
 from functools import partial
 from math import prod
 
-from ..._engine.chunking import split
 from ..._engine.computed import Computed, Operand
 from ..._engine.dtypes import DType
 from ..._engine.reshaped import Reshaped
-from ..._engine.source import Array, Region, Source, as_slices
+from ..._engine.source import Array, Region, Source, as_slices, layout_of
 from ..._engine.wrappers import Converted, Transposed
 from ..._model.rows import Row
 
@@ -144,7 +143,7 @@ class _ColumnFactors(Source):
 
         weight, squares = self._unscaled, np.zeros(self.shape)
         with np.errstate(all="ignore"):
-            for box in split(weight.shape, _BAND_ELEMENTS, weight.grain, weight.axis_order):
+            for box in layout_of(weight).split(_BAND_ELEMENTS):
                 squares[box[1].start : box[1].stop] += np.square(weight.read(box)).sum(axis=0)
             lengths = self._lengths.read((range(len(squares)),)).astype(np.float64)
             factors: Array = lengths / np.sqrt(squares)
