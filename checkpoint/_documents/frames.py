@@ -9,6 +9,8 @@ from ...fs import InvalidArgument
 from .._support.names import some_names
 from .._support.notebook import MAX_ROWS, data_frame, html_table
 
+_NOTES = ("notes", "caveats")
+
 
 def result_frame(result: Any, table: str | None) -> Any:
     tables = _tables(result)
@@ -22,7 +24,7 @@ def result_frame(result: Any, table: str | None) -> Any:
 
 def result_html(result: Any) -> str:
     tables = _tables(result)
-    values = {x.name: getattr(result, x.name) for x in fields(result) if x.name != "notes"}
+    values = {x.name: getattr(result, x.name) for x in fields(result) if x.name not in _NOTES}
     facts = {
         name: len(value) if name in tables else value
         for name, value in values.items()

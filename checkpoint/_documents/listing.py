@@ -12,7 +12,7 @@ from .._model.variable import Variable
 from .._opening.checkpoint import Checkpoint
 from .._support.errors import UnsupportedFeature
 from .._support.names import near_names, suggestion
-from .._support.notes import abridged, unmatched_patterns
+from .._support.notes import abridged, caveats_among, unmatched_patterns
 from .table import Table
 
 NextPage = Annotated[str | None, "The path and query of the next page, if any."]
@@ -37,6 +37,7 @@ class ListingSummary(TypedDict):
     view: str
     steps: Annotated[list[str], "What was done to the stored tensors to give these."]
     notes: Notes
+    caveats: Annotated[list[str], "Those of the notes that limit what is shown."]
     metadata: Annotated[dict[str, Any], "Long lists are only described: see /metadata."]
 
 
@@ -82,7 +83,9 @@ Noted = TypeVar("Noted", bound=Mapping[str, Any])
 
 def with_notes(document: Noted, notes: Sequence[str]) -> Noted:
     """Return the document with more notes."""
-    return cast(Noted, {**document, "notes": [*document["notes"], *to_json(notes)]})
+    more = {"notes": notes, "caveats": caveats_among(notes)}
+    longer = {key: [*document[key], *to_json(more[key])] for key in more.keys() & document.keys()}
+    return cast(Noted, {**document, **longer})
 
 
 def checkpoint_document(checkpoint: Checkpoint) -> ListingSummary:
@@ -105,6 +108,7 @@ def checkpoint_document(checkpoint: Checkpoint) -> ListingSummary:
         view=checkpoint.view,
         steps=to_json(checkpoint.steps),
         notes=to_json(checkpoint._notes_and_problems),
+        caveats=to_json(caveats_among(checkpoint._notes_and_problems)),
         metadata=to_json(checkpoint.metadata),
     )
 

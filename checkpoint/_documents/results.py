@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from math import isfinite
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from .._model.metadata import to_json
-from .._support.notes import abridged, is_complete
+from .._support.notes import abridged, caveats_among, is_complete
 from .table import Entry, Table
 
 Verdict: TypeAlias = Literal[
@@ -33,11 +33,11 @@ class _Record:
 
     def to_json(self) -> dict[str, Any]:
         """Return the document that `--json` prints and the service sends, as strict JSON data."""
-        return {field: _plain(getattr(self, field)) for field in self.__slots__}
+        return {name: _plain(getattr(self, name)) for name in self.__slots__}
 
     def _lazy_json(self) -> dict[str, Any]:
         """Return the document with its lists not yet made, for `json_pieces` to encode."""
-        return {field: _lazy(getattr(self, field)) for field in self.__slots__}
+        return {name: _lazy(getattr(self, name)) for name in self.__slots__}
 
 
 class Result(_Record):
@@ -46,6 +46,11 @@ class Result(_Record):
     __slots__ = ()
     notes: tuple[str, ...]
     complete: bool
+    caveats: tuple[str, ...]
+    """Those of the notes that do. They are always taken from `notes`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "caveats", tuple(caveats_among(self.notes)))
 
     def to_pandas(self, table: str | None = None) -> Any:
         """Return the main list of records as a data frame, or the field that `table` names."""
@@ -147,6 +152,7 @@ class StatsResult(Result):
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...] = ()
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
     non_finite: tuple[str, ...] | None = None
     masks: tuple[str, ...] | None = None
     slice: str | None = None
@@ -207,6 +213,7 @@ class DiffResult(Result):
     variables: tuple[VariableDiff, ...]
     notes: tuple[str, ...]
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
     metadata_differs: tuple[str, ...] = ()
     groups: tuple[GroupDiff, ...] = ()
     untouched: tuple[str, ...] = ()
@@ -284,6 +291,7 @@ class VerifyResult(Result):
     skipped: tuple[Skipped, ...] = ()
     notes: tuple[str, ...] = ()
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
     masks: tuple[str, ...] = ()
     published: tuple[PublishedChecksum, ...] = ()
     others: tuple[OtherCheckpoint, ...] = ()
@@ -381,6 +389,7 @@ class ScanResult(Result):
     masks: tuple[str, ...]
     notes: tuple[str, ...] = ()
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
     first_jump: FirstJump | None = None
 
 
@@ -411,3 +420,4 @@ class ConvertResult(Result):
     variables: tuple[ConvertedVariable, ...]
     notes: tuple[str, ...]
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from .results import Result, Skipped, _Record
@@ -29,6 +29,7 @@ class FingerprintResult(Result):
     skipped: tuple[Skipped, ...]
     notes: tuple[str, ...] = ()
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,3 +67,4 @@ class AuditResult(Result):
     files: tuple[AuditedFile, ...]
     notes: tuple[str, ...] = ()
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)

@@ -46,6 +46,10 @@ def is_complete(notes: Iterable[str]) -> bool:
     return not any(isinstance(note, Caveat) for note in notes)
 
 
+def caveats_among(notes: Iterable[str]) -> list[str]:
+    return [note for note in notes if isinstance(note, Caveat)]
+
+
 def about(url: str, note: str) -> str:
     """Return the note with the path that it is about, for a result that covers several."""
     # One about what encloses the path, such as its archive, is the same for all that is in there.

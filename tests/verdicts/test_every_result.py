@@ -144,6 +144,7 @@ def test_a_function_returns_the_caveat(name, folder):
         assert CAVEAT in " ".join(result.to_pandas().attrs["notes"])
         assert CAVEAT in result._repr_html_()
         assert not result.complete
+        assert CAVEAT in " ".join(result.to_json()["caveats"])
         with pytest.raises(Incomplete, match=CAVEAT):
             call(function, *paths(SHARD), strict=True)
         assert outputs(folder) == []

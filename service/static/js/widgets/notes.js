@@ -4,7 +4,10 @@ import { h } from "../core/dom.js";
 import { callout } from "./status.js";
 
 /** `result` is any document with `notes`. `actions(note)` may give controls to follow a note. */
-export function notes({ notes: texts = [], caveats = [] }, actions = () => null) {
+export function notes(result, actions = () => null) {
+  const { notes: texts = [], caveats = [], complete } = result;
+  // A document that does not tell them apart may have caveats among its notes.
+  const hintTone = result.caveats || complete ? "hint" : "warn";
   const limiting = new Set(caveats);
   const group = (tone, title, chosen) =>
     chosen.length > 0 &&
@@ -14,5 +17,5 @@ export function notes({ notes: texts = [], caveats = [] }, actions = () => null)
       chosen.map((text) => [h("p", text), actions(text)]),
     );
   const hints = texts.filter((text) => !limiting.has(text));
-  return [group("warn", "Caveats", caveats), group("hint", "Notes", hints)];
+  return [group("warn", "Caveats", caveats), group(hintTone, "Notes", hints)];
 }
