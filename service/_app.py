@@ -12,7 +12,7 @@ from ..fs import Registry, default_registry
 from ..fs._internal import VERSION
 from ._middleware.access import own_path
 from ._middleware.stack import MiddlewareStack
-from ._routes import listing, mounts, non_finite, operations, site, tensor, trust
+from ._routes import listing, mounts, non_finite, operations, site, tensor, tree, trust
 from ._state.service import Service
 from ._support import problems
 from ._support.logs import Log, log_request
@@ -26,6 +26,7 @@ the strings `"NaN"`, `"Infinity"` and `"-Infinity"`."""
 
 _API_ROUTERS = (
     listing.router,
+    tree.router,
     tensor.router,
     operations.router,
     non_finite.router,

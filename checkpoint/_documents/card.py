@@ -22,6 +22,7 @@ from .._views.quantized.signs import first_packed, is_narrow
 from .._views.wrappers import unwrapped
 from .architecture import Architecture, architecture_of, keras_buffers
 from .listing import ListingSummary, checkpoint_document
+from .whole import whole_of
 
 _MAX_TIES = 100
 _FAR_RATIO, _FAR_BYTES = 1.5, 100_000
@@ -55,10 +56,18 @@ class ModelCard(Architecture):
 
 class CheckpointSummary(ListingSummary):
     model: ModelCard
+    whole: Annotated[str | None, "If this is one shard or rank, where the whole model should be."]
+    is_adapter: Annotated[bool, "Whether it takes a `base`."]
 
 
 def with_model(checkpoint: Checkpoint) -> CheckpointSummary:
-    return CheckpointSummary(**checkpoint_document(checkpoint), model=model_card(checkpoint))
+    name = checkpoint._opening.entry.name
+    return CheckpointSummary(
+        **checkpoint_document(checkpoint),
+        model=model_card(checkpoint),
+        whole=to_json(whole_of(checkpoint)),
+        is_adapter=checkpoint._opening.is_adapter or name.startswith("adapter_model."),
+    )
 
 
 def model_card(checkpoint: Checkpoint) -> ModelCard:

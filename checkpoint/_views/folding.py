@@ -8,7 +8,7 @@ from itertools import chain, groupby
 from .._model.listing import Listing
 
 # A part of a name that is a number, or `layer_3` and its kin. `fc1` and `ln_2` are not repeats.
-_NUMBER = re.compile(
+NUMBER = re.compile(
     r"(?i)(?:(?<![^./])|(?<=layer_)|(?<=layers_)|(?<=block_)|(?<=blocks_)|(?<=expert_)"
     r"|(?<=experts_)|(?<=layer)|(?<=block)|(?<=_with_weights-))(0|[1-9][0-9]{,8})(?![^./])"
 )
@@ -27,12 +27,12 @@ def folded(listing: Listing) -> tuple[Listing, list[int]]:
         spec: f"{spec.dtype.name} {spec.shape} {spec.nbytes}" for spec in listing.spec_counts()
     }
     for row, (name, spec) in enumerate(zip(listing.names, listing.specs, strict=True)):
-        parts = _NUMBER.split(name, _MAX_NUMBERS)
+        parts = NUMBER.split(name, _MAX_NUMBERS)
         groups[kinds[spec], *parts[::2]][tuple(map(int, parts[1::2]))] = row
     found = []
     for (_, *texts), rows in groups.items():
         for box, count in _boxes(rows):
-            name = "".join(map(str, chain(*zip(texts, [*map(_spelled, box), ""], strict=True))))
+            name = "".join(map(str, chain(*zip(texts, [*map(spelled, box), ""], strict=True))))
             found.append((rows[tuple(numbers[0] for numbers in box)], name, count))
     found.sort()
     kept = listing.take([row for row, _, _ in found])
@@ -54,7 +54,8 @@ def _boxes(places: Iterable[_Place]) -> Iterator[tuple[list[list[int]], int]]:
         yield from (([numbers, *box], len(numbers) * count) for box, count in _boxes(shared))
 
 
-def _spelled(numbers: list[int]) -> str:
+def spelled(numbers: list[int]) -> str:
+    """Write rising numbers as `{0-3,5}`."""
     runs = ([x for _, x in run] for _, run in groupby(enumerate(numbers), lambda x: x[1] - x[0]))
     text = ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
     return f"{{{text}}}" if numbers[1:] else text

@@ -3,14 +3,12 @@
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any
-from weakref import WeakKeyDictionary
 
 from fastapi import APIRouter, Query, Request, Response
 
 from ...checkpoint._documents import listing as documents
 from ...checkpoint._documents.card import CheckpointSummary, with_model
 from ...checkpoint._documents.folders import FolderPage, folder_document
-from ...checkpoint._documents.tree import NameTree, TreePage
 from ...checkpoint._views.sorting import SortKey
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service
@@ -35,9 +33,6 @@ from .parameters import (
 router = APIRouter(prefix=API, tags=["Listing"], responses=UNCHANGED)
 
 _MEMORY_PER_JSON_BYTE = 8
-_TREE_BYTES_PER_ROW = 112
-
-_trees: WeakKeyDictionary[OpenCheckpoint, NameTree] = WeakKeyDictionary()
 
 
 @router.get("/checkpoint", response_model=model_of(CheckpointSummary))
@@ -96,30 +91,6 @@ async def variables(
         return documents.variables_document(
             rows, total, on_selection, next_link(request, page, total)
         )
-
-    return await service.describe(request.scope, wanted, notes, document)
-
-
-@router.get("/tree", response_model=model_of(TreePage))
-async def tree(
-    request: Request,
-    service: InjectedService,
-    notes: RequestNotes,
-    wanted: Wanted,
-    prefix: Annotated[str, Query(description="The name of a branch. Empty for the top.")] = "",
-    offset: Offset = 0,
-    limit: Limit = PAGE_SIZE,
-) -> Response:
-    """One level of the tree that names make at each `.` and `/`, with totals for each branch."""
-
-    def document(opened: OpenCheckpoint) -> TreePage:
-        found, page = opened.checkpoint, page_of(offset, limit)
-        if (names := _trees.get(opened)) is None:
-            names = _trees[opened] = NameTree(found._listing)
-            service.checkpoints.charge(opened, NameTree, _TREE_BYTES_PER_ROW * len(found))
-        level = names.page(prefix, page, found._notes_and_problems)
-        level["next"] = next_link(request, page, level["total"])
-        return level
 
     return await service.describe(request.scope, wanted, notes, document)
 

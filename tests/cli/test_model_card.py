@@ -1,4 +1,4 @@
-"""`info` says what model this is, and `ls --fold` and /tree show its shape."""
+"""`info` says what model this is, and `ls --fold` shows its shape."""
 
 import json
 import shutil
@@ -149,25 +149,3 @@ def test_folding_keeps_what_differs_apart(tmp_path):
         ("layers.5.experts.3.w1", 1),
     ]
     assert "50 variables, 99 parameters" in cli.call("ls", path, "--fold").stdout
-
-
-def test_the_tree_leads_to_every_variable_once(tmp_path):
-    names = ["a", "a.", "a.b", "a.b.c", "a/x", "a0", "/r/1", "/r/2", "..", "z.only.one"]
-    names += [f"h.{layer}.{part}" for layer in range(12) for part in "uv"]
-    write_safetensors(tmp_path / "m.safetensors", dict.fromkeys(names, (3,)))
-    client = TestClient(app_for({"m": tmp_path}))
-
-    def level(prefix, **more):
-        return documented(get(client, "tree", uri="m://m.safetensors", prefix=prefix, **more))
-
-    def leaves(prefix):
-        for entry in level(prefix)["entries"]:
-            below = [entry["name"]] if entry["dtype"] else list(leaves(entry["name"]))
-            assert (entry["variables"], entry["nbytes"]) == (len(below), 12 * len(below))
-            yield from below
-
-    assert sorted(leaves("")) == sorted(names)
-    page = level("h.", offset=9, limit=2)
-    assert ([x["name"] for x in page["entries"]], page["total"]) == (["h.9.", "h.10."], 12)
-    assert "offset=11" in page["next"]
-    assert "starts with 'q'" in level("q")["notes"][0]

@@ -49,6 +49,7 @@ def test_every_route_sends_exactly_the_fields_that_it_documents(client, root):
         "variables": {"uri": model, "limit": 2},
         "variable": {"uri": model, "name": "step"},
         "tree": {"uri": model, "limit": 2},
+        "sizes": {"uri": model},
         "tensor": {"uri": model, "name": "odd"},
         "non-finite": {"uri": model, "name": "odd"},
         "files": {"uri": "m://"},

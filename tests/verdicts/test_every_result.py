@@ -63,6 +63,7 @@ QUERIES = {
     "metadata": {"key": "by"},
     "variables": {},
     "tree": {},
+    "sizes": {},
     "variable": {"name": "w"},
     "tensor": {"name": "w"},
     "non-finite": {"name": "w"},

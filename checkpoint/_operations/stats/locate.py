@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, TypeAlias
 
@@ -52,6 +52,7 @@ class NonFinitePage(Result):
     next_start: int | None
     notes: tuple[str, ...] = ()
     complete: bool = True
+    caveats: tuple[str, ...] = field(default=(), kw_only=True, repr=False)
 
 
 def locate_non_finite(
