@@ -163,15 +163,28 @@ class ZstdBlob(WrappingBlob):
     def _read_into(self, offset: int, view: memoryview) -> None:
         end = offset + len(view)
         with self._decoders.nearest(self._stored, offset, self.size) as decoder:
-            passed = memoryview(bytearray(min(offset - decoder.position, _STEP)))
-            while decoder.position < end:
-                ahead = decoder.position - offset
-                decoder.input.needed = (end - decoder.position) * self._stored.size // self.size
-                place = view[ahead : ahead + _STEP] if ahead >= 0 else passed[:-ahead]
-                if not decoder.read_into(place, self._what):
-                    raise self._wrong_size(f"{decoder.position:,}")
+            if self._decode(decoder, offset, view) < len(view):
+                raise self._wrong_size(f"{decoder.position:,}")
             if end == self.size and decoder.read_into(memoryview(bytearray(1)), self._what):
                 raise self._wrong_size(f"over {end:,}")
+
+    def rest(self, offset: int) -> bytes:
+        """Return the bytes from `offset` on, of a stream that may end before `size`."""
+        view = memoryview(bytearray(self.size - offset))
+        with self._decoders.nearest(self._stored, offset, 0) as decoder:  # It is not kept.
+            return bytes(view[: self._decode(decoder, offset, view)])
+
+    def _decode(self, decoder: _Decoder, offset: int, view: memoryview) -> int:
+        """Fill `view` as far as the stream goes, and return the number of bytes."""
+        end = offset + len(view)
+        passed = memoryview(bytearray(min(offset - decoder.position, _STEP)))
+        while decoder.position < end:
+            ahead = decoder.position - offset
+            decoder.input.needed = (end - decoder.position) * self._stored.size // self.size
+            place = view[ahead : ahead + _STEP] if ahead >= 0 else passed[:-ahead]
+            if not decoder.read_into(place, self._what):
+                break
+        return max(decoder.position - offset, 0)
 
     def _wrong_size(self, found: str) -> CorruptCheckpoint:
         return CorruptCheckpoint(
