@@ -87,7 +87,7 @@ class Listing:
         """Build a listing from rows. `facts` are the constructor's keywords."""
         rows = list(rows)
         names, specs, places, offsets = ([*map(itemgetter(field), rows)] for field in range(4))
-        return cls(names, specs, places, _packed(offsets), **facts)
+        return cls(names, specs, places, packed(offsets), **facts)
 
     @classmethod
     def join(cls, parts: Sequence[Listing]) -> Listing:
@@ -102,7 +102,7 @@ class Listing:
             [*chain.from_iterable(part.names for part in parts)],
             [*chain.from_iterable(part.specs for part in parts)],
             [*chain.from_iterable(part.places for part in parts)],
-            _packed([*chain.from_iterable(part.offsets for part in parts)]),
+            packed([*chain.from_iterable(part.offsets for part in parts)]),
             files={url: size for part in parts for url, size in part.files.items()},
             metadata=lambda: dict(item for each in each_metadata for item in _load(each).items()),
             problems=[problem for part in parts for problem in part.problems],
@@ -152,7 +152,7 @@ class Listing:
             names=[*map(self.names.__getitem__, rows)],
             specs=[*map(self.specs.__getitem__, rows)],
             places=[*map(self.places.__getitem__, rows)],
-            offsets=_packed([*map(self.offsets.__getitem__, rows)]),
+            offsets=packed([*map(self.offsets.__getitem__, rows)]),
         )
 
     def where(self, wanted: Iterable[object]) -> Listing:
@@ -236,11 +236,12 @@ def _load(metadata: Metadata) -> Mapping[str, Any]:
     return metadata() if callable(metadata) else metadata or {}
 
 
-def _packed(offsets: list[int]) -> Sequence[int]:
+def packed(numbers: list[int]) -> Sequence[int]:
+    """Return the numbers in eight bytes each, if they fit."""
     try:
-        return array("q", offsets)
+        return array("q", numbers)
     except OverflowError:  # A damaged header can name any offset, and reading will say so.
-        return offsets
+        return numbers
 
 
 def _nothing_to_close() -> None:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....fs import CkptlensError
 from ....fs._internal import parallel_map
 from ..._engine.dtypes import DType
 from ..._engine.source import Array, Source
 from ..._model.listing import Listing
-from ..._model.rows import Row, TensorSpec
+from ..._model.rows import NO_TRAITS, Row, TensorSpec
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature
 from ..context import Context
 
@@ -20,6 +21,7 @@ Settings = Mapping[str, Any]
 FLOAT32 = DType.named("float32")
 _FLOATS = ("float16", "bfloat16", "float32", "float64")
 _MAX_SMALL_BYTES = 64 << 10
+_LAYERS_AT_ONCE = 4096
 
 
 class Layer:
@@ -28,7 +30,9 @@ class Layer:
     def __init__(self, listing: Listing, prefix: str, scheme: str) -> None:
         self.prefix = prefix
         self.module = prefix.removesuffix(".")
-        self.used: list[Row] = []
+        self.used: dict[str, Row] = {}
+        self.small: dict[str, Array] = {}
+        """What `read_small` has read, by suffix."""
         self._listing = listing
         self._scheme = scheme
 
@@ -40,7 +44,7 @@ class Layer:
         dtype = row.spec.dtype
         if dtypes and dtype.name not in dtypes and dtype.kind not in dtypes:
             raise self.unsupported(f"{row.name!r} as {dtype} in place of {' or '.join(dtypes)}")
-        self.used.append(row)
+        self.used[row.name] = row
         return row
 
     def required(self, suffix: str, *dtypes: str) -> Row:
@@ -50,6 +54,13 @@ class Layer:
             f"{self._listing.origin.url}: {self.module!r} is quantised with {self._scheme}, but "
             f"{self.prefix + suffix!r} is missing. If this is one shard, open the whole model."
         )
+
+    def parts(self) -> list[Row]:
+        """Return the tensors that were used, named by their suffixes."""
+        cut = len(self.prefix)
+        return [
+            Row(sys.intern(x.name[cut:]), x.spec, x.place, x.offset) for x in self.used.values()
+        ]
 
     def expect(self, row: Row, shape: Sequence[int], reason: str) -> None:
         """Refuse a tensor whose shape is not the one that `reason` calls for."""
@@ -74,7 +85,9 @@ class Layer:
         """Read a tensor that describes the layer, such as its shape."""
         if not row.spec.size or max(row.spec.nbytes, row.spec.size) > _MAX_SMALL_BYTES:
             raise self.contradiction(f"{row.name!r} has shape {list(row.spec.shape)}")
-        return self._listing[row.name].read()
+        if (suffix := row.name.removeprefix(self.prefix)) not in self.small:
+            self.small[suffix] = self._listing[row.name].read()
+        return self.small[suffix]
 
     def contradiction(self, what: str) -> CkptlensError:
         return CorruptCheckpoint(
@@ -113,18 +126,57 @@ def replaced(
     reads: bool = False,
 ) -> Listing:
     """Put `decode(layer)` in place of the tensors that it uses. It may `read_small` if `reads`."""
-    layers = [Layer(listing, prefix, scheme) for prefix in layer_prefixes]
-    if not layers:
+    if not (waiting := list(layer_prefixes)):
         return listing
     width = 1
     if reads:
-        first = next(name for name in listing.names if name.startswith(layers[0].prefix))
+        first = next(name for name in listing.names if name.startswith(waiting[0]))
         width = listing[first]._resolve()._storage_io.small_width
-    weights = parallel_map(decode, layers, width)
-    used = {row.name for layer in layers for row in layer.used}
+    weights, used, alike = list[Row](), set[str](), dict[str, Any]()
+    for at in range(0, len(waiting), _LAYERS_AT_ONCE):
+        layers = [Layer(listing, prefix, scheme) for prefix in waiting[at : at + _LAYERS_AT_ONCE]]
+        decoded = parallel_map(decode, layers, width)
+        parts = Listing.of((x for layer in layers for x in layer.parts()), origin=listing.origin)
+        batch, start = _Batch(parts, scheme, decode), 0
+        for layer, (name, spec, _, _) in zip(layers, decoded, strict=True):
+            # Layers share what is alike. The keys are text, whose hashes cannot be crafted.
+            if spec.traits is NO_TRAITS:
+                spec = alike.setdefault(f"{spec.shape} {spec.dtype.name}", spec)
+            read = [(key, x.dtype.num, x.shape, x.tobytes()) for key, x in layer.small.items()]
+            small = alike.setdefault(str(read), layer.small)
+            weights.append(Row(name, spec, DeferredWeight(batch, start, layer, small)))
+            used.update(layer.used)
+            start += len(layer.used)
     rows = [*(row for row in listing if row.name not in used), *weights]
     count = f"{len(weights):,} weight{'s' * (len(weights) > 1)}"
     return listing.with_rows(rows).with_step(f"dequantised {count} from {scheme}")
+
+
+class _Batch(NamedTuple):
+    parts: Listing
+    """The stored tensors of some layers, one layer after another, named by their suffixes."""
+    scheme: str
+    decode: Callable[[Layer], Row]
+
+
+class DeferredWeight:
+    """The place of a dequantised weight, whose layer is decoded again when it is first read.
+
+    What decoding builds takes a kilobyte a layer, and a large mixture of experts has 100,000.
+    """
+
+    __slots__ = ("_batch", "_length", "_prefix", "_small", "_start")
+
+    def __init__(self, batch: _Batch, start: int, layer: Layer, small: dict[str, Array]) -> None:
+        self._batch, self._start, self._length = batch, start, len(layer.used)
+        self._prefix, self._small = layer.prefix, small
+
+    def __call__(self) -> Source:
+        parts, scheme, decode = self._batch
+        own = parts.take(range(self._start, self._start + self._length)).prefixed(self._prefix)
+        layer = Layer(own, self._prefix, scheme)
+        layer.small.update(self._small)
+        return decode(layer).source()
 
 
 def model_dtype(context: Context, otherwise: object = None) -> DType:
