@@ -57,6 +57,7 @@ class VariableEntry(TypedDict):
 class VariableSummary(VariableEntry):
     kind: Annotated[Kind, "What its values are read as: `float` for `q4_k`."]
     notes: Notes
+    caveats: Annotated[list[str], "Those of the notes that limit what is shown."]
 
 
 class VariablePage(TypedDict):
@@ -131,6 +132,7 @@ def variable_document(checkpoint: Checkpoint, name: str) -> VariableSummary:
         nbytes=variable.nbytes,
         kind=variable.dtype.kind,
         notes=to_json(checkpoint._notes_and_problems),
+        caveats=to_json(caveats_among(checkpoint._notes_and_problems)),
     )
 
 
