@@ -5,13 +5,13 @@ its decoder paused, and the next one takes over the nearest that has not passed 
 order costs one pass. Reads that arrive out of order cost one more pass for each decoder they need.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ...fs import Blob
-from ...fs._internal import BytesBlob, WrappingBlob, parallel_each
+from ...fs._internal import BytesBlob, ForkSafeLock, Shelf, WrappingBlob, holding, parallel_each
 from .._support.errors import CorruptCheckpoint
 
 _MAX_RATIO = 1 << 15  # Four bytes can stand for a block of 128 KiB.
@@ -21,7 +21,9 @@ _MAX_LOCAL_FETCH = 1 << 20
 _MAX_REMOTE_FETCH = 16 << 20
 _REMOTE_REQUEST = 2 << 20
 _STEP = 1 << 20
-_MAX_PAUSED_BYTES = 96 << 20
+_USUAL_WINDOW = 2 << 20
+
+_Stream = tuple[str, str]
 
 
 def decompress(data: bytes, max_bytes: int, what: str) -> bytes:
@@ -48,6 +50,15 @@ def _pieces(stored: Blob, max_bytes: int, what: str) -> Iterator[memoryview]:
         yield buffer[:count]
 
 
+def _max_fetch(stored: Blob) -> int:
+    return _MAX_LOCAL_FETCH if stored.is_local else _MAX_REMOTE_FETCH
+
+
+def _working_bytes(stored: Blob) -> int:
+    """Estimate the memory that a decoder takes while it works: its input, and its window."""
+    return min(stored.size, _max_fetch(stored)) + min(2 * stored.size, _USUAL_WINDOW)
+
+
 class _Input:
     """The file that a decoder reads: the stored bytes, fetched about as far as they are needed."""
 
@@ -59,8 +70,7 @@ class _Input:
 
     def read(self, _: int) -> bytes:
         stored, start = self._stored, self._position
-        most = _MAX_LOCAL_FETCH if stored.is_local else _MAX_REMOTE_FETCH
-        self.held = min(self.needed + _MIN_FETCH, most, stored.size - start)
+        self.held = min(self.needed + _MIN_FETCH, _max_fetch(stored), stored.size - start)
         view = memoryview(bytearray(self.held))
         parallel_each(
             lambda at: stored.read_into(start + at, view[at : at + _REMOTE_REQUEST]),
@@ -97,48 +107,31 @@ class _Decoder:
 
 
 class Decoders:
-    """A cache of the paused decoders of one checkpoint's streams, with a bound on its memory."""
+    """What the streams of one checkpoint keep between reads."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()  # Guards the rest. Never held while decoding.
-        self._busy: set[object] = set()
-        self._paused: dict[_Decoder, tuple[object, int]] = {}  # Stream and memory; oldest first.
+        self.decoded: Shelf[tuple[_Stream, int, int], bytes] = Shelf()  # By offset and length.
+        self._paused: Shelf[tuple[_Stream, int], _Decoder] = Shelf()  # By position.
+        self._lock = ForkSafeLock()  # Guards `_turns`.
+        self._turns: WeakValueDictionary[_Stream, ForkSafeLock] = WeakValueDictionary()
 
     @contextmanager
     def nearest(self, stored: Blob, offset: int, size: int) -> Iterator[_Decoder]:
         """Lend a decoder at or before `offset`, once the stream's current reader is done."""
         stream = stored.url, stored.signature
-        with self._changed:
-            self._changed.wait_for(lambda: stream not in self._busy)
-            self._busy.add(stream)
-        try:
-            decoder = self._take(stream, offset) or _Decoder(stored)
+        with self._lock:
+            turn = self._turns.setdefault(stream, ForkSafeLock())
+        # The budget comes first, or those who have it all could be waiting for the turn.
+        with holding(_working_bytes(stored)), turn:
+            usable = [at for of, at in self._paused.in_stock() if of == stream and at <= offset]
+            decoder = self._paused.take((stream, max(usable, default=0))) or _Decoder(stored)
             yield decoder
             if _MIN_FETCH <= decoder.position < size:  # Else starting over costs nothing.
-                self._keep(stream, decoder)
-        finally:
-            with self._changed:
-                self._busy.discard(stream)
-                self._changed.notify_all()
+                self._paused.put((stream, decoder.position), decoder, decoder.memory)
 
     def clear(self) -> None:
-        with self._changed:
-            self._paused.clear()
-
-    def _take(self, stream: object, offset: int) -> _Decoder | None:
-        with self._changed:
-            own = (each for each, (of, _) in self._paused.items() if of == stream)
-            usable = (each for each in own if each.position <= offset)
-            if nearest := max(usable, key=lambda each: each.position, default=None):
-                del self._paused[nearest]
-            return nearest
-
-    def _keep(self, stream: object, decoder: _Decoder) -> None:
-        with self._changed:
-            self._paused[decoder] = stream, decoder.memory
-            held = sum(memory for _, memory in self._paused.values())
-            while held > _MAX_PAUSED_BYTES and len(self._paused) > 1:
-                held -= self._paused.pop(next(iter(self._paused)))[1]
+        self.decoded.clear()
+        self._paused.clear()
 
 
 class ZstdBlob(WrappingBlob):
@@ -150,10 +143,15 @@ class ZstdBlob(WrappingBlob):
             raise CorruptCheckpoint(
                 f"{what}: {stored.size:,} compressed bytes cannot hold the {size:,} declared."
             )
+        self.signature = f"{stored.signature}+zstd"  # One stream may hold another.
         self._in_turn = True
         self._stored = stored
         self._decoders = decoders
         self._what = what
+
+    def known(self, offset: int, data: bytes) -> Blob:
+        """Return a blob of a part that has been decoded. If it is not kept, it is decoded again."""
+        return _Known(self, offset, data)
 
     def _verify(self) -> bool:
         self.read(max(self.size - 1, 0))  # This decodes it all, and tests any checksum that it has.
@@ -190,3 +188,17 @@ class ZstdBlob(WrappingBlob):
         return CorruptCheckpoint(
             f"{self._what} decompresses to {found} bytes, where {self.size:,} are declared."
         )
+
+
+class _Known(WrappingBlob):
+    def __init__(self, stream: ZstdBlob, offset: int, data: bytes) -> None:
+        super().__init__(stream, len(data))
+        self._stream, self._offset, self._shelf = stream, offset, stream._decoders.decoded
+        self._key = (stream.url, stream.signature), offset, len(data)
+        self._shelf.put(self._key, data, len(data))
+
+    def _read_into(self, offset: int, view: memoryview) -> None:
+        if (data := self._shelf.get(self._key)) is None:
+            data = self._stream.read(self._offset, self.size)
+            self._shelf.put(self._key, data, len(data))
+        view[:] = memoryview(data)[offset : offset + len(view)]

@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 
 from ...fs import limits
-from ...fs._internal import LOCAL_IO, REMOTE_IO, IoProfile, parallel_each
+from ...fs._internal import LOCAL_IO, REMOTE_IO, Extent, IoProfile, read_together
 from .._support.errors import CorruptCheckpoint
 from .dtypes import DType
 from .layout import Seams
@@ -64,13 +64,12 @@ class Gridded(Source):
             overlap = overlap_of(region, origin, self._chunk_shape)
             assert overlap is not None
             within, place = overlap
-            if (source := self._chunk(position)) is None:
+            if (source := self._chunk_for(region, position)) is None:
                 out[as_slices(place)] = self._fill
             else:
                 source.read_into(within, out[as_slices(place)])
 
-        count, positions = self._positions(region)
-        parallel_each(read_chunk, positions, min(self._storage_io.bulk_width, count))
+        self._each_chunk(read_chunk, region)
 
     def verify(self) -> bool:
         checksummed: set[bool] = set()
@@ -79,9 +78,34 @@ class Gridded(Source):
             if (source := self._chunk(position)) is not None:
                 checksummed.add(source.verify())
 
-        count, positions = self._positions(tuple(map(range, self.shape)))
-        parallel_each(verify_chunk, positions, min(self._storage_io.bulk_width, count))
+        self._each_chunk(verify_chunk, tuple(map(range, self.shape)))
         return checksummed == {True}
+
+    def _chunk_for(self, region: Region, position: tuple[int, ...]) -> Source | None:
+        """Return the chunk to read a part of `region` from. What is kept of it will do."""
+        return self._chunk(position)
+
+    def _extent_at(self, position: tuple[int, ...]) -> Extent | None:
+        """Say where a chunk is stored, if that is known without a request."""
+        return None
+
+    def _each_chunk(self, work: Callable[[tuple[int, ...]], None], region: Region) -> None:
+        def locate(position: tuple[int, ...]) -> Extent | None:
+            extent = self._extent_at(position)
+            return extent and extent._replace(is_wanted_whole=self._covers(region, position))
+
+        io, (count, positions) = self._storage_io, self._positions(region)
+        read_together(work, positions, locate, io, min(io.bulk_width, count))
+
+    def _covers(self, region: Region, position: tuple[int, ...]) -> bool:
+        """Tell whether `region` has all that a chunk holds of the array."""
+        for axis, at, side, size in zip(
+            region, position, self._chunk_shape, self.shape, strict=True
+        ):
+            first, last = at * side, min((at + 1) * side, size) - 1
+            if first not in axis or last not in axis or (axis.step > 1 and first < last):
+                return False
+        return True
 
     def _positions(self, region: Region) -> tuple[int, Iterator[tuple[int, ...]]]:
         """Return how many chunks `region` touches, and where on the grid they are."""

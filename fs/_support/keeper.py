@@ -136,12 +136,13 @@ class Shelf(Generic[Key, Value]):
             with self._loading.setdefault(key, ForkSafeLock()):
                 if (value := self.get(key)) is None:
                     value = load()
-                    self.put(key, value, weigh(value))
+                    if value is not None:
+                        self.put(key, value, weigh(value))
                 return value
         finally:
             self._loading.pop(key, None)
 
-    def keys(self) -> list[Key]:
+    def in_stock(self) -> list[Key]:
         """Return the keys of what is here now, in the order in which it was put."""
         with keeper._lock:
             return list(self._values)

@@ -5,10 +5,9 @@ import pytest
 import zstandard
 
 from ckptlens.checkpoint import CorruptCheckpoint
-from ckptlens.checkpoint._encodings import zstd
 from ckptlens.checkpoint._encodings.zstd import Decoders, ZstdBlob
 from ckptlens.fs._backends.blob import BytesBlob
-from ckptlens.fs._internal import parallel_map
+from ckptlens.fs._internal import keeper, parallel_map
 
 MIB = 1 << 20
 DATA = np.random.default_rng(0).integers(0, 16, 16 * MIB, "uint8").tobytes()
@@ -60,11 +59,20 @@ def test_what_is_passed_over_is_not_kept():
 
 
 def test_paused_decoders_stay_within_their_bound(monkeypatch):
-    monkeypatch.setattr(zstd, "_MAX_PAUSED_BYTES", 4 * MIB)
-    decoders = Decoders()
-    for number in range(20):
-        expand(BytesBlob(STORED, f"chunk {number}"), len(DATA), decoders).read(MIB, 1)
-    assert 1 < len(decoders._paused) < 8
+    monkeypatch.setattr(keeper, "max_bytes", 4 * MIB)
+    checkpoints = [Decoders() for _ in range(20)]
+    for decoders in checkpoints:
+        expand(STORED, len(DATA), decoders).read(MIB, 1)
+    assert 1 < sum(len(each._paused.in_stock()) for each in checkpoints) < 8
+
+
+def test_a_known_part_is_decoded_again_only_once_it_has_gone():
+    stored, decoders = Counted(STORED, "piece"), Decoders()
+    part = expand(stored, len(DATA), decoders).known(MIB, DATA[MIB : MIB + 100])
+    assert (part.read(10, 5), stored.fetched) == (DATA[MIB + 10 : MIB + 15], 0)
+    decoders.clear()
+    assert part.read() == DATA[MIB : MIB + 100]
+    assert stored.fetched
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def test_the_least_recently_used_goes_first_whichever_shelf_it_is_on():
     one.put("b", 3, MIB)
     assert one.get("a") == 1
     one.put("c", 4, MIB)
-    assert (one.keys(), other.keys()) == (["a", "b", "c"], [])
+    assert (one.in_stock(), other.in_stock()) == (["a", "b", "c"], [])
     assert 3 * MIB <= keeper.nbytes <= keeper.max_bytes
 
 
@@ -46,7 +46,7 @@ def test_taking_replacing_clearing_and_resizing_keep_the_weight_true():
     assert (shelf.take("b"), shelf.take("b")) == ("b", None)
     assert keeper.nbytes // MIB == 2
     keeper.resize(0)
-    assert shelf.keys() == [
+    assert shelf.in_stock() == [
         "a"
     ]  # The newest stays, or reading in order would start over each time.
     shelf.clear()

@@ -1,15 +1,16 @@
 """The source for chunked datasets that the engine reads, once the child has found the chunks."""
 
 import sys
-import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import NamedTuple
 
 import numpy as np
 
 from ....fs import limits
+from ....fs._internal import Extent, holding, keeper
 from ..._engine.gridded import Gridded, chunks_touched
 from ..._engine.source import Array, Decoded, Region, Source
 from ..._engine.strided import Strided, c_strides
@@ -22,13 +23,34 @@ _ENTRIES_PER_LOOKUP = 256
 """The number of table entries that cost as much as having HDF5 find and read one chunk."""
 
 
-class _Table(NamedTuple):
+@dataclass
+class _Table:
     numbers: Array
     """The numbers of the stored chunks, ascending, counted across the grid in C order."""
     places: Array
     """The address and size of each, and a mask of the filters that it skipped."""
     fill: "Array | None"
     """The value in absent chunks, if there are any."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.numbers.nbytes + self.places.nbytes
+
+
+class _Chunk(Decoded):
+    """A filtered chunk. Undoing a filter takes room for its input and its output."""
+
+    def read_into(self, region: Region, out: Array) -> None:
+        with holding(self._working_bytes):
+            super().read_into(region, out)
+
+    def verify(self) -> bool:
+        with holding(self._working_bytes):
+            return super().verify()
+
+    @property
+    def _working_bytes(self) -> int:
+        return 2 * self.dtype.stored_bytes(prod(self.shape))
 
 
 class Chunked(Gridded):
@@ -46,8 +68,9 @@ class Chunked(Gridded):
         self._grid = [-(-size // side) for size, side in zip(shape, sides, strict=True)]
         self._pitches = c_strides(self._grid, 1)
         self._lookups = 0
-        self._loading = threading.Lock()  # So that threads share one load of the table.
-        self._loaded: _Table | None = None
+        self._kept = file.kept
+        self._loaded: Callable[[], _Table | None] = lambda: None
+        """The table, for as long as it is kept or a read holds on to it."""
 
     @property
     def in_turn(self) -> bool:
@@ -56,19 +79,30 @@ class Chunked(Gridded):
     def read_into(self, region: Region, out: Array) -> None:
         # A few small slices are not worth the table of a dataset with thousands of chunks.
         self._lookups += chunks_touched(region, self._chunk_shape)
-        if self._loaded is None and self._lookups * _ENTRIES_PER_LOOKUP < prod(self._grid):
+        if self._loaded() is None and self._lookups * _ENTRIES_PER_LOOKUP < prod(self._grid):
             self._child.read_into(region, out)
             return
-        if self._table.fill is not None:
-            out[...] = self._fill = self._table.fill
+        table = self._use_table()
+        if table.fill is not None:
+            out[...] = self._fill = table.fill
         super().read_into(region, out)
+
+    def verify(self) -> bool:
+        _held = self._use_table()
+        return super().verify()
 
     @property
     def _table(self) -> _Table:
-        if self._loaded is None:
-            with self._loading:
-                self._loaded = self._loaded or self._load_table()
-        return self._loaded
+        return self._loaded() or self._use_table()
+
+    def _use_table(self) -> _Table:
+        table: _Table = self._kept.get_or_load(
+            (self._dataset.name, "table"),
+            lambda: self._loaded() or self._load_table(),
+            lambda table: table.nbytes,
+        )
+        self._loaded = weakref.ref(table)
+        return table
 
     def _load_table(self) -> _Table:
         _, payload = self._dataset.file.survey(
@@ -109,33 +143,59 @@ class Chunked(Gridded):
     def _origin(self, position: tuple[int, ...]) -> list[int]:
         return [at * side for at, side in zip(position, self._chunk_shape, strict=True)]
 
-    def _chunk_at(self, position: tuple[int, ...]) -> Source | None:
-        numbers, places, _ = self._table
+    def _place_of(self, position: tuple[int, ...]) -> list[int] | None:
+        table = self._table
         number = sum(at * pitch for at, pitch in zip(position, self._pitches, strict=True))
-        row = numbers.searchsorted(number)
-        if row == len(numbers) or numbers[row] != number:
+        row = table.numbers.searchsorted(number)
+        is_stored = row < len(table.numbers) and table.numbers[row] == number
+        return table.places[row].tolist() if is_stored else None
+
+    def _extent_at(self, position: tuple[int, ...]) -> Extent | None:
+        place = self._place_of(position)
+        is_kept = self._kept.get((self._dataset.name, position)) is not None
+        return None if place is None or is_kept else Extent(self._blob, place[0], place[1])
+
+    def _chunk_for(self, region: Region, position: tuple[int, ...]) -> Source | None:
+        """Keep a chunk that is decoded for only a part of it, as the next row needs it too."""
+        key = self._dataset.name, position
+        if (values := self._kept.get(key)) is not None:
+            return Decoded(values.shape, self.dtype, lambda: values, self._what)
+        chunk = self._chunk_at(position)
+        if (
+            not isinstance(chunk, _Chunk)
+            or self._chunk_bytes > keeper.max_bytes // 2
+            or self._covers(region, position)
+        ):
+            return chunk
+        load = partial(self._kept.get_or_load, key, chunk._values, lambda each: each.nbytes)
+        return _Chunk(chunk.shape, self.dtype, load, self._what)
+
+    def _chunk_at(self, position: tuple[int, ...]) -> Source | None:
+        if (place := self._place_of(position)) is None:
             return None
-        address, size, skipped = places[row].tolist()
+        address, size, skipped = place
         origin = self._origin(position)
         what = f"{self._what}: the chunk at {origin}"
         if address + size > self._blob.size:
             raise CutShort(f"{what} ends at byte {address + size:,} of {self._blob.size:,}.")
         pipeline = [step for bit, step in enumerate(self._layout.filters) if not skipped >> bit & 1]
-        if size == self._chunk_bytes:
-            if not pipeline:
-                big = self._dataset.element.big_endian
-                return Strided(self._blob, address, self._chunk_shape, self.dtype, big_endian=big)
+        is_full_size, is_foreign = size == self._chunk_bytes, not filters.can_undo(pipeline)
+        if is_full_size and not pipeline:
+            big = self._dataset.element.big_endian
+            return Strided(self._blob, address, self._chunk_shape, self.dtype, big_endian=big)
+        if is_full_size or is_foreign:
             inside = tuple(
                 range(at, min(at + side, whole))
                 for at, side, whole in zip(origin, self._chunk_shape, self.shape, strict=True)
             )
+            sides, load = list(map(len, inside)), partial(self._child.read, inside)
             # A file can leave its edge chunks unfiltered, by a flag that h5py does not show.
-            if prod(map(len, inside)) < prod(self._chunk_shape):
-                load = partial(self._child.read, inside)
-                return Decoded(list(map(len, inside)), self.dtype, load, what)
+            if is_foreign or prod(sides) < prod(self._chunk_shape):
+                checksummed = not is_full_size and filters.FLETCHER32 in dict(pipeline)
+                return _Chunk(sides, self.dtype, load, what, checksummed=checksummed)
         checksummed = any(code != filters.SHUFFLE for code, _ in pipeline)  # zlib has Adler-32.
         load = partial(self._decode, address, size, pipeline, what)
-        return Decoded(self._chunk_shape, self.dtype, load, what, checksummed=checksummed)
+        return _Chunk(self._chunk_shape, self.dtype, load, what, checksummed=checksummed)
 
     def _decode(self, address: int, size: int, pipeline: list[Filter], what: str) -> Array:
         limits.check("decoded_bytes", size, f"{what}: its stored size")

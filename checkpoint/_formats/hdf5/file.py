@@ -1,13 +1,12 @@
 """Runs the child's jobs on one HDF5 file within that file's limits, and reports how they fail."""
 
-import threading
 from collections import Counter
 from functools import partial
 from itertools import count
 from typing import Any
 
 from ....fs import Blob, CkptlensError, StorageError, limits
-from ....fs._internal import WrappingBlob, check_inflated_metadata
+from ....fs._internal import ForkSafeLock, Shelf, WrappingBlob, check_inflated_metadata
 from ..._support.errors import CorruptCheckpoint, UnsupportedFeature, parsing
 from .child.wire import Hangup
 from .pool import pool
@@ -54,7 +53,9 @@ class File:
         self.stored_bytes = stored_bytes
         """The file's size in storage, where an archive may hold it deflated."""
         self.superblock = read_superblock(blob)
-        self._charging = threading.Lock()  # Guards the next two.
+        self.kept: Shelf[tuple[str, object], Any] = Shelf()
+        """Tables of chunks, and decoded chunks, under the name of their dataset."""
+        self._charging = ForkSafeLock()  # Guards the next two.
         self._charges: Counter[str] = Counter()
         self._charged = 0
         self._token = next(_tokens)

@@ -3,11 +3,10 @@
 The configuration can carry code, so it is kept as text to show, as Keras's own `.h5` keeps it.
 """
 
-import threading
 from functools import partial
 from typing import Any
 
-from ....fs._internal import ChecksummedBlob, Declared, UnpackedBlob, Unpacking
+from ....fs._internal import ChecksummedBlob, Declared, ForkSafeLock, UnpackedBlob, Unpacking
 from ..._encodings.json_text import parse_json
 from ..._encodings.zip import ZipArchive
 from ..._model.listing import Check, Listing
@@ -28,7 +27,7 @@ class _Weights(ChecksummedBlob):
             self._member = UnpackedBlob(stored, "deflate", unpacking, Declared(self._member.size))
         what = f"{archive.blob.url}: the member {KERAS_WEIGHTS!r}"
         super().__init__(self._member, "CRC-32", archive.members[KERAS_WEIGHTS].crc, what)
-        self._verifying = threading.Lock()  # Every variable asks, and one pass answers them all.
+        self._verifying = ForkSafeLock()  # Every variable asks, and one pass answers them all.
 
     def _verify(self) -> bool:
         with self._verifying:

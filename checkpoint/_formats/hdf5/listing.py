@@ -52,6 +52,7 @@ def open_file(whole: Blob, start: int, archive_size: int | None = None) -> Listi
         notes=_notes(external_links)
         + unexplained_bytes(blob.url, blob.size - file.superblock.size, "follow its HDF5 data"),
         checks=[Check(f"{blob.url} (attributes)", check_attributes)],
+        close=file.kept.clear,
     )
 
 

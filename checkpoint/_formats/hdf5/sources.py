@@ -49,7 +49,8 @@ def _chunked(dataset: Dataset) -> Source:
         and not element.axes
         and dtype.kind != "string"
         and layout.can_list_chunks
-        and filters.can_undo(layout.filters)
+        # Remotely the table is worth having for any filter, as HDF5 asks for one chunk at a time.
+        and (filters.can_undo(layout.filters) or file.blob._io.small_width > 1)
         and 0 < prod(shape) < 2**62  # Chunks are numbered in 64 bits.
     ):
         return Chunked(dataset, layout)

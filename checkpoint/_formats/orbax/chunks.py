@@ -6,13 +6,14 @@ for each, all ones where it is absent. That index lies at the shard's start or e
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ....fs import Blob, limits
+from ....fs._internal import Extent, Shelf
 from ..._encodings.json_schema import check_json
 from ..._encodings.zstd import Decoders
 from ..._engine.chunking import CHUNK_BYTES
@@ -31,6 +32,7 @@ _Position = tuple[int, ...]
 _INDEX_ENTRY = DType.named("uint64")
 _ABSENT = 2**64 - 1
 _REMEMBERED_CHUNKS = 1024
+_SHARD_BYTES = 4096  # Besides its index.
 _MIN_CHUNK_COST = 4096  # In bytes, against the limit on expansion.
 _LAYOUTS = {
     "bytes": {"endian?": ("little", "big")},
@@ -124,7 +126,54 @@ def array_source(
         expansion.add_expanded(work)
     fill = _fill_value(array.fill, spec.dtype, what)
     context = _Context(what, None if all_stored else fill, decoders, store.folder.location.is_local)
-    return _Chunks(spec.shape, encoding, lambda at: store.get(key_of(path, array.key(at))), context)
+    return _Chunks(spec.shape, encoding, _Keys(store, path, array), context)
+
+
+class _Finder(Protocol):
+    def find(self, position: _Position) -> Blob | None:
+        """Return the stored bytes of a chunk, or None if it is absent."""
+
+    def locate(self, position: _Position) -> Extent | None:
+        """Say where they lie, if that takes no request."""
+
+
+class _Keys(NamedTuple):
+    """Finds the chunks of an array in a store."""
+
+    store: Store
+    path: str
+    array: ZarrArray
+
+    def find(self, position: _Position) -> Blob | None:
+        return self.store.get(key_of(self.path, self.array.key(position)))
+
+    def locate(self, position: _Position) -> Extent | None:
+        return self.store.locate(key_of(self.path, self.array.key(position)))
+
+
+class _ShardIndex:
+    """Finds the chunks in a shard."""
+
+    def __init__(self, shard: Blob, encoding: _Encoding, decoders: Decoders, what: str) -> None:
+        limits.check("chunks", encoding.index.nbytes // 16, f"{what}: the number of its parts")
+        start = 0 if encoding.index_first else shard.size - encoding.index_bytes
+        window = shard.window(start, encoding.index_bytes)
+        stored = _open_chunk(window, encoding.index, decoders, what)
+        self._index = stored.read(tuple(map(range, stored.shape))).transpose(
+            *encoding.stored_axes, -1
+        )
+        self._shard = shard
+
+    def find(self, position: _Position) -> Blob | None:
+        if (extent := self.locate(position)) is None:
+            return None
+        if isinstance(self._shard, InlineBlob):
+            return InlineBlob(self._shard.read(extent.offset, extent.length), self._shard.url)
+        return self._shard.window(extent.offset, extent.length)
+
+    def locate(self, position: _Position) -> Extent | None:
+        offset, length = self._index[position].tolist()
+        return None if offset == length == _ABSENT else Extent(self._shard, offset, length)
 
 
 class _Chunks(Gridded):
@@ -134,31 +183,36 @@ class _Chunks(Gridded):
         self,
         shape: Sequence[int],
         encoding: _Encoding,
-        find: Callable[[_Position], Blob | None],
+        finder: _Finder,
         context: _Context,
     ) -> None:
         def open_at(position: _Position) -> Source | None:
             what = f"{context.what}, chunk {list(position)}"
-            if (blob := find(position)) is None:
+            if (blob := finder.find(position)) is None:
                 if context.fill is None:
                     raise CutShort(f"{what} is missing.")
                 return None
             if encoding.inner is None:
                 return _open_chunk(blob, encoding, context.decoders, what)
-            find_inner = _read_shard_index(blob, encoding, context.decoders, what)
+            index = _ShardIndex(blob, encoding, context.decoders, what)
             axes = zip(shape, position, encoding.shape, strict=True)
             used = [min(side, size - at * side) for size, at, side in axes]
-            return _Chunks(used, encoding.inner, find_inner, context._replace(what=what))
+            return _Chunks(used, encoding.inner, index, context._replace(what=what))
 
         self._innermost = encoding.innermost
         self._is_large = self._innermost.nbytes > CHUNK_BYTES
-        # These are read in parts, which share an index or a checksum.
-        is_remembered = encoding.inner or self._is_large
+        self._finder = finder
+        self._has_framing = bool(encoding.inner) or any(x.name != "zstd" for x in encoding.wrappers)
+        chunk: Callable[[_Position], Source | None] = open_at
+        if self._is_large:  # It is read in parts, which must share the state of its checksum.
+            chunk = lru_cache(_REMEMBERED_CHUNKS)(open_at)
+        elif encoding.inner:
+            chunk = _shelved(open_at, _SHARD_BYTES + encoding.index.nbytes)
         super().__init__(
             shape,
             encoding.dtype,
             encoding.shape,
-            lru_cache(_REMEMBERED_CHUNKS)(open_at) if is_remembered else open_at,
+            chunk,
             context.what,
             fill=context.fill,
             is_local=context.is_local,
@@ -176,6 +230,18 @@ class _Chunks(Gridded):
     def in_turn(self) -> bool:
         return self._is_large and any(x.name in COMPRESSORS for x in self._innermost.wrappers)
 
+    def _extent_at(self, position: _Position) -> Extent | None:
+        extent = None if self._is_large else self._finder.locate(position)
+        return extent and extent._replace(has_framing=self._has_framing)
+
+
+def _shelved(
+    open_at: Callable[[_Position], Source | None], nbytes: int
+) -> Callable[[_Position], Source | None]:
+    """Keep the shards that are opened, so that reads of their parts share an index."""
+    shelf: Shelf[_Position, Source | None] = Shelf()
+    return lambda at: shelf.get_or_load(at, partial(open_at, at), lambda _: nbytes)
+
 
 def _open_chunk(stored: Blob, encoding: _Encoding, decoders: Decoders, what: str) -> Source:
     layers = decode(stored, encoding.wrappers, encoding.nbytes, decoders, what)
@@ -186,26 +252,6 @@ def _open_chunk(stored: Blob, encoding: _Encoding, decoders: Decoders, what: str
         Transposed(values, encoding.stored_axes),
         lambda: True in [layer._verify() for layer in reversed(layers)],  # It tests every layer.
     )
-
-
-def _read_shard_index(
-    shard: Blob, encoding: _Encoding, decoders: Decoders, what: str
-) -> Callable[[_Position], Blob | None]:
-    """Read a shard's index, and return a function that finds the chunk at a position."""
-    limits.check("chunks", encoding.index.nbytes // 16, f"{what}: the number of its parts")
-    start = 0 if encoding.index_first else shard.size - encoding.index_bytes
-    stored = _open_chunk(shard.window(start, encoding.index_bytes), encoding.index, decoders, what)
-    index = stored.read(tuple(map(range, stored.shape)))
-
-    def find(position: _Position) -> Blob | None:
-        offset, length = index[tuple(position[axis] for axis in encoding.order)].tolist()
-        if offset == length == _ABSENT:
-            return None
-        if isinstance(shard, InlineBlob):
-            return InlineBlob(shard.read(offset, length), shard.url)
-        return shard.window(offset, length)
-
-    return find
 
 
 def _fill_value(spelled: Any, dtype: DType, what: str) -> Array:

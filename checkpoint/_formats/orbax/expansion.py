@@ -1,8 +1,7 @@
 """Applies the limits on expansion to the total of work that is done a part at a time."""
 
-import threading
-
 from ....fs import limits
+from ....fs._internal import ForkSafeLock
 
 
 class ExpansionCounter:
@@ -10,7 +9,7 @@ class ExpansionCounter:
 
     def __init__(self, what: str, stored_bytes: int = 0) -> None:
         self._what = what
-        self._lock = threading.Lock()  # Guards the counts.
+        self._lock = ForkSafeLock()  # Guards the counts.
         self._stored = stored_bytes
         self._expanded = 0
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ....fs import Blob, CkptlensError, limits
 from ....fs._internal import BytesBlob, parallel_map
+from ....fs._internal import Extent as FileExtent
 from ..._model.listing import Check
 from ..target import Target
 
@@ -45,6 +46,12 @@ class Store:
         blob = self.folder.child(key).blob
         self.files[blob.url] = blob.size
         return blob
+
+    def locate(self, key: str) -> FileExtent | None:
+        """Say where a value lies, without opening its file."""
+        if not isinstance(value := self.values.get(key), Extent):
+            return None
+        return FileExtent(self.folder.child(value.path), value.offset, value.length)
 
     def read(self, key: str) -> bytes:
         """Return the whole value of a key that is known to be there."""

@@ -1,6 +1,5 @@
 """Computes CRCs, and checks a blob against one without reading anything twice."""
 
-import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 from typing import Literal, TypeVar
@@ -8,6 +7,7 @@ from typing import Literal, TypeVar
 from ..._scheduler.job import add_progress
 from ..._scheduler.parallel import parallel_map
 from ..._support.errors import check_checksum
+from ..._support.fork import ForkSafeLock
 from ..blob import Blob, WrappingBlob
 
 Algorithm = Literal["CRC-32", "CRC-32C"]
@@ -72,7 +72,7 @@ class ChecksummedBlob(WrappingBlob):
         self._algorithm: Algorithm = algorithm
         self._expected = expected
         self._what = what
-        self._lock = threading.Lock()  # Guards the rest. Never held while reading.
+        self._lock = ForkSafeLock()  # Guards the rest. Never held while reading.
         self._prefixes: dict[int, int] = {}  # End -> CRC of the bytes before it.
         self._waiting: dict[int, tuple[int, int]] = {}  # Start -> end and CRC, not yet joined.
         self._computed: int | None = None

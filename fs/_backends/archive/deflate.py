@@ -5,13 +5,12 @@ recent reads ended, so reading in order costs one pass and going back costs one 
 A reader that keeps going back gets states closer together, which are worth their memory then.
 """
 
-import threading
 import zlib
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._support.errors import CorruptCheckpoint
+from ..._support.keeper import Shelf
 from ..._support.limits import limits
 from ..blob import Blob, WrappingBlob
 
@@ -19,7 +18,9 @@ _MAX_RATIO = 1032  # The most that deflate can expand.
 _MIN_INTERVAL = 16 << 20
 _MIN_FINE_INTERVAL = 256 << 10
 _STEPS_BACK_BEFORE_FINE = 8
-_MAX_LANDMARKS = 256  # A saved state takes about 100 kB.
+_MAX_LANDMARKS = 256
+_MAX_RECENT = 8
+_STATE_BYTES = 40 << 10  # Besides the input that the decoder has not used.
 _MAX_FETCH = 4 << 20
 _FEED = 64 << 10  # The decoder copies its unused input after each call, so it gets little.
 _MAX_OUTPUT = 1 << 20
@@ -51,9 +52,8 @@ class InflatedBlob(WrappingBlob):
         self._interval = max(_MIN_INTERVAL, size // _MAX_LANDMARKS)
         self._fine_interval = max(_MIN_FINE_INTERVAL, size // _MAX_LANDMARKS)
         self._last_offset = self._steps_back = 0  # Only hints, so threads may race on them.
-        self._lock = threading.Lock()  # Guards the saved states, which are copied before use.
-        self._landmarks: dict[int, _State] = {}
-        self._recent: deque[_State] = deque(maxlen=8)
+        # By position, and whether a read ended there. They are copied before use.
+        self._saved: Shelf[tuple[int, bool], _State] = Shelf()
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         end = offset + len(view)
@@ -82,22 +82,23 @@ class InflatedBlob(WrappingBlob):
             if position >= offset:
                 view[position - offset : position - offset + len(data)] = data
             position += len(data)
-            if position == landmark and landmark not in self._landmarks:
-                with self._lock:
-                    self._landmarks[landmark] = _State(position, consumed, decoder.copy())
+            if position == landmark < self.size:
+                self._save(_State(position, consumed, decoder.copy()), is_recent=False)
         # A state is worth its memory only if starting over would cost something.
         if _FEED <= position < self.size:
-            with self._lock:
-                self._recent.append(_State(position, consumed, decoder))
+            self._save(_State(position, consumed, decoder), is_recent=True)
+            for key in [key for key in self._saved.in_stock() if key[1]][:-_MAX_RECENT]:
+                self._saved.take(key)
+
+    def _save(self, state: _State, *, is_recent: bool) -> None:
+        nbytes = _STATE_BYTES + len(state.decoder.unconsumed_tail)
+        self._saved.put((state.position, is_recent), state, nbytes)
 
     def _state_before(self, offset: int) -> _State:
-        with self._lock:
-            saved = [*self._landmarks.values(), *self._recent]
-            usable = [state for state in saved if state.position <= offset]
-            if not usable:
-                return _State(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))
-            nearest = max(usable, key=lambda state: state.position)
+        usable = [key for key in self._saved.in_stock() if key[0] <= offset]
+        if usable and (nearest := self._saved.get(max(usable))):
             return nearest._replace(decoder=nearest.decoder.copy())
+        return _State(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))
 
     def _stored_pieces(self, start: int, wanted: int) -> Iterator[bytes]:
         step = min(wanted + 1024, _MAX_FETCH)
