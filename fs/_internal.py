@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from ._backends.archive.members import Member, tar_members, zip_members
     from ._backends.archive.unpacked import Declared, UnpackedBlob, Unpacking
     from ._backends.archive.zip import ZipMember, ZipReader
+    from ._backends.neighbours import MAX_RUN_BYTES, Extent, read_together
     from ._paths.archive_root import ArchiveRoot
     from ._paths.glob import may_be_pattern
     from ._paths.transfer import carry_out, plan
@@ -70,6 +71,9 @@ else:
         "has_archive_ending": "._backends.archive.kinds",
         "Unpacking": "._backends.archive.unpacked",
         "decompressed": "._backends.archive.backend",
+        "Extent": "._backends.neighbours",
+        "MAX_RUN_BYTES": "._backends.neighbours",
+        "read_together": "._backends.neighbours",
         "ArchiveRoot": "._paths.archive_root",
         "Algorithm": "._backends.archive.checksum",
         "ChecksummedBlob": "._backends.archive.checksum",
@@ -98,6 +102,7 @@ __all__ = [
     "BUNDLED",
     "CUT_SHORT",
     "LOCAL_IO",
+    "MAX_RUN_BYTES",
     "REMOTE_IO",
     "VERSION",
     "Algorithm",
@@ -111,6 +116,7 @@ __all__ = [
     "CutShort",
     "Declared",
     "ExpiringLRU",
+    "Extent",
     "ForkSafeLock",
     "InflatedBlob",
     "IoProfile",
@@ -154,6 +160,7 @@ __all__ = [
     "plan",
     "printable",
     "progress_step",
+    "read_together",
     "redact",
     "registry_from",
     "require_writable",

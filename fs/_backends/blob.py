@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 
 from .._scheduler.io_profile import LOCAL_IO, REMOTE_IO
 from .._scheduler.job import check_cancelled
 from .._scheduler.parallel import parallel_map
 from .._support.errors import OutOfRange
+
+fetched_run: "ContextVar[tuple[Blob, int, memoryview] | None]" = ContextVar("run", default=None)
+"""A file, an offset and the bytes there, which `read_together` has fetched for reads to come."""
 
 
 class Blob(ABC):
@@ -37,6 +41,8 @@ class Blob(ABC):
             length = max(self.size - offset, 0)
         self._check_range(offset, length)
         check_cancelled()
+        if not self.is_local and (fetched := self._from_run(offset, length)):
+            return bytes(fetched)
         return self._read(offset, length) if length else b""
 
     def read_into(self, offset: int, buffer: memoryview | bytearray) -> None:
@@ -44,7 +50,9 @@ class Blob(ABC):
         view = memoryview(buffer)
         self._check_range(offset, view.nbytes)
         check_cancelled()
-        if view.nbytes:
+        if not self.is_local and (fetched := self._from_run(offset, view.nbytes)):
+            view.cast("B")[:] = fetched
+        elif view.nbytes:
             self._read_into(offset, view.cast("B"))
 
     def read_ranges(self, ranges: Iterable[tuple[int, int]]) -> list[bytes]:
@@ -70,8 +78,14 @@ class Blob(ABC):
 
     def _fill_by_pieces(self, offset: int, view: memoryview) -> Iterator[memoryview]:
         """Fill `view`, yielding each piece while the CPU's cache may still hold it."""
-        self._read_into(offset, view)
+        self.read_into(offset, view)
         yield view
+
+    def _from_run(self, offset: int, length: int) -> memoryview | None:
+        if (run := fetched_run.get()) is None or run[0] is not self:
+            return None
+        start = offset - run[1]
+        return run[2][start : start + length] if 0 <= start <= len(run[2]) - length else None
 
     def _read_ahead(self, offset: int, length: int) -> None:  # noqa: B027
         """Prepare for these bytes to be read in small pieces, if that helps."""
