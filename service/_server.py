@@ -1,12 +1,16 @@
 """Runs the application under uvicorn, in this process or in several workers."""
 
+import atexit
 import ctypes
 import gc
+import multiprocessing
 import os
 import platform
+import shutil
 import signal
 import socket
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -75,7 +79,18 @@ def serve(
 
 def _app(registry: Callable[[], Registry], settings: Settings, journal: str | None) -> FastAPI:
     _tune_process()
+    if journal:
+        folder = os.path.dirname(journal)
+        threading.Thread(target=_end_with_supervisor, args=(folder,), daemon=True).start()
     return build_app(Service(registry(), settings, journal), logs.StderrLog(settings.log_level))
+
+
+def _end_with_supervisor(folder: str) -> None:
+    """Shut this worker down once its supervisor has been killed, and tidy up in its place."""
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()  # It waits for the end of a pipe, so it works on every system.
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        signal.raise_signal(signal.SIGINT)  # After SIGTERM, uvicorn would skip `atexit`.
 
 
 def _tune_process() -> None:

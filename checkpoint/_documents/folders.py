@@ -1,6 +1,7 @@
 """The documents that list a folder, with its checkpoints marked."""
 
-from typing import Annotated, TypedDict
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, TypedDict
 
 from ...fs import FailedPrecondition, FileInfo, Location
 from .._formats.catalog import all_formats
@@ -57,24 +58,40 @@ def folder_page(location: Location, entries: list[FolderEntry]) -> FolderPage:
     )
 
 
-def folder_document(location: Location, page: slice = slice(None)) -> FolderPage:
-    """List a folder: its folders and then its files, each in natural order."""
+class Folder(NamedTuple):
+    """What takes a look at all of a folder's entries. The service keeps it for later pages."""
+
+    location: Location
+    format: str | None
+    entries: Sequence[tuple[FileInfo, str | None]]
+    """Its folders and then its files, each in natural order, with their formats."""
+
+
+def folder_document(location: Location) -> FolderPage:
+    return page_document(read_folder(location), slice(None))
+
+
+def read_folder(location: Location) -> Folder:
     location = location._resolved()
     folder = Target(location)
     if not folder.entries and location.children() is None:  # Which raises if there is no folder.
         raise FailedPrecondition(
             f"{location.url}: this kind of storage cannot list folders. Name a file in it."
         )
-    formats = {
-        found.entry.location: found.format.name
-        for found in checkpoints_in(folder, all_formats(), by_content=False)
-    }
+    found = checkpoints_in(folder, all_formats(), by_content=False)
+    own = next((each.format.name for each in found if each.entry is folder), None)
+    formats = {each.entry.name: each.format.name for each in found if each.entry is not folder}
     for root in location._archives():
         root.backend.unpacking.release()
     children = sorted((folder.entries or {}).values(), key=lambda info: not info.is_folder)
-    shown = [(location._below(info.name), info) for info in children[page]]
-    entries = [FolderEntry(**file_entry(at, info), format=formats.get(at)) for at, info in shown]
-    return folder_page(location, entries) | {
-        "format": formats.get(location),
-        "total": len(children),
-    }
+    return Folder(location, own, [(info, formats.get(info.name)) for info in children])
+
+
+def page_document(folder: Folder, page: slice) -> FolderPage:
+    """Describe some of a folder's entries, at a cost that does not depend on the others."""
+    entries = [
+        FolderEntry(**file_entry(folder.location._below(info.name), info), format=format)
+        for info, format in folder.entries[page]
+    ]
+    whole = folder_page(folder.location, entries)
+    return whole | {"format": folder.format, "total": len(folder.entries)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...fs import CkptlensError
 from .._encodings.json_text import read_json
 from .._formats.target import Target
 from .provenance import Opening
@@ -24,6 +25,18 @@ def config_in(folder: Target) -> Mapping[str, Any]:
     file = file_in(folder, CONFIG)
     config = read_json(file.blob) if file else None
     return config if isinstance(config, dict) else {}
+
+
+def config_version(opening: Opening) -> str | None:
+    """Return a text that changes when config.json does, or None if storage cannot give one."""
+    try:
+        folder = folder_of(opening.base or opening)
+        # In an archive, the version of the weights covers it.
+        file = None if folder.location._archives() else file_in(folder, CONFIG)
+    except CkptlensError:
+        return None
+    version = file.blob.signature if file else ""
+    return None if version.startswith("unversioned-") else version
 
 
 def file_in(folder: Target, name: str) -> Target | None:

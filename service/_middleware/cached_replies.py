@@ -36,5 +36,5 @@ class CachedReplies:
         note_location(scope, cached.request.location)
         with suppress(FileChanged):  # The route will try again.
             note_version(scope, opened := await self._service.open(cached.request))
-            return opened.version == cached.version
+            return cached.version in (opened.version, opened.identity)
         return False

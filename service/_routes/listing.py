@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from ...checkpoint._documents import listing as documents
 from ...checkpoint._documents.card import CheckpointSummary, with_model
-from ...checkpoint._documents.folders import FolderPage, folder_document
+from ...checkpoint._documents.folders import FolderPage, page_document
 from ...checkpoint._views.sorting import SortKey
 from .._state.open_checkpoints import OpenCheckpoint
 from .._state.service import InjectedService, Service
@@ -42,13 +42,14 @@ async def checkpoint(
     """The model, format, files, totals and metadata of a checkpoint."""
 
     def reply(opened: OpenCheckpoint, tag: str) -> Reply:
+        is_watched = opened.watch_config()
         document: Any = _metadata_document(service, None, opened)
         body = encode_json(documents.with_notes(document, notes))
         # config.json can change while the version of the weights does not, and a doubt may pass.
-        if document["model"]["config"] or document["model"]["is_estimate"]:
-            return Reply(body, entity_tag(tag, body))
-        service.cache_reply(request.scope, opened, lasting := Reply(body, tag))
-        return lasting
+        summary = Reply(body, entity_tag(tag, body))
+        if is_watched and not document["model"]["is_estimate"]:
+            service.cache_reply(request.scope, opened, summary, opened.identity)
+        return summary
 
     async def respond(opened: OpenCheckpoint, tag: str) -> Response:
         return await service.pool(opened.location).run(partial(reply, opened, tag))
@@ -85,7 +86,7 @@ async def variables(
     """Names, shapes, dtypes and stored sizes, a page at a time."""
 
     def document(opened: OpenCheckpoint) -> documents.VariablePage:
-        chosen, on_selection = opened.select(include, exclude, sort)
+        chosen, on_selection = service.checkpoints.select(opened, include, exclude, sort)
         page, total = page_of(offset, limit), len(chosen)
         rows = chosen.take(range(total)[page])
         return documents.variables_document(
@@ -121,7 +122,9 @@ async def files(
 
     def reply() -> Reply:
         page = page_of(offset, limit)
-        document = documents.with_notes(folder_document(location, page), notes)
+        anew = not (offset and service.settings.revalidate_seconds)
+        folder = service.folders.listed(location, anew=anew)
+        document = documents.with_notes(page_document(folder, page), notes)
         body = encode_json(document | {"next": next_link(request, page, document["total"])})
         return Reply(body, entity_tag(body))
 

@@ -20,7 +20,7 @@ from .parameters import API, PAGE_SIZE, UNCHANGED, Limit, Offset, Wanted, next_l
 
 router = APIRouter(prefix=API, tags=["Listing"], responses=UNCHANGED)
 
-_BYTES_PER_ROW = 112  # For the tree, its kept levels and one search.
+_BYTES_PER_ROW = 48  # In a tree and the levels that it keeps.
 _MAX_SEARCH = 500
 _MAX_EXPAND = 10_000
 
@@ -126,9 +126,11 @@ async def sizes(
 
 def _tree_of(service: Service, opened: OpenCheckpoint, search: str) -> NameTree:
     listing = opened.checkpoint._listing
-    if NameTree not in opened.charged:
+    names = _trees.setdefault(opened, _Trees()).get(listing, search)
+    if search or NameTree not in opened.charged:
+        rows = len(listing) + len(names.names) * bool(search)
         # A checkpoint that is charged more than the cache holds would be reopened for every page.
         # One this large has pushed out all the others in any case.
         most = service.settings.open_checkpoint_bytes // 2
-        service.checkpoints.charge(opened, NameTree, min(_BYTES_PER_ROW * len(listing), most))
-    return _trees.setdefault(opened, _Trees()).get(listing, search)
+        service.checkpoints.charge(opened, NameTree, min(_BYTES_PER_ROW * rows, most))
+    return names

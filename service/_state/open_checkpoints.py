@@ -6,19 +6,22 @@ on the mount's threads even for a local file, which may be on a network disk tha
 """
 
 import asyncio
+import secrets
 import threading
 import weakref
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from time import monotonic
 
 from ...checkpoint import Checkpoint, Variable
 from ...checkpoint._documents.listing import selection_notes
 from ...checkpoint._model.listing import Listing
+from ...checkpoint._opening.beside import config_version
 from ...checkpoint._opening.provenance import open_listing
 from ...checkpoint._opening.request import OpenRequest
+from ...checkpoint._views.quantized.layers import DeferredWeight
 from ...checkpoint._views.sorting import sorted_by
 from ...fs import Blob
 from ...fs._internal import ExpiringLRU
@@ -26,10 +29,12 @@ from .._support.settings import Settings
 from .metrics import Metrics
 from .threads import MountPool
 
-# Rough allowances, the same for every format.
+# Allowances, which a test holds against what tracemalloc sees.
 _BYTES_PER_CHECKPOINT = 16 << 10
 _BYTES_PER_FILE = 8 << 10
-_BYTES_PER_ROW = 150
+_BYTES_PER_ROW = 150  # Its columns, its entry in the index of names, and a name but for its text.
+_BYTES_PER_SELECTED_ROW = 36
+_BYTES_PER_DEQUANTIZED = 240
 _BYTES_PER_SPEC = 250
 _BYTES_PER_SOURCE = 650
 _BYTES_PER_DECODER = 1 << 20
@@ -44,23 +49,25 @@ class OpenCheckpoint:
         self.checkpoint = checkpoint = Checkpoint(*open_listing(request))
         weakref.finalize(self, checkpoint.close)
         self.version = checkpoint._opening.fingerprint.signature
+        self.identity = secrets.token_hex(16)
+        """Stands for the version in a reply that holds only until the checkpoint is reopened."""
+        self._config_version: str | None = None
         listing = checkpoint._listing
         self.trusted_until = 0.0
-        self.select = lru_cache(maxsize=2)(partial(_select, checkpoint))
-        """Cached, or every page of a million variables would sort them again."""
+        self.selections: dict[Hashable, tuple[Listing, list[str]]] = {}
+        """The latest two, or every page of a million variables would sort them again."""
         self.is_compressed = listing.origin.stored_bytes < listing.totals().nbytes
         self.charged: dict[Hashable, int] = {}
         """Memory that it has taken on since it was opened, by cause."""
-        self.rows_with_a_source = sum(
-            count
-            for kind, count in Counter(map(type, listing.places)).items()
-            if not issubclass(kind, Blob)
-        )
+        kinds = Counter(map(type, listing.places))
+        dequantized = kinds.pop(DeferredWeight, 0)
+        self.rows_with_a_source = sum(n for kind, n in kinds.items() if not issubclass(kind, Blob))
         self._listing_bytes = (
             _BYTES_PER_CHECKPOINT
             + _BYTES_PER_FILE * len(listing.files)
             + _BYTES_PER_ROW * len(listing)
             + _BYTES_PER_SPEC * len(listing.spec_counts())
+            + _BYTES_PER_DEQUANTIZED * dequantized
             + _BYTES_PER_SOURCE * self.rows_with_a_source
             + sum(map(len, listing.names))
         )
@@ -70,12 +77,15 @@ class OpenCheckpoint:
         """An estimate of the memory that it holds."""
         return self._listing_bytes + sum(self.charged.copy().values())
 
+    def watch_config(self) -> bool:
+        """Count config.json among its files from now on, if storage can tell when that changes."""
+        if self._config_version is None:
+            self._config_version = config_version(self.checkpoint._opening)
+        return self._config_version is not None
 
-def _select(
-    checkpoint: Checkpoint, include: tuple[str, ...], exclude: tuple[str, ...], sort: str
-) -> tuple[Listing, list[str]]:
-    chosen = sorted_by(checkpoint._listing.select(include, exclude), sort)
-    return chosen, selection_notes(checkpoint, include, exclude)
+    def is_current(self) -> bool:
+        opening, watched = self.checkpoint._opening, self._config_version
+        return opening.is_current() and (watched is None or watched == config_version(opening))
 
 
 class _Revalidation:
@@ -140,6 +150,20 @@ class OpenCheckpoints:
         else:
             self._cache.put(opened.request, opened)
 
+    def select(
+        self, opened: OpenCheckpoint, include: tuple[str, ...], exclude: tuple[str, ...], sort: str
+    ) -> tuple[Listing, list[str]]:
+        """Return the rows that the globs choose, sorted, and the notes on the globs."""
+        key, whole = (include, exclude, sort), opened.checkpoint._listing
+        if not (found := opened.selections.get(key)):
+            chosen = sorted_by(whole.select(include, exclude), sort)
+            found = chosen, selection_notes(opened.checkpoint, include, exclude)
+            opened.selections = kept = dict([*opened.selections.items(), (key, found)][-2:])
+            rows = sum(len(each) for each, _ in kept.values() if each is not whole)
+            # Charged more than the cache holds, it would be reopened for every page.
+            self.charge(opened, Listing, min(_BYTES_PER_SELECTED_ROW * rows, self._max_bytes // 4))
+        return found
+
     def will_read(
         self, opened: OpenCheckpoint, variables: Iterable[Variable] | None = None
     ) -> None:
@@ -170,7 +194,7 @@ class OpenCheckpoints:
     def _check_or_open(self, request: OpenRequest) -> OpenCheckpoint:
         began = monotonic()
         opened = self._cache.get(request)
-        if opened and opened.checkpoint._opening.is_current():
+        if opened and opened.is_current():
             self._hits.inc()
         else:
             self._misses.inc()

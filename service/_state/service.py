@@ -15,6 +15,7 @@ from ...fs._internal import ExpiringLRU
 from .._support.problems import drop_tracebacks
 from .._support.replies import VERSION_HEADER, Reply, client_has, encode_json, entity_tag, header
 from .._support.settings import Settings
+from .folders import Folders
 from .metrics import Metrics
 from .mount_changes import MountChanges
 from .open_checkpoints import OpenCheckpoint, OpenCheckpoints
@@ -66,6 +67,8 @@ class Service:
             None, weigh=lambda cached: cached.nbytes, max_weight=settings.reply_cache_bytes
         )
         metrics.track_memory("replies", lambda: self.replies._weight)
+        self.folders = Folders(settings.reply_cache_bytes // 2)
+        metrics.track_memory("folders", lambda: self.folders.nbytes)
         self.jobs = ConcurrencyLimit("jobs", settings.max_jobs, metrics.running.labels("jobs").set)
         self.downloads = ConcurrencyLimit(
             "downloads", settings.max_downloads, metrics.running.labels("downloads").set
@@ -149,7 +152,9 @@ class Service:
 
         return await self.answer(scope, request, respond)
 
-    def cache_reply(self, scope: Scope, opened: OpenCheckpoint, reply: Reply) -> None:
+    def cache_reply(
+        self, scope: Scope, opened: OpenCheckpoint, reply: Reply, version: str | None = None
+    ) -> None:
         self.metrics.misses.labels("replies").inc()
         key = request_key(scope)
         nbytes = reply.nbytes + 2 * sum(map(len, key)) + _BYTES_PER_REPLY
@@ -157,7 +162,9 @@ class Service:
         is_small = nbytes <= self.settings.reply_cache_bytes // _LARGEST_SHARE
         if is_small and opened.request.viewing.base is None:
             mount, route = scope["ckptlens.mount"], scope["route"]
-            cached = CachedReply(opened.request, mount, opened.version, route, reply, nbytes)
+            cached = CachedReply(
+                opened.request, mount, version or opened.version, route, reply, nbytes
+            )
             self.replies.put(key, cached)
 
 

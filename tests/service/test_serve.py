@@ -103,6 +103,27 @@ def test_workers_agree_on_mounts_and_metrics(root, tmp_path):
     assert not shared.exists()
 
 
+def test_workers_end_when_their_supervisor_is_killed(root, tmp_path):
+    write_safetensors(root / "large.safetensors", {"w": (16 << 20,)})
+    (scratch := tmp_path / "scratch").mkdir()
+    options = {"env": os.environ | {"TMPDIR": str(scratch)}, "start_new_session": True}
+    with serve_command(root, "--workers", 2, **options) as server:
+        port, target = server.client.base_url.port, "uri=ckpt://large.safetensors&name=w&format=raw"
+        try:
+            wait_until(lambda: len(list(scratch.glob("ckptlens-*/counter_*.db"))) == 2)
+            with server.client.stream("GET", f"{API}/tensor?{target}") as download:
+                server.process.kill()
+                wait_until(lambda: _refuses(port), seconds=10)
+                socket.create_server(("127.0.0.1", port)).close()
+                assert len(download.read()) == 64 << 20
+            server.process.stdout.read()  # It ends when the last worker has.
+        except BaseException:
+            os.killpg(server.process.pid, signal.SIGKILL)
+            raise
+        assert not list(scratch.glob("ckptlens-*"))
+        assert {json.loads(line)["status"] for line in server.log().splitlines()} == {200}
+
+
 @pytest.mark.parametrize("flags", [[], ["--follow-symlinks"]])
 def test_links_out_of_the_folder_are_served_or_warned_of(root, tmp_path, monkeypatch, flags):
     (tmp_path / "snapshot").mkdir()
