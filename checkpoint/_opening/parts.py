@@ -6,17 +6,14 @@ from ...fs import AccessDenied, CkptlensError
 from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.file_roles import is_training_state
-from .._support.notes import Caveat, Membership, Part
+from .._support.notes import Membership, Part
 from .._support.shard_names import shard_name
 
 _CLUES = ("-of-", "rank", "consolidated.", ".weights.h5", "model_states")
-_DCP_SHARD = r"shard-(\d{1,9})-model\.safetensors"
 _KERAS_SHARD = r"(.*)_(\d{5})\.weights\.h5"
 _WORLD = r"world_size_(\d{1,9})_rank_(\d{1,9})"
 # Only a distributed save has these names. "rank" alone may be an adapter's, as in lora_rank_8.
 _SURE_RANK = r"(?:(?:[mtp]|exp)p_rank_|consolidated\.|layer_(?=\d+-model_)|\d-model_)(\d{1,9})"
-_JOINED = rf"{_WORLD}|zero_pp_rank_|^consolidated\.|^shard-"
-_ZERO_MODEL = r"(?:zero_pp_rank_(\d{1,9})_)?(mp_rank_\d+)_model_states\.pt"
 _LATER_RANKS = (1, 2, 3, 7)
 _ANY_RANK = rf"{_SURE_RANK}|rank[-_]?(\d{{1,9}})"
 
@@ -33,48 +30,28 @@ def part_notes(file: Target, listing: Listing) -> list[str]:
     path = f"{file.parent.name}/{file.name}"
     if not any(map(path.__contains__, _CLUES)) or not file.is_file:  # Most need no patterns.
         return []
+    from .ranks.finding import is_joined_by_folder
+    from .ranks.zero_files import lost_optimizer_notes
+
     found = _shard(file) or _rank(file, path, listing)
-    lost = _lost_optimizer_notes(file, listing)
+    lost = lost_optimizer_notes(file, listing, lambda name: _exists(file, name))
     if found is None:
         return lost
     what, membership = found
-    hint = " A folder with every rank's opens whole." * bool(re.search(_JOINED, file.name))
+    hint = " A folder with every rank's opens whole." * is_joined_by_folder(file.name)
     note = Part(f"{file.url}: this is {what}, so it holds only a part of the model.{hint}")
     note.membership = membership
     return [note, *lost]
 
 
-def _lost_optimizer_notes(file: Target, listing: Listing) -> list[str]:
-    """Return a caveat if this is a ZeRO model file, without the file that has its true weights."""
-    match = re.fullmatch(_ZERO_MODEL, file.name)
-    if not match or not any(key.startswith("param_shapes.") for key in listing.load_metadata()):
-        return []
-    name = f"zero_pp_rank_{match[1] or 0}_{match[2]}_optim_states.pt"
-    if _exists(file, f"bf16_{name}") or _exists(file, name):
-        return []
-    message = (
-        f"{file.url}: ZeRO keeps the float32 weights in its ranks' optimizer files, and "
-        f"'*{name}' is missing. This file has at most the model's own copy, which may be rounded."
-    )
-    return [Caveat(message)]
-
-
-def _zero_ranks(listing: Listing, rank: int) -> int | None:
-    """Return how many ranks a ZeRO file says there are, if they are several."""
-    metadata = listing.load_metadata()
-    stated = metadata.get("optimizer_state_dict.partition_count", metadata.get("dp_world_size"))
-    counts = stated if isinstance(stated, list | tuple) else [stated]
-    total = max((count for count in counts if type(count) is int), default=0)
-    return total if total > max(rank, 1) else None
-
-
 def _shard(file: Target) -> tuple[str, Membership] | None:
+    from .ranks.finding import DCP_SHARD
+
     name, folder = file.name, file.parent.url
-    shard = shard_name(name)
-    if shard and (match := re.match(_DCP_SHARD, shard.stem + shard.ending)):
+    if match := re.match(DCP_SHARD, name):
         whole = f"{folder}/shard-#{name[match.end(1) :]}"
         return f"a file of rank {int(match[1]):,}", Membership(whole, int(match[1]) - 1, None)
-    if shard and shard.is_one_of_several:
+    if (shard := shard_name(name)) and shard.is_one_of_several:
         number, total, whole = shard.number, shard.total, f"{folder}/{shard.sibling('#')}"
         # Some tools count their shards from 0, and then the last place is the one left free.
         return f"shard {number:,} of {total:,}", Membership(whole, (number - 1) % total, total)
@@ -86,6 +63,7 @@ def _shard(file: Target) -> tuple[str, Membership] | None:
 
 def _rank(file: Target, path: str, listing: Listing) -> tuple[str, Membership] | None:
     from .._views.ranks.llama import llama_ranks
+    from .ranks.zero_files import stated_ranks
 
     def whole(match: re.Match[str], group: int) -> str:
         return f"{file.parent.parent.url}/{path[: match.start(group)]}#{path[match.end(group) :]}"
@@ -98,8 +76,7 @@ def _rank(file: Target, path: str, listing: Listing) -> tuple[str, Membership] |
         group = 1 if match[1] else 2
         rank = int(match[group])
         ranks = llama_ranks(listing) if "consolidated." in match[0] else None
-        if path[: match.start(group)].endswith("zero_pp_rank_"):
-            ranks = _zero_ranks(listing, rank)
+        ranks = ranks or stated_ranks(path[: match.start(group)], rank, listing)
         if (rank and match[1]) or ranks or _has_peer(file, path, match.span(group), bool(match[1])):
             what = f"the file of rank {rank:,} of {ranks or 'several'}"
             return what, Membership(whole(match, group), rank, ranks)

@@ -58,3 +58,8 @@ def unique_name(name: str, taken: Container[str]) -> str:
         middle = (used + free) // 2
         used, free = (middle, free) if f"{name}#{middle}" in taken else (used, middle)
     return f"{name}#{free}"
+
+
+def series_of(path: str) -> str:
+    """Return what a file's paths share over the steps, such as `checkpoint-#/model.pt`."""
+    return re.sub(r"[0-9]+", "#", path)

@@ -1,8 +1,9 @@
 """Opens a folder of per-rank files as one checkpoint.
 
-finding.py   tells from their names which files make up a save
-files.py     opens them side by side
-layouts.py   hands each layout's listings to its function in `_views/ranks`
+finding.py     tells from their names which files make up a save
+zero_files.py  has ZeRO's names, and what one of its files tells of the others
+files.py       opens them side by side
+layouts.py     hands each layout's listings to its function in `_views/ranks`
 """
 
 from collections.abc import Callable, Iterable

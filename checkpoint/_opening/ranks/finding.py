@@ -8,15 +8,12 @@ from ....fs import AccessDenied, InvalidArgument, IsAFolder, NotFound, limits
 from ....fs._internal import parallel_map
 from ..._formats.target import Target
 from ..._support.file_roles import is_training_state
+from .zero_files import DEEPSPEED, ZERO_WHOLE_MODEL
 
-ZERO_OPTIMIZER = r"(?:bf16_)?zero_pp_rank_(\d{1,9})_mp_rank_00_optim_states\.pt"
-ZERO_MODEL = r"zero_pp_rank_(\d{1,9})_mp_rank_00_model_states\.pt"
-ZERO_WHOLE_MODEL = "mp_rank_00_model_states.pt"
 LLAMA = r"consolidated\.(\d{2,9})\.pth"
 DCP_SHARD = r"shard-(\d{1,9})-model-(\d{1,9})-of-(\d{1,9})\.safetensors"
 NUMBERED = r"(?s)(.*?)(?:world_size_(\d{1,9})_)?rank[-_]?(\d{1,9})(\D*\.(?:pth?|bin|ckpt))"
 MEGATRON_FOLDER = r"mp_rank_\d+(_\d+)*"
-_DEEPSPEED = r".*(?:p_rank_\d+_|layer_\d+-(?:model_\d+-)?)(?:model|optim)_states\.pt"
 _MAX_TAG_BYTES = 1024
 _PROBED_AT_ONCE = 4
 
@@ -50,6 +47,13 @@ def find_save(folder: Target) -> FoundSave | None:
     return found if found and found.layout == "zero" else None
 
 
+def is_joined_by_folder(name: str) -> bool:
+    """Tell whether a rank's file is named as those are that open whole from their folder."""
+    return (
+        re.search(r"world_size_\d+_rank_\d|zero_pp_rank_|^consolidated\.|^shard-", name) is not None
+    )
+
+
 def _save_in(folder: Target) -> FoundSave | None:
     entries = folder.entries
     names = _probed(folder) if entries is None else [*entries]
@@ -58,7 +62,7 @@ def _save_in(folder: Target) -> FoundSave | None:
     def matching(pattern: str) -> list[str]:
         return [name for name in names if re.fullmatch(pattern, name)]
 
-    if (found := matching(_DEEPSPEED)) and found != [ZERO_WHOLE_MODEL]:
+    if (found := matching(DEEPSPEED)) and found != [ZERO_WHOLE_MODEL]:
         return FoundSave("zero", folder, found)
     if found := matching(LLAMA):
         return FoundSave("llama", folder, found, found != ["consolidated.00.pth"])

@@ -20,15 +20,8 @@ from ..._views.ranks.rank import Rank, Save
 from ..._views.ranks.shares import has_shares, join_shares, rank_with_shares
 from ..neighbours import other_weights_notes
 from .files import RankFiles
-from .finding import (
-    DCP_SHARD,
-    LLAMA,
-    NUMBERED,
-    ZERO_MODEL,
-    ZERO_OPTIMIZER,
-    ZERO_WHOLE_MODEL,
-    FoundSave,
-)
+from .finding import DCP_SHARD, LLAMA, NUMBERED, FoundSave
+from .zero_files import ZERO_MODEL, ZERO_OPTIMIZER, ZERO_WHOLE_MODEL
 
 
 def is_cut(found: FoundSave, files: RankFiles) -> bool:

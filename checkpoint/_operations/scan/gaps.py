@@ -1,16 +1,16 @@
-"""Finds what a run lacks: a step's weights, or some of its shards."""
+"""Finds what a run lacks: a step's weights, or some of its files."""
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from posixpath import basename, dirname
 
+from ..._opening.ranks.zero_files import has_weights_in_state
 from ..._support.file_roles import is_training_state
-from ..._support.names import some_names
-from ..._support.notes import Caveat, Membership, Part
-from .steps import series_of, step_candidates
+from ..._support.names import series_of, some_names
+from ..._support.notes import Caveat
+from .steps import step_candidates
 from .walk import Candidate
 
 Save = tuple[str, int]
@@ -64,7 +64,7 @@ def shrunken_saves(candidates: Sequence[Candidate]) -> list[str]:
 
 
 def _may_be_weights(path: str) -> bool:
-    return not is_training_state(basename(path)) or _is_zero(path)
+    return not is_training_state(basename(path)) or has_weights_in_state(path)
 
 
 def empty_saves(root: str, candidates: Sequence[Candidate], folders: Iterable[str]) -> list[str]:
@@ -82,41 +82,3 @@ def empty_saves(root: str, candidates: Sequence[Candidate], folders: Iterable[st
         if path not in filled and dirname(path) in filled | {""} and series_of(path) in usual
         if step_candidates(basename(path))
     ]
-
-
-def without_whole_parts(notes: Sequence[Sequence[str]]) -> tuple[list[list[str]], list[str]]:
-    """Drop the caveats of files whose other parts are there too, and say which are not.
-
-    `notes` has those of each file. Where names give no total, the fullest step sets it.
-    """
-    memberships = [_membership(each) for each in notes]
-    present: dict[str, set[int]] = defaultdict(set)
-    totals: dict[str, int] = defaultdict(int)
-    for part in filter(None, memberships):
-        present[part.whole].add(part.number)
-        totals[_series(part)] = max(totals[_series(part)], part.total or 2, part.number + 1)
-    gaps: dict[str, str] = {}
-    kept = []
-    for own, each in zip(notes, memberships, strict=True):
-        is_whole = False
-        if each:
-            count, total = len(present[each.whole]), each.total or totals[_series(each)]
-            if not (is_whole := count >= total):
-                least = "" if each.total else "at least "
-                message = f"{each.whole}: has {count:,} of {least}{total:,} parts."
-                gaps[each.whole] = Caveat(f"{message} The others are missing.")
-        kept.append([note for note in own if not (is_whole and isinstance(note, Part))])
-    return kept, list(gaps.values())
-
-
-def _membership(notes: Sequence[str]) -> Membership | None:
-    return next((x.membership for x in notes if isinstance(x, Part) and x.membership), None)
-
-
-def _series(membership: Membership) -> str:
-    return series_of(membership.whole)
-
-
-def _is_zero(path: str) -> bool:
-    """Tell whether it is a ZeRO file, which has the weights among the optimizer's state."""
-    return re.search(r"zero_pp_rank_\d+.*_optim_states", path) is not None

@@ -27,18 +27,18 @@ from ..._opening.checkpoint import Checkpoint
 from ..._opening.provenance import open_listing
 from ..._opening.request import OpenRequest, Uri, Viewing, ViewName, located
 from ..._support.errors import UnknownVariable, UnsupportedFeature
-from ..._support.names import matcher, near_names, some_names, suggestion
+from ..._support.names import matcher, near_names, series_of, some_names, suggestion
 from ..._support.notes import Caveat, about, is_complete, unmatched_patterns
+from ..._support.whole_parts import without_whole_parts
 from ..execution.executor import Executor
 from ..finite import NonFinite, can_be_non_finite, non_finite
 from ..inputs import Examination, Globs, as_list, nothing_selected
 from ..numeric.movement import Movement
 from ..stats.measure import measure
 from .drift import Trail, weights_of
-from .gaps import empty_saves, save_of, saves_without_weights, shrunken_saves, without_whole_parts
+from .gaps import empty_saves, save_of, saves_without_weights, shrunken_saves
 from .live import unfinished_notes
 from .series import run_of, series_of_weights
-from .steps import series_of
 from .training_state import parameters_of, recorded_loss
 from .walk import Candidate, checkpoints_below, is_about_storage
 

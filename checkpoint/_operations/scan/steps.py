@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain
 
+from ..._support.names import series_of
 from ..._support.order import natural_sorted
 
 _NUMBER = r"(\d{1,18}(?:k(?![a-z]))?)(?!\d)"
@@ -48,11 +49,6 @@ def steps_in_order(paths: Iterable[str]) -> dict[str, int | None]:
     if all(map(_EPOCH.search, ordered)):  # Some loops count their steps anew in each epoch.
         ordered.sort(key=lambda path: _numbers(_EPOCH, path)[-1])
     return {path: steps.get(path) for path in (*ordered, *candidates)}
-
-
-def series_of(path: str) -> str:
-    """Return what a file's paths share over the steps, such as `checkpoint-#/model.pt`."""
-    return re.sub(r"[0-9]+", "#", path)
 
 
 def split_at_step(path: str, step: int) -> tuple[str, str, str]:

@@ -1,19 +1,15 @@
 """Finds what else a folder holds, besides the checkpoint that it opens as."""
 
 from collections.abc import Container
-from contextlib import suppress
 from typing import NamedTuple
 
-from ....fs import CkptlensError, FailedPrecondition, NotFound
-from ....fs._internal import parallel_map
 from ..._formats.catalog import all_formats
 from ..._formats.discovery import UNTOLD, Found, checkpoints_in
 from ..._formats.target import Target
+from ..._opening.subfolders import subfolders_with_checkpoints
 from ..._support.file_roles import has_tensor_ending
 from ..._support.names import some_names
 from ..._support.notes import Caveat
-
-_MAX_SEARCHED = 64  # Folders below each subfolder. Beyond that it is taken to hold checkpoints.
 
 
 class Companions(NamedTuple):
@@ -57,36 +53,10 @@ def companions_in(folder: Target, format: str | None, own_files: Container[str])
 
 def subfolder_notes(folder: Target, examined: list[str]) -> list[str]:
     """Name the subfolders that hold checkpoints, and none of the files that were `examined`."""
-    below = [
-        each
-        for each in _subfolders(folder)
-        if not any(url.startswith((f"{each.url}/", f"{each.url}\\")) for url in examined)
-    ]
-    holds = parallel_map(_may_hold_checkpoints, below, folder.location._io.small_width)
-    names = [each.name for each, held in zip(below, holds, strict=True) if held]
+
+    def is_unexamined(below: Target) -> bool:
+        return not any(url.startswith((f"{below.url}/", f"{below.url}\\")) for url in examined)
+
+    names = subfolders_with_checkpoints(folder, all_formats(), is_unexamined)
     message = f"{folder.url}: the checkpoints in subfolders are left out: {some_names(names)}."
     return [Caveat(message)] if names else []
-
-
-def _subfolders(folder: Target) -> list[Target]:
-    entries = (folder.entries or {}).items()
-    names = [name for name, info in entries if info.is_folder and not name.startswith(".")]
-    return [Target(folder.location._below(name)) for name in names]
-
-
-def _may_hold_checkpoints(top: Target) -> bool:
-    pending = [top]
-    for _ in range(_MAX_SEARCHED):
-        if not pending:
-            return False
-        try:
-            with suppress(FailedPrecondition, NotFound):
-                folder = pending.pop()
-                if folder.entries is None or checkpoints_in(
-                    folder, all_formats(), by_content=False
-                ):
-                    return True
-                pending += _subfolders(folder)
-        except CkptlensError:
-            return True
-    return bool(pending)

@@ -38,13 +38,13 @@ from ..._support.errors import (
 from ..._support.file_roles import is_draft
 from ..._support.names import some_names
 from ..._support.notes import Caveat, Loss, OtherWeights, Unlisted, about
+from ..._support.whole_parts import without_whole_parts
 from ..audit.allowed import ALLOWED, JOBLIB_ARRAY, NESTED_LOADER
 from ..execution.chunks import DAMAGE
 from ..execution.executor import Executor
 from ..fingerprint.lock import read_lock
 from ..finite import mask_notes
 from ..inputs import Examination, Globs, as_list
-from ..scan.gaps import without_whole_parts
 from .against import compare_with_lock
 from .folder import companions_in, subfolder_notes
 from .published import check_published
