@@ -14,10 +14,10 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import pairwise
 from math import prod
 
+from ...fs._internal import cached_property
 from .chunking import boxes_of, grown
 
 Box = tuple[range, ...]

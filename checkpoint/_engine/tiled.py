@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, chain
 from math import prod
 from typing import NamedTuple
 
 from ...fs import NotFound, limits
-from ...fs._internal import LOCAL_IO, REMOTE_IO, IoProfile, parallel_each
+from ...fs._internal import (
+    LOCAL_IO,
+    MAX_RUN_BYTES,
+    REMOTE_IO,
+    Extent,
+    IoProfile,
+    cached_property,
+    parallel_each,
+    read_together,
+)
 from .._support.errors import CorruptCheckpoint, UnsupportedFeature
 from .dtypes import DType
 from .layout import Seams
@@ -24,6 +32,17 @@ class Tile(NamedTuple):
     origin: tuple[int, ...]
     shape: tuple[int, ...]
     source: LazySource
+
+
+class Located:
+    """A lazy source that reads a header where its values lie, and can say where that is."""
+
+    def __init__(self, build: Callable[[], Source], locate: Callable[[], Extent | None]) -> None:
+        self._build = build
+        self.locate = locate
+
+    def __call__(self) -> Source:
+        return self._build()
 
 
 class Tiled(Source):
@@ -86,7 +105,11 @@ class Tiled(Source):
 
         io = self._storage_io
         is_small = out.nbytes < _MIN_THREADED_BYTES and all(side == 1 for side in self.grain)
-        parallel_each(read_tile, overlaps, io.small_width if is_small else io.bulk_width)
+        if io.small_width > 1 and len(overlaps) > 1:
+            unplaced = [number for number, _ in overlaps if self._must_be_built_to_locate(number)]
+            parallel_each(self._source, unplaced, io.small_width)
+        width = io.small_width if is_small else io.bulk_width
+        read_together(read_tile, overlaps, self._locate, io, width)
 
     def verify(self) -> bool:
         # A list, so that a tile without a checksum does not hide damage in a later one.
@@ -118,6 +141,19 @@ class Tiled(Source):
         axis, strips = self._strips
         first, last = (bisect_right(self._seams[axis], region[axis][end]) for end in (0, -1))
         return chain.from_iterable(strips[first : last + 1])
+
+    def _must_be_built_to_locate(self, number: int) -> bool:
+        is_small = self.dtype.stored_bytes(prod(self._tiles[number].shape)) <= MAX_RUN_BYTES
+        return is_small and not isinstance(self._sources[number], Source | Located)
+
+    def _locate(self, entry: tuple[int, tuple[Region, Region]]) -> Extent | None:
+        number, (within, _) = entry
+        source, count = self._sources[number], prod(self._tiles[number].shape)
+        extent = source.locate() if isinstance(source, Located) else None
+        if isinstance(source, Source) and (stored := source._stored_extent()):
+            # A tile that is cut out of a larger array gives the extent of all that.
+            extent = Extent(*stored) if stored[2] <= self.dtype.stored_bytes(count) else None
+        return extent and extent._replace(is_wanted_whole=prod(map(len, within)) == count)
 
     def _typical(self) -> Source | None:
         """Return the first tile's source, whose layout stands for that of all."""

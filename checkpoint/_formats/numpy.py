@@ -8,11 +8,11 @@ line of JSON before them.
 from __future__ import annotations
 
 import re
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ...fs import Blob, CkptlensError, LimitExceeded, StorageError
-from ...fs._internal import parallel_map
+from ...fs._internal import cached_property, parallel_map
 from .._encodings.npy import MAGIC, Headers, SavedArray
 from .._model.listing import Check, Listing
 from .._support.errors import parsing

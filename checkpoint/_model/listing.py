@@ -5,12 +5,12 @@ from __future__ import annotations
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import chain, compress, repeat
 from operator import itemgetter, not_
 from typing import Any, NamedTuple
 
 from ...fs import CkptlensError, limits
+from ...fs._internal import cached_property
 from .._support.errors import CorruptCheckpoint, UnknownVariable
 from .._support.names import matcher, near_names, suggestion
 from .rows import Place, Row, TensorSpec, Traits

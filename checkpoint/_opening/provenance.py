@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ...fs import FileChanged, InvalidArgument, Location, NotFound, StorageError, default_registry
-from ...fs._internal import ForkSafeLock, IoProfile, slowest_io
+from ...fs._internal import ForkSafeLock, IoProfile, cached_property, slowest_io
 from .._engine.source import Source
 from .._formats.packed import release_copies
 from .._formats.target import Target

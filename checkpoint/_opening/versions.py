@@ -1,11 +1,10 @@
 """The versions of the files that a listing came from, by which a change to any is noticed."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from ...fs import Location
-from ...fs._internal import parallel_map
+from ...fs._internal import cached_property, parallel_map
 from .._formats.target import Target
 
 

@@ -1,9 +1,10 @@
 """What a view may know of a checkpoint besides its listing."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
+from ...fs._internal import cached_property
 from .._model.listing import Listing
 
 

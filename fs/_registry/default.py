@@ -1,7 +1,6 @@
 """Builds registries from the config file, and keeps the one that is used by default."""
 
 import os
-import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ from .._cache.block_cache import BlockCache
 from .._paths.addresses import redact, split_scheme
 from .._paths.location import Location
 from .._support.errors import CkptlensError, InvalidArgument
+from .._support.fork import ForkSafeLock
 from .._support.limits import Limits, limits
 from .config import Config, MountConfig, load_config
 from .mounts import Uri
@@ -16,7 +16,7 @@ from .registry import Registry
 from .schemes import scheme_name, taken
 
 _default: Registry | None = None
-_lock = threading.Lock()  # Guards the making of _default.
+_lock = ForkSafeLock()  # Guards the making of _default.
 
 
 def configured_registry(

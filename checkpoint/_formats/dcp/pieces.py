@@ -3,7 +3,7 @@
 from functools import partial
 
 from ....fs import Blob, limits
-from ....fs._internal import BytesBlob, JoinedBlob
+from ....fs._internal import JoinedBlob
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.zip import MAGIC, ZipArchive
 from ..._encodings.zstd import Decoders, ZstdBlob, measure
@@ -81,8 +81,8 @@ class Pieces:
         if size > most:
             fact = f"{url}: expands to over {most:,} bytes from {piece.length:,} stored"
             raise limits.exceeded("expansion_ratio", fact)
-        body = ZstdBlob(blob, size, self.decoders, url).window(0, size - len(tail))
-        return JoinedBlob([body, BytesBlob(tail, url)])
+        stream, start = ZstdBlob(blob, size, self.decoders, url), size - len(tail)
+        return JoinedBlob([stream.window(0, start), stream.known(start, tail)])
 
 
 def refuse_safetensors(head: bytes, url: str) -> None:

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from ....fs import CkptlensError, NotFound, StorageError, limits
-from ....fs._internal import parallel_map
+from ....fs._internal import Extent, parallel_map
 from ..._encodings.pickle.budget import Budget
 from ..._engine.source import Source
 from ..._model.listing import Check, Listing
@@ -93,15 +93,26 @@ def _data_file(index: Index, name: str, folder: Target) -> Listing:
 
 
 def _assembled(pieces: Pieces, name: str, entry: Entry) -> Source:
-    from ..._engine.tiled import Tile, Tiled
+    from ..._engine.tiled import Located, Tile, Tiled
 
     index, bytes_of = pieces.index, entry.dtype.stored_bytes
     tiles = [
-        Tile(origin, shape, partial(pieces.chunk, name, piece, bytes_of(prod(shape))))
+        Tile(
+            origin,
+            shape,
+            Located(
+                partial(pieces.chunk, name, piece, bytes_of(prod(shape))),
+                partial(_locate, index, piece),
+            ),
+        )
         for origin, shape, piece in entry.chunks.values()
     ]
     what = f"{index.url}: {name!r}"
     return Tiled(entry.shape, entry.dtype, tiles, what, is_local=index.blob.is_local)
+
+
+def _locate(index: Target, piece: Piece | None) -> Extent | None:
+    return piece and Extent(index.sibling(piece.file), piece.offset, piece.length, has_framing=True)
 
 
 def _metadata(pieces: Pieces, objects: dict[str, Piece | None], named: set[str]) -> dict[str, Any]:

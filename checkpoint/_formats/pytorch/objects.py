@@ -7,10 +7,10 @@ of them can follow one another.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ....fs import Blob, LimitExceeded
+from ....fs._internal import cached_property
 from ..._encodings.pickle.budget import Budget
 from ..._encodings.pickle.objects import Record, items_of
 from ..._engine.source import unreadable

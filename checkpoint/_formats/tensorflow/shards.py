@@ -1,11 +1,10 @@
 """Checks that the data shards of a V2 bundle are all there, and opens each when it is read."""
 
-import threading
 from collections.abc import Mapping
 from functools import partial
 
 from ....fs import Blob, FileChanged, IsAFolder, NotFound, limits
-from ....fs._internal import crc
+from ....fs._internal import ForkSafeLock, crc
 from ..._model.listing import Check, Listing
 from ..._support.errors import CUT_SHORT, CorruptCheckpoint, CutShort, MissingShard
 from ..._support.notes import unexplained_bytes
@@ -32,7 +31,7 @@ class Shards:
         self._ends = dict(sorted(ends.items()))
         self._fingerprint = len(content), crc("CRC-32", content)
         self._opened: dict[int, Blob] = {}
-        self._opening: dict[int, threading.Lock] = {}  # So that a shard's readers open it once.
+        self._opening: dict[int, ForkSafeLock] = {}  # So that a shard's readers open it once.
 
     def survey(self) -> list[Listing]:
         """Return each shard's size, and whether it is missing or short, from one request at most.
@@ -74,7 +73,7 @@ class Shards:
         return blob.window(offset, size)
 
     def _open(self, number: int) -> Blob:
-        with self._opening.setdefault(number, threading.Lock()):
+        with self._opening.setdefault(number, ForkSafeLock()):
             if number not in self._opened:
                 try:
                     blob = self._file(number).blob

@@ -8,10 +8,10 @@ float32 is for the largest of the r numbers that one output takes from each fact
 
 from __future__ import annotations
 
-import threading
 from functools import partial
 from math import prod
 
+from ....fs._internal import ForkSafeLock
 from ..._engine.computed import Computed, Operand
 from ..._engine.dtypes import DType
 from ..._engine.reshaped import Reshaped
@@ -126,7 +126,7 @@ class _ColumnFactors(Source):
         super().__init__(lengths.shape, _FLOAT64)
         self._unscaled = unscaled
         self._lengths = lengths
-        self._lock = threading.Lock()  # Held for the pass, so that readers share it.
+        self._lock = ForkSafeLock()  # Held for the pass, so that readers share it.
         self._factors: Array | None = None
 
     def read_into(self, region: Region, out: Array) -> None:

@@ -12,10 +12,11 @@ straddle words, they subtract from each field.
 
 from __future__ import annotations
 
-import threading
 import weakref
-from functools import lru_cache, partial
+from collections import deque
+from functools import partial
 
+from ....fs._internal import Shelf
 from ..._engine.dtypes import DType
 from ..._engine.packed import Unpacked
 from ..._engine.source import Array, Region, Source
@@ -117,18 +118,20 @@ class _Reread(Wrapper):
 
     def __init__(self, inner: Source) -> None:
         super().__init__(inner)
-        self._lock = threading.Lock()  # Makes the threads of a pass share one read.
+        self._kept: Shelf[None, Array] = Shelf()
 
     def read_into(self, region: Region, out: Array) -> None:
         if out.shape != self.shape:
             self._inner.read_into(region, out)
             return
-        with self._lock:
-            out[...] = _read_whole(weakref.ref(self._inner))
+        out[...] = self._kept.get_or_load(None, partial(self._load, region), lambda x: x.nbytes)
+
+    def _load(self, region: Region) -> Array:
+        _rereading.append(weakref.ref(self._kept))
+        if len(_rereading) > _MAX_REREADING and (oldest := _rereading.popleft()()):
+            oldest.clear()
+        return self._inner.read(region)
 
 
-@lru_cache(maxsize=8)  # Not kept by the sources themselves, as a job may hold those of every layer.
-def _read_whole(reference: weakref.ref[Source]) -> Array:
-    source = reference()
-    assert source
-    return source.read(tuple(map(range, source.shape)))
+_MAX_REREADING = 8  # A job may hold the sources of every layer, and never comes back to one.
+_rereading: deque[weakref.ref[Shelf[None, Array]]] = deque()

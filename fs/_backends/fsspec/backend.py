@@ -7,7 +7,6 @@ length that comes back, and look at the version again before any byte is used.
 import posixpath
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO, ClassVar
@@ -27,6 +26,7 @@ from ..._support.errors import (
     translated,
 )
 from ..._support.expiring_lru import ExpiringLRU
+from ..._support.fork import ForkSafeLock
 from ..._support.retry import RetryPolicy, TransientError
 from ..base import Backend, FileInfo, read_only
 from ..blob import Blob
@@ -36,7 +36,7 @@ from .client import Client, accepted
 from .info import Details, file_info, is_settled, version
 
 PART_BYTES = 8 << 20
-_memory_cursor = threading.Lock()
+_memory_cursor = ForkSafeLock()
 """A lock for reading a `MemoryFileSystem`, which gives all readers of a file one position."""
 
 
