@@ -41,6 +41,10 @@ class Input:
         self._start = 0
         self._fetched = memoryview(b"")
 
+    @property
+    def held_bytes(self) -> int:
+        return len(self._fetched)
+
     def peek(self, most: int) -> memoryview:
         """Return some of the next bytes, or none at the end."""
         if self.position == self._start + len(self._fetched):

@@ -21,10 +21,11 @@ from ..._scheduler.job import Progress
 from ..._scheduler.watching import unpacking_watcher
 from ..._support.errors import CkptlensError, CorruptCheckpoint, NoRoom, check_checksum
 from ..._support.fork import ForkSafeLock
+from ..._support.keeper import Shelf
 from ..._support.limits import limits
 from ..blob import Blob, WrappingBlob
 from .checksum import crc
-from .codecs import Input, decode
+from .codecs import PIECE_BYTES, Input, decode
 from .deflate import check_inflated_metadata
 
 _ZEROS = bytes(4 << 20)
@@ -33,7 +34,12 @@ _FREE_CHECK_BYTES = 64 << 20
 _IDLE_SECONDS = 30
 _WORTH_WATCHING = 32 << 20
 _WORTH_A_NOTE = 1 << 20
+_DECODER_BYTES = {"deflate": 64 << 10, "bzip2": 4 << 20}
+_OTHER_DECODER_BYTES = 8 << 20  # The usual window of xz, and the largest usual one of zstd.
+_RESTART_GROWTH = 4
 _UNKNOWN = 1 << 64  # As a size. No archive can declare it.
+
+_Steps = Iterator[tuple[int, Input]]
 
 _last_used: weakref.WeakKeyDictionary[Unpacking, float] = weakref.WeakKeyDictionary()
 _last_used_lock = ForkSafeLock()
@@ -91,6 +97,13 @@ class Unpacking:
                 self._copies[owner] = _Copy(self.url)
             return self._copies[owner]
 
+    @property
+    def disk_bytes(self) -> int:
+        """The size of its copies, holes included."""
+        with self._lock:
+            copies = list(self._copies.values())
+        return sum(each.done for copy in copies for each in list(copy.passes.values()))
+
     def release(self) -> None:
         """Give back the disk space. Whatever is read afterwards is decoded again."""
         with self._lock:
@@ -107,6 +120,8 @@ class _Copy:
         self._lock = ForkSafeLock()  # Guards the file's position, where reads have to use it.
         self._unchecked = 0
         self.passes: dict[int, _Pass] = {}
+        self.paused: Shelf[int, _Steps] = Shelf()
+        """The decoders of the streams that are partly decoded, by place."""
         with self.explained():
             self._folder = tempfile.gettempdir()
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -166,9 +181,8 @@ class _Pass:
     """How far the decoding of one stream has got."""
 
     def __init__(self) -> None:
-        self.lock = ForkSafeLock()  # Guards `steps`. What lies before `done` needs no lock.
+        self.lock = ForkSafeLock()  # Held while decoding. What lies before `done` needs no lock.
         self.done = 0
-        self.steps: Iterator[tuple[int, int]] | None = None
 
 
 class Declared(NamedTuple):
@@ -228,21 +242,28 @@ class UnpackedBlob(WrappingBlob):
         with state.lock, copy.explained(), (watcher or _unwatched)(self.url) as report:
             if self._damage is not None:  # Decoding up to it again for each read is quadratic.
                 raise type(self._damage)(*self._damage.args)
-            # After an error that may pass, such as a failed request, the next read starts afresh.
-            steps, state.steps = state.steps or self._decode(weakref.proxy(copy)), None
+            if min(end, self.size) <= state.done:
+                return copy
+            # It starts afresh after a failed request, or if its decoder had to make room. It then
+            # goes well past where it was, so that all such starts add up to about one more pass.
+            if (steps := copy.paused.take(self._place)) is None:
+                steps, end = self._decode(weakref.proxy(copy)), max(end, _RESTART_GROWTH * state.done)
             try:
                 while state.done < min(end, self.size):
-                    done, consumed = next(steps)
+                    done, source = next(steps)
                     state.done = max(state.done, done)
-                    report(consumed, self._stored.size)
+                    report(source.position, self._stored.size)
             except CorruptCheckpoint as error:
                 self._damage = type(error)(*error.args)
                 raise
-            state.steps = steps if state.done < self.size else None
+            if state.done < self.size:
+                decoder_bytes = _DECODER_BYTES.get(self._kind, _OTHER_DECODER_BYTES)
+                nbytes = source.held_bytes + min(decoder_bytes + PIECE_BYTES, state.done * 2)
+                copy.paused.put(self._place, steps, nbytes)
         return copy
 
-    def _decode(self, copy: _Copy) -> Iterator[tuple[int, int]]:
-        """Fill the copy, yielding how much of it may be read and how many stored bytes are used."""
+    def _decode(self, copy: _Copy) -> _Steps:
+        """Fill the copy, yielding how much of it may be read, and the decoder's input."""
         source, done, computed, is_blank = Input(self._stored), 0, 0, True
         for piece in decode(self._kind, source):
             if self.size == _UNKNOWN:
@@ -259,7 +280,7 @@ class UnpackedBlob(WrappingBlob):
             copy.write(self._place + done, piece)
             done += len(piece)
             if done < self.size:
-                yield done, source.position
+                yield done, source
         if self.size == _UNKNOWN:
             self.size = done
         elif done < self.size:
@@ -268,7 +289,7 @@ class UnpackedBlob(WrappingBlob):
             self._unpacking.streams.setdefault(self.url, Stream(self._kind, source.position, False))
         if self._crc is not None:
             check_checksum(self._crc, computed, "CRC-32", f"{self.url}: the member", self.url)
-        yield done, source.position
+        yield done, source
 
     def _wrong_size(self, found: str) -> CorruptCheckpoint:
         return CorruptCheckpoint(
