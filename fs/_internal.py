@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from ._backends.archive.joined import JoinedBlob
     from ._backends.archive.kinds import ARCHIVES, has_archive_ending, packing_of, unpacked_name
     from ._backends.archive.members import Member, tar_members, zip_members
+    from ._backends.archive.recent import browsing
     from ._backends.archive.unpacked import Declared, UnpackedBlob, Unpacking
     from ._backends.archive.zip import ZipMember, ZipReader
     from ._backends.neighbours import MAX_RUN_BYTES, Extent, read_together
@@ -82,6 +83,7 @@ else:
         "check_inflated_metadata": "._backends.archive.deflate",
         "JoinedBlob": "._backends.archive.joined",
         "ZipReader": "._backends.archive.zip",
+        "browsing": "._backends.archive.recent",
         "carry_out": "._paths.transfer",
         "installed_plugins": "._registry.plugins",
         "may_be_pattern": "._paths.glob",
@@ -135,6 +137,7 @@ __all__ = [
     "ZipReader",
     "add_progress",
     "announce_long_waits",
+    "browsing",
     "cached_property",
     "carry_out",
     "check_cancelled",

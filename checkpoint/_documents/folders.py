@@ -81,8 +81,6 @@ def read_folder(location: Location) -> Folder:
     found = checkpoints_in(folder, all_formats(), by_content=False)
     own = next((each.format.name for each in found if each.entry is folder), None)
     formats = {each.entry.name: each.format.name for each in found if each.entry is not folder}
-    for root in location._archives():
-        root.backend.unpacking.release()
     children = sorted((folder.entries or {}).values(), key=lambda info: not info.is_folder)
     return Folder(location, own, [(info, formats.get(info.name)) for info in children])
 

@@ -278,15 +278,20 @@ class Location:
     def _entered(self, blob: Blob, unpacking: Unpacking | None = None) -> Location:
         """Return the top of the archive at this path, whose bytes are `blob`."""
         from .._backends.archive.backend import ArchiveBackend
+        from .._backends.archive.recent import entered
         from .._backends.archive.unpacked import Unpacking
         from .archive_root import ArchiveRoot
 
         around = self._archives()
         limits.check("nesting", len(around) + 1, f"{self.url}: the number of nested archives")
-        unpacking = unpacking or (around[0].backend.unpacking if around else Unpacking(blob))
-        identity = self._root.backend.identity(self._path, self.url)
-        backend = ArchiveBackend(blob, self.name, identity, unpacking)
-        root = ArchiveRoot(self._root, self._parts, self.url, backend)
+
+        def enter() -> ArchiveBackend:
+            shared = unpacking or (around[0].backend.unpacking if around else Unpacking(blob))
+            identity = self._root.backend.identity(self._path, self.url)
+            return ArchiveBackend(blob, self.name, identity, shared)
+
+        version = self._root.unpinned, self._path, self.url, blob.size, blob.signature
+        root = ArchiveRoot(self._root, self._parts, self.url, entered(version, enter))
         return Location(root, self._parts, self._confined)
 
     def _archives(self) -> list[ArchiveRoot]:

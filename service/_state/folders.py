@@ -6,7 +6,7 @@ from typing import Any
 
 from ...checkpoint._documents.folders import Folder, read_folder
 from ...fs import Location
-from ...fs._internal import ExpiringLRU
+from ...fs._internal import ExpiringLRU, browsing
 
 KEPT_SECONDS = 30
 
@@ -50,7 +50,8 @@ class Folders:
         if not anew and (kept := self._cache.get(key)):
             return kept[0]
         self._cache.delete(key)
-        folder = read_folder(location)
+        with browsing():
+            folder = read_folder(location)
         if len(folder.entries) > _BLOCK:
             entries = _Packed(folder.entries)
             members = len(entries) if folder.location._archives() else 0
