@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class IoProfile(NamedTuple):
@@ -20,7 +20,7 @@ class IoProfile(NamedTuple):
 
 # A small local read is all interpreter time, which threads do not share out. A large one is a copy
 # from the page cache, so threads beyond the cores only compete.
-LOCAL_IO = IoProfile(small_width=1, bulk_width=min(_CORES, 8), max_gap=32 << 10)
+LOCAL_IO = IoProfile(small_width=1, bulk_width=min(CORES, 8), max_gap=32 << 10)
 # Object stores limit each connection, not each client.
 REMOTE_IO = IoProfile(small_width=32, bulk_width=32, max_gap=128 << 10)
 

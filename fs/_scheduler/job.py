@@ -1,33 +1,33 @@
 """A job carries a number of workers, progress and cancellation down to every fetch.
 
 The job that a thread works for is in its context, so the layers between an operation and a socket
-pass nothing along. All jobs in the process share one budget of bytes in flight.
+pass nothing along. All jobs in the process share one budget of bytes in flight, and the cores.
 """
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from time import monotonic
 from typing import Self
 
 from .._support.errors import InvalidArgument
-from .io_profile import LOCAL_IO, REMOTE_IO, IoProfile
+from .io_profile import CORES, LOCAL_IO, REMOTE_IO, IoProfile
 
 Progress = Callable[[float, float], object]
 
 BUDGET_BYTES = 64 << 20
-"""The most values that all jobs hold at once, plus one chunk for each job."""
+"""By default, the most values that all jobs hold at once, plus one chunk for each job."""
 REPORT_SECONDS = 0.05
 _REUSED_BYTES = 4 << 20
 _MAX_WORKERS = REMOTE_IO.bulk_width
 
 
 class Cancelled(BaseException):
-    """Unwinds a thread whose job has ended. No handler for errors may catch it."""
+    """Unwinds a thread whose work is no longer wanted. No handler for errors may catch it."""
 
 
 class _Workers:
@@ -41,22 +41,25 @@ class _Workers:
 class _Process:
     """What the jobs of one process share."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget_bytes: int) -> None:
         # Guards this and the counts of every job. Never held while working or reporting.
         self.changed = threading.Condition()
+        self.budget_bytes = budget_bytes
         self.bytes_in_flight = 0
+        self.cores = threading.Semaphore(CORES)
         self.plain_readers = _Workers(2 * _MAX_WORKERS)
 
 
-_process = _Process()
+_process = _Process(BUDGET_BYTES)
 current_job: ContextVar[Job | None] = ContextVar("current_job", default=None)
 is_holding: ContextVar[bool] = ContextVar("is_holding", default=False)
 _current_step: ContextVar[progress_step | None] = ContextVar("current_step", default=None)
+_is_unwanted: ContextVar[Callable[[], bool]] = ContextVar("is_unwanted", default=lambda: False)
 
 
 def _forget_the_parent() -> None:
     global _process
-    _process = _Process()
+    _process = _Process(_process.budget_bytes)
     current_job.set(None)
 
 
@@ -132,7 +135,7 @@ class Job:
             except Exception as error:  # Kept until the exit, or a parser might catch it.
                 self._progress, self._progress_error = None, error
                 self._end()
-        if self._has_ended:
+        if self._has_ended or _is_unwanted.get()():
             raise Cancelled
 
     def conclude(self) -> None:
@@ -204,7 +207,7 @@ class Job:
             self._process.changed.notify_all()
 
     def _fits(self, nbytes: int) -> bool:
-        return self._process.bytes_in_flight + nbytes <= BUDGET_BYTES
+        return self._process.bytes_in_flight + nbytes <= self._process.budget_bytes
 
     def _end(self) -> None:
         with self._process.changed:
@@ -213,9 +216,35 @@ class Job:
 
 
 def check_cancelled() -> None:
-    """Raise `Cancelled` if this thread's job has ended. Every fetch calls this first."""
+    """Raise `Cancelled` if this thread's work is no longer wanted. Every fetch calls this first."""
     if (job := current_job.get()) is not None:
         job.check()
+    elif _is_unwanted.get()():
+        raise Cancelled
+
+
+@contextmanager
+def cancelled_when(is_unwanted: Callable[[], bool]) -> Iterator[None]:
+    """A context in which every job and every plain read stops once `is_unwanted()` holds.
+
+    Any thread may ask, before every fetch, so the answer must be quick.
+    """
+    token = _is_unwanted.set(is_unwanted)
+    try:
+        yield
+    finally:
+        _is_unwanted.reset(token)
+
+
+def resize_budget(nbytes: int) -> None:
+    """Set how many bytes all jobs of the process may have in flight."""
+    with _process.changed:
+        _process.budget_bytes = nbytes
+        _process.changed.notify_all()
+
+
+def bytes_in_flight() -> int:
+    return _process.bytes_in_flight
 
 
 class holding:
@@ -239,10 +268,17 @@ class holding:
             self._job._release(self._nbytes)
 
 
-def computing() -> AbstractContextManager[object]:
-    """A context for arithmetic. Dozens of workers may wait for storage, but few get temporaries."""
-    job = current_job.get()
-    return nullcontext() if job is None else job.cores
+@contextmanager
+def computing() -> Iterator[None]:
+    """A context for arithmetic. Dozens of workers may wait for storage, but few get temporaries.
+
+    All jobs take turns at the cores, so nothing inside may wait for storage, or enter this again.
+    """
+    if (job := current_job.get()) is None:
+        yield
+    else:
+        with job.cores, job._process.cores:
+            yield
 
 
 def expect_progress(amount: float) -> None:

@@ -38,8 +38,7 @@ class CancelOnDisconnect:
                 deadline.reschedule(0)
 
         async def cancel_on_disconnect() -> None:
-            while (await receive())["type"] != "http.disconnect":
-                pass
+            await until_disconnect(receive)
             if not finished:  # Servers say the same once a reply is complete.
                 deadline.reschedule(0)
 
@@ -56,6 +55,11 @@ class CancelOnDisconnect:
         except TimeoutError:
             if not deadline.expired():
                 raise
+
+
+async def until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
 
 
 async def _whole_request(receive: Receive) -> Message:

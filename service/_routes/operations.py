@@ -80,7 +80,7 @@ async def stats(
         service.checkpoints.will_read(opened, named or None)
         if name and sum(variable.size for variable in named) <= _LIGHT_ELEMENTS:
             return await service.pool(opened.location).run(work)
-        return await progress.wait_for(service.jobs.run(mount_of(opened.location), work))
+        return await service.run_job(scope, mount_of(opened.location), work)
 
     async def whole(opened: OpenCheckpoint, tag: str) -> Reply:
         reply = await run(opened, JobProgress(), lambda body: Reply(body, tag))
@@ -242,7 +242,7 @@ async def _respond(
                 result = operation(*(each.checkpoint for each in inputs), progress=progress)
                 return finish(encode_json(result._with_notes(notes).to_json()))
 
-            return await progress.wait_for(service.jobs.run(mounts, work))
+            return await service.run_job(scope, mounts, work)
 
         return await service.retrying(attempt, *used)
 

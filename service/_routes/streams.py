@@ -10,22 +10,25 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from .._state.threads import JobProgress, MountPool
-from .._support.problems import Problem, as_problem
+from .._support.problems import as_problem
 from .._support.replies import VERSION_HEADER, encode_json
 
 NDJSON = "application/x-ndjson"
 
 Piece = bytes | memoryview
 
-_WRITE_BYTES = 256 << 10
 _PROGRESS_SECONDS = 0.1
 _KEEP_ALIVE_SECONDS = 5  # Proxies drop a connection that is silent for long.
 
 
-class Download(Response):
-    """A binary reply that reads a piece only when the client has taken the last.
+async def _write(send: Send, piece: Piece, *, more: bool) -> None:
+    await send({"type": "http.response.body", "body": piece, "more_body": more})
 
-    The length is announced, so a failure midway leaves a body that every client knows is short.
+
+class Download(Response):
+    """A reply that makes a piece only when the client has taken the last.
+
+    A failure midway breaks the connection, which leaves a body that every client knows is short.
     """
 
     def __init__(
@@ -34,38 +37,29 @@ class Download(Response):
         rest: Iterator[Piece],
         headers: Mapping[str, str],
         pool: MountPool,
-        patience_seconds: float,
         held: ExitStack,
     ) -> None:
         """Send `first` and then `rest`, and release `held` when the reply ends, however it does."""
-        super().__init__(None, 200, headers)
+        self.status_code = 200
+        self.background = None
+        self.init_headers(headers)
         self._pending = first
         self._rest = rest
-        self._lane = pool
-        self._patience_seconds = patience_seconds
+        self._pool = pool
         self._held = held
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._held:
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             while self._pending:
-                await self._write(scope, send, memoryview(self._pending.pop(0)))
+                await _write(send, self._pending.pop(0), more=True)
                 if not self._pending:
-                    await self._lane.run(self._read, admitted=True)
-            await send({"type": "http.response.body", "body": b""})
+                    await self._pool.run(self._read, admitted=True)
+            await _write(send, b"", more=False)
 
     def _read(self) -> None:
         if (piece := next(self._rest, None)) is not None:
             self._pending.append(piece)
-
-    async def _write(self, scope: Scope, send: Send, piece: memoryview) -> None:
-        for start in range(0, len(piece), _WRITE_BYTES):
-            part = bytes(piece[start : start + _WRITE_BYTES])
-            try:
-                async with asyncio.timeout(self._patience_seconds):
-                    await send({"type": "http.response.body", "body": part, "more_body": True})
-            except TimeoutError:  # Or a few idle clients could hold every slot for good.
-                raise Problem(408, "client_timeout", "The client stopped reading.") from None
 
 
 class ProgressLines(Response):
@@ -84,7 +78,7 @@ class ProgressLines(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def write(line: bytes, *, more: bool) -> None:
-            await send({"type": "http.response.body", "body": line + b"\n", "more_body": more})
+            await _write(send, line + b"\n", more=more)
 
         progress = JobProgress()
         job = asyncio.create_task(self._produce(progress))

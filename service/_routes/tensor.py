@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import takewhile
 from math import prod
 from typing import Annotated, Literal
 
+import numpy as np
 from fastapi import APIRouter, Query, Request, Response
+from starlette.types import Scope
 
 from ...checkpoint import Incomplete, Variable
 from ...checkpoint._documents.listing import Tensor, tensor_document, with_notes
@@ -20,6 +22,7 @@ from .._state.service import InjectedService, Service, mount_of
 from .._support.problems import Problem
 from .._support.replies import REVALIDATE, Reply, encode_json, header, preferred
 from .._support.schema import model_of
+from .json_values import gzipped, json_count, with_values
 from .notes import RequestNotes, Strict
 from .parameters import API, UNCHANGED, Name, Slice, Wanted
 from .streams import Download
@@ -39,6 +42,8 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _LIGHT_BYTES = 1 << 20
 _LIGHT_JSON_VALUES = 100_000
 _TEXT_BYTES_PER_VALUE = 16
+_OBJECT_BYTES = 64
+_ENCODING_BYTES = 512 << 10  # A piece of text, and the state of gzip.
 _MAX_HEADER_NOTE = 500
 _MAX_HEADER_BYTES = 3000
 
@@ -80,7 +85,7 @@ async def tensor(
             raise Incomplete(all_notes)
         service.checkpoints.will_read(opened, [variable])
         if chosen == "json":
-            return await _as_json(service, opened, variable, index, tag, notes)
+            return await _as_json(request.scope, service, opened, variable, index, tag, notes)
         reply = await _as_binary(service, opened, variable, index, tag, chosen)
         if all_notes:
             reply.headers["x-notes"] = _notes_header(all_notes)
@@ -97,15 +102,16 @@ def _accepted_format(accept: str) -> TensorFormat:
 
 
 async def _as_json(
+    scope: Scope,
     service: Service,
     opened: OpenCheckpoint,
     variable: Variable,
     index: Index,
     tag: str,
     notes: list[str],
-) -> Reply:
+) -> Response:
     shape = select(index, variable.shape, variable._what).shape
-    count = prod(takewhile(bool, shape))  # An empty array can still be a great many empty lists.
+    count = json_count(shape)
     if variable.dtype.kind == "string" and variable.size:
         count = max(count, variable.nbytes * count // variable.size // _TEXT_BYTES_PER_VALUE)
     if count > limits.json_values:
@@ -113,15 +119,39 @@ async def _as_json(
         advice = "Or ask for a part with slice=, or for all of it with format=npy."
         raise Problem(413, error.code, f"{error} {advice}")
 
+    # Inline, so that a browser still shows it.
+    disposition = f"inline; {_file_name(variable.name, 'json')}"
+    pool = service.pool(opened.location)
+
     def reply() -> Reply:
         document = tensor_document(opened.checkpoint, variable, variable[index])
-        # Inline, so that a browser still shows it.
-        disposition = f"inline; {_file_name(variable.name, 'json')}"
         return Reply(encode_json(with_notes(document, notes)), tag, disposition=disposition)
 
     if count <= _LIGHT_JSON_VALUES:
-        return await service.pool(opened.location).run(reply)
-    return await service.jobs.run(mount_of(opened.location), reply)
+        return await pool.run(reply)
+
+    def read() -> Iterator[bytes]:
+        values = variable[index]
+        document = tensor_document(opened.checkpoint, variable, np.zeros(0))
+        document["shape"] = values.shape
+        return with_values(with_notes(document, notes), values, variable.dtype.kind)
+
+    headers = {
+        "content-type": _MEDIA_TYPES["json"],
+        "content-disposition": disposition,
+        "etag": tag,
+        "cache-control": REVALIDATE,
+        "vary": "Accept, Accept-Encoding",
+    }
+    dtype = variable.dtype.numpy
+    nbytes = count * _OBJECT_BYTES if dtype.hasobject else prod(shape) * dtype.itemsize
+    with ExitStack() as held:
+        held.enter_context(service.sending.holding(held, nbytes + _ENCODING_BYTES))
+        # All values are read before the status is settled. Only their text waits for the client.
+        pieces = await service.jobs.run(mount_of(opened.location), read)
+        if preferred(header(scope, b"accept-encoding"), ["gzip"]):
+            pieces, headers["content-encoding"] = gzipped(pieces), "gzip"
+        return Download([b""], pieces, headers, pool, held.pop_all())
 
 
 async def _as_binary(
@@ -152,8 +182,7 @@ async def _as_binary(
         # The file's header and the first values are read before the status is settled.
         first = await pool.run(lambda: [next(pieces), next(pieces, b"")])
         held.callback(lambda: opened)  # The checkpoint stays open while something refers to it.
-        patience = service.settings.timeout_seconds
-        return Download(first, pieces, headers, pool, patience, held.pop_all())
+        return Download(first, pieces, headers, pool, held.pop_all())
 
 
 def _notes_header(notes: list[str]) -> str:

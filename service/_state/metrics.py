@@ -11,6 +11,7 @@ from prometheus_client import multiprocess
 from prometheus_client.registry import Collector
 
 from ...fs import Registry
+from ...fs._internal import keeper
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 """If this names a folder when a worker starts, prometheus_client keeps its values there."""
@@ -37,11 +38,12 @@ class Metrics:
         self._sent = self._counter("sent_bytes", "Bytes of reply bodies", "route")
         self.hits = self._counter("cache_hits", "Lookups that a cache answered", "cache")
         self.misses = self._counter("cache_misses", "Lookups that it did not", "cache")
-        self._evictions = self._counter("cache_evictions", "Blocks dropped to make room", "cache")
+        self._evictions = self._counter("cache_evictions", "Entries dropped to make room", "cache")
         self._fetched = self._counter("fetched_bytes", "Bytes read from storage", "mount")
         self._fetches = self._counter("storage_requests", "Reads made of storage", "mount")
         self._retries = self._counter("storage_retries", "Reads that were tried again", "mount")
         self._held = self._gauge("cache_bytes", "Memory that a cache holds", "cache")
+        self._taken = self._gauge("budget_bytes", "Memory that work under way holds", "budget")
         self.running = self._gauge("running", "Heavy work under way", "kind")
         # In a shared folder, this has one sample for each process, with its pid as a label.
         prometheus.Gauge(_ALIVE, "", registry=None, multiprocess_mode="liveall").set(1)
@@ -51,6 +53,9 @@ class Metrics:
 
     def track_memory(self, cache: str, measure: Callable[[], int]) -> None:
         self._memory[self._held.labels(cache)] = measure
+
+    def track_budget(self, budget: str, measure: Callable[[], int]) -> None:
+        self._memory[self._taken.labels(budget)] = measure
 
     def record(self, method: str, route: str, status: int, seconds: float, sent: int) -> None:
         requests, durations, nbytes = self._series(method, route, status)
@@ -85,6 +90,7 @@ class Metrics:
         yield self.hits.labels("blocks"), blocks.hits
         yield self.misses.labels("blocks"), blocks.misses
         yield self._evictions.labels("blocks"), blocks.evictions
+        yield self._evictions.labels("decoded"), keeper.evictions
         for mount, traffic in self._storage._traffic().items():
             yield self._fetched.labels(mount), traffic.bytes_fetched
             yield self._fetches.labels(mount), traffic.requests

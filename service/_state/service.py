@@ -11,7 +11,8 @@ from starlette.types import Scope
 from ...checkpoint._documents.listing import with_notes
 from ...checkpoint._opening.request import OpenRequest, Viewing
 from ...fs import CkptlensError, FileChanged, Location, Registry
-from ...fs._internal import ExpiringLRU
+from ...fs._internal import ExpiringLRU, bytes_in_flight, keeper, resize_budget
+from .._support.memory import shares_of
 from .._support.problems import drop_tracebacks
 from .._support.replies import VERSION_HEADER, Reply, client_has, encode_json, entity_tag, header
 from .._support.settings import Settings
@@ -19,6 +20,7 @@ from .folders import Folders
 from .metrics import Metrics
 from .mount_changes import MountChanges
 from .open_checkpoints import OpenCheckpoint, OpenCheckpoints
+from .sending import ADMITTED, SendingBudget
 from .threads import ConcurrencyLimit, MountPool
 
 Result = TypeVar("Result")
@@ -62,6 +64,15 @@ class Service:
         self.registry = registry
         self.settings = settings
         self.metrics = metrics = Metrics(registry)
+        self.shares = shares = shares_of(settings.memory)
+        # These two belong to the process, which may be another program's, so only on request.
+        if "memory" in settings.model_fields_set:
+            resize_budget(shares.in_flight)
+            keeper.resize(shares.decoded)
+        self.sending = SendingBudget(shares.sending)
+        metrics.track_memory("decoded", lambda: keeper.nbytes)
+        metrics.track_budget("in_flight", bytes_in_flight)
+        metrics.track_budget("sending", lambda: self.sending.nbytes)
         self.checkpoints = OpenCheckpoints(settings, metrics)
         self.replies: ExpiringLRU[tuple[str, bytes, str], CachedReply] = ExpiringLRU(
             None, weigh=lambda cached: cached.nbytes, max_weight=settings.reply_cache_bytes
@@ -104,6 +115,12 @@ class Service:
 
     async def open(self, request: OpenRequest) -> OpenCheckpoint:
         return await self.checkpoints.current(request, self.pool(request.location))
+
+    async def run_job(self, scope: Scope, mount: str, work: Callable[[], Result]) -> Result:
+        """Run `work` as a job, whose result is then sent however large it turns out."""
+        self.sending.check_not_overdrawn()
+        scope[ADMITTED] = True
+        return await self.jobs.run(mount, work)
 
     async def retrying(
         self, attempt: Callable[[], Awaitable[Result]], *used: OpenRequest

@@ -1,6 +1,7 @@
 """The threads that requests block on, and the limits on how much work is let in.
 
-A request's work starts on one of these. Any reading side by side is left to the scheduler.
+A request's work starts on one of these, and stops at its next fetch once nobody awaits it. Any
+reading side by side is left to the scheduler.
 Nothing here is shared between mounts in a way that lets one stalled backend hold up another.
 Nothing needs starting or stopping, or belongs to one event loop: an embedded application gets no
 lifespan events. Threads are daemons, so one that is stuck in a read cannot hold up an exit.
@@ -9,11 +10,12 @@ lifespan events. Threads are daemons, so one that is stuck in a read cannot hold
 import asyncio
 import threading
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
+from ...fs._internal import cancelled_when
 from .._support.problems import busy, timed_out
 
 Result = TypeVar("Result")
@@ -38,33 +40,34 @@ def _start(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
+@contextmanager
+def _while_awaited(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+    """Give a version of `work` that stops if the block, which awaits it, is broken off."""
+    is_abandoned = False
+
+    def run() -> Result:
+        with cancelled_when(lambda: is_abandoned):
+            return work()
+
+    try:
+        yield run
+    except BaseException:
+        is_abandoned = True
+        raise
+
+
 async def in_own_thread(work: Callable[[], Result]) -> Result:
     return await asyncio.wrap_future(_start(work))
 
 
-class _ClientLeft(Exception):
-    """An error that unwinds an operation that nobody is waiting for."""
-
-
 class JobProgress:
-    """An operation's `progress` callback. It keeps the last report, and is how it is stopped."""
+    """An operation's `progress` callback. It keeps the last report."""
 
     def __init__(self) -> None:
         self.latest: tuple[float, float] | None = None
-        self._abandoned = False
 
     def __call__(self, done: float, total: float) -> None:
-        if self._abandoned:
-            raise _ClientLeft
         self.latest = done, total
-
-    async def wait_for(self, job: Awaitable[Result]) -> Result:
-        """Wait for the job that reports here, and stop it if the wait is cancelled."""
-        try:
-            return await job
-        except asyncio.CancelledError:
-            self._abandoned = True
-            raise
 
 
 class MountPool:
@@ -80,8 +83,9 @@ class MountPool:
         self._idle = 0
 
     async def run(self, work: Callable[[], Result], *, admitted: bool = False) -> Result:
-        """Run `work` on a thread. It never starts if the caller is cancelled while it waits."""
-        return await self.wait(asyncio.wrap_future(self.submit(work, admitted=admitted)))
+        """Run `work` on a thread. It stops, or never starts, if the caller gives up."""
+        with _while_awaited(work) as run:
+            return await self.wait(asyncio.wrap_future(self.submit(run, admitted=admitted)))
 
     async def wait(self, future: asyncio.Future[Result]) -> Result:
         """Await `future`, and cancel it if it takes too long. `asyncio.timeout` is much slower."""
@@ -146,13 +150,14 @@ class ConcurrencyLimit:
         self._running: Counter[Hashable] = Counter()
 
     async def run(self, mount: Hashable, work: Callable[[], Result]) -> Result:
-        """Run `work` on a thread of its own. It keeps its slot until it ends, awaited or not."""
-        with ExitStack() as slot:
-            slot.enter_context(self.slot(mount))
-            future = _start(work)
-            release = slot.pop_all().close
-        future.add_done_callback(lambda _: release())
-        return await asyncio.wrap_future(future)
+        """Run `work` on a thread of its own. It keeps its slot until it has stopped."""
+        with _while_awaited(work) as run:
+            with ExitStack() as slot:
+                slot.enter_context(self.slot(mount))
+                future = _start(run)
+                release = slot.pop_all().close
+            future.add_done_callback(lambda _: release())
+            return await asyncio.wrap_future(future)
 
     @contextmanager
     def slot(self, mount: Hashable) -> Iterator[None]:

@@ -14,11 +14,13 @@ from pydantic import (
     Field,
     SecretStr,
     ValidationError,
+    model_validator,
 )
 
 from ...checkpoint._support.names import near_names
 from ...fs import InvalidArgument
 from ...fs._internal import parse_size
+from .memory import DEFAULT_MEMORY
 
 
 def _split(value: object) -> object:
@@ -30,6 +32,25 @@ def _fits_a_header(token: SecretStr) -> SecretStr:
         raise ValueError("must be printable ASCII, without spaces")
     return token
 
+
+def _is_enough(memory: int) -> int:
+    if memory < LEAST_MEMORY:
+        raise ValueError(f"must be at least {LEAST_MEMORY >> 20}MiB, with its unit, such as 2GiB")
+    return memory
+
+
+def _following(memory: int) -> dict[str, int]:
+    """Return the defaults of the settings that follow from `memory`."""
+    shares = shares_of(memory)
+    return {
+        "max_downloads": shares.downloads // DOWNLOAD_BYTES,
+        "open_checkpoints": 256 * max(memory // DEFAULT_MEMORY, 1),
+        "open_checkpoint_bytes": shares.checkpoints,
+        "reply_cache_bytes": shares.replies,
+    }
+
+
+_USUAL = _following(DEFAULT_MEMORY)
 
 _Names = Annotated[tuple[str, ...], BeforeValidator(_split)]
 _Size = Annotated[int, BeforeValidator(parse_size)]
@@ -49,14 +70,15 @@ class Settings(BaseModel):
     allow_anonymous: bool = False
     allowed_hosts: _Names = ()
     cors_origins: _Names = ()
+    memory: Annotated[_Size, AfterValidator(_is_enough)] = DEFAULT_MEMORY
     max_jobs: int = Field(4, ge=1)
-    max_downloads: int = Field(16, ge=1)
+    max_downloads: int = Field(_USUAL["max_downloads"], ge=1)
     threads_per_mount: int = Field(16, ge=1)
     timeout_seconds: float = Field(120.0, gt=0)
     revalidate_seconds: float = Field(2.0, ge=0)
-    open_checkpoints: int = Field(256, ge=1)
-    open_checkpoint_bytes: _Size = 128 << 20
-    reply_cache_bytes: _Size = 32 << 20
+    open_checkpoints: int = Field(_USUAL["open_checkpoints"], ge=1)
+    open_checkpoint_bytes: _Size = _USUAL["open_checkpoint_bytes"]
+    reply_cache_bytes: _Size = _USUAL["reply_cache_bytes"]
     root_path: str = Field("", pattern="^(/[^/?#]+)*$")
     shutdown_seconds: int = Field(20, ge=0)
     log_level: Literal["info", "warning", "error"] = "info"
@@ -67,6 +89,13 @@ class Settings(BaseModel):
         except ValidationError as error:
             # Pydantic's own message would quote the value, which may be a token.
             raise InvalidArgument(_explain(error)) from None
+
+    @model_validator(mode="after")
+    def _follow_memory(self) -> Self:
+        for name, value in _following(self.memory).items():
+            if name not in self.model_fields_set:
+                self.__dict__[name] = value
+        return self
 
     @classmethod
     def _layered(cls, config: Mapping[str, Any], flags: Mapping[str, Any]) -> Self:

@@ -1,4 +1,3 @@
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from ckptlens.fs import StorageError
 from ckptlens.fs._backends.local.backend import LocalBackend
 from support.builders import write_safetensors
 from support.http_server import serve_folder, status
-from support.service import API, get, lines, metric, problem, wait_until
+from support.service import API, asking, get, lines, metric, problem, wait_until
 
 MODEL = "m://model.safetensors"
 QUERIES = {
@@ -20,15 +19,6 @@ QUERIES = {
     "verify": {"uri": MODEL, "finite": True},
     "scan": {"uri": "m://", "finite": True},
 }
-
-
-@contextmanager
-def asking(client, route, **query):
-    """A request whose reply is never read. Its client leaves at the end of the block."""
-    url = client.build_request("GET", f"{API}/{route}", params=query).url
-    with socket.create_connection((url.host, url.port)) as connection:
-        connection.sendall(b"GET %b HTTP/1.1\r\nHost: localhost\r\n\r\n" % url.raw_path)
-        yield
 
 
 @contextmanager

@@ -82,6 +82,17 @@ def get(client, route, headers=None, **query):
     return client.get(f"{API}/{route}", params=query, headers=headers)
 
 
+@contextmanager
+def asking(client, route, **query):
+    """The socket of a request, with its reply unread. The client leaves at the end of the block."""
+    url = client.build_request("GET", f"{API}/{route}", params=query).url
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+        connection.connect((url.host, url.port))
+        connection.sendall(b"GET %b HTTP/1.1\r\nHost: localhost\r\n\r\n" % url.raw_path)
+        yield connection
+
+
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
 
