@@ -15,11 +15,14 @@ from ._scheduler.job import (
     Job,
     Progress,
     add_progress,
+    bytes_in_flight,
+    cancelled_when,
     check_cancelled,
     computing,
     expect_progress,
     holding,
     progress_step,
+    resize_budget,
 )
 from ._scheduler.parallel import parallel_each, parallel_map, parallel_stream
 from ._scheduler.patience import announce_long_waits
@@ -138,7 +141,9 @@ __all__ = [
     "add_progress",
     "announce_long_waits",
     "browsing",
+    "bytes_in_flight",
     "cached_property",
+    "cancelled_when",
     "carry_out",
     "check_cancelled",
     "check_checksum",
@@ -167,6 +172,7 @@ __all__ = [
     "redact",
     "registry_from",
     "require_writable",
+    "resize_budget",
     "slowest_io",
     "split_scheme",
     "stream",

@@ -48,6 +48,10 @@ def listen(settings: Settings) -> socket.socket:
             f"Cannot listen on {host}:{port}. {cause}. Choose another with --host or --port."
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        # uvicorn closes a connection only once all is sent, which to a stalled client is never.
+        milliseconds = min(int((settings.timeout_seconds + 1) * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     return listener
 
 

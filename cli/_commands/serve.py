@@ -30,7 +30,7 @@ CKPTLENS_TOKEN=... ckptlens serve --mount models=s3://bucket/prod --host 0.0.0.0
 """
 
 _SCHEME = "ckpt"
-_FLAGS = ("host", "port", "workers", "allow_anonymous", "allowed_hosts", "cors_origins")
+_FLAGS = ("host", "port", "workers", "memory", "allow_anonymous", "allowed_hosts", "cors_origins")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +40,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
     parser.add_argument("--port", type=int, help="default: 8000; 0 takes any free one")
     parser.add_argument("--workers", type=positive_int, help="processes (default: 1)")
+    parser.add_argument(
+        "--memory", metavar="SIZE", help="for the caches and work of each worker (default: 1GiB)"
+    )
     parser.add_argument(
         "--allow-anonymous",
         action="store_true",
@@ -73,9 +76,12 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
         os.environ.pop(variable, None)
     from ...service import Settings
     from ...service._server import listen, serve
+    from ...service._support.memory import shares_of
 
     config = load_config(arguments.config)
     settings = Settings._layered(config.service, {key: getattr(arguments, key) for key in _FLAGS})
+    config = config._replace(cache={"max_bytes": shares_of(settings.memory).blocks, **config.cache})
+    registry = registry_from(config, arguments.mount)
     with listen(settings) as listener:
         root, uri = None, None
         if arguments.uri is not None:

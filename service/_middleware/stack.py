@@ -10,6 +10,7 @@ from .cached_replies import CachedReplies
 from .connection import CancelOnDisconnect
 from .errors import ErrorReplies
 from .observer import Observer
+from .pacing import Pacing
 
 _EXPOSED_HEADERS = (
     *("Content-Disposition", "ETag", "Retry-After", "X-Checkpoint-Version"),
@@ -24,6 +25,7 @@ class MiddlewareStack:
         self._bare = app
         app = CancelOnDisconnect(app)
         app = CachedReplies(app, service)
+        app = Pacing(app, service)
         app = AccessControl(app, service.settings)
         app = ErrorReplies(app)
         if service.settings.cors_origins:

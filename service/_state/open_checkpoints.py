@@ -24,7 +24,8 @@ from ...checkpoint._opening.request import OpenRequest
 from ...checkpoint._views.quantized.layers import DeferredWeight
 from ...checkpoint._views.sorting import sorted_by
 from ...fs import Blob
-from ...fs._internal import ExpiringLRU
+from ...fs._internal import ExpiringLRU, cancelled_when
+from .._support.problems import Problem
 from .._support.settings import Settings
 from .metrics import Metrics
 from .threads import MountPool
@@ -95,6 +96,8 @@ class _Revalidation:
         self.turn = threading.Lock()
         self.waiters: set[asyncio.Future[OpenCheckpoint]] | None = None
         """Those who wait for the check that has not begun."""
+        self.is_overdue = False
+        """Whether a request has timed out. The check then goes on, so that a retry can succeed."""
 
 
 class OpenCheckpoints:
@@ -132,8 +135,9 @@ class OpenCheckpoints:
             waiters.add(waiter)
         try:
             return await pool.wait(waiter)
-        except BaseException:
+        except BaseException as error:
             with self._lock:
+                revalidation.is_overdue |= isinstance(error, Problem)
                 waiters.discard(waiter)
             raise
 
@@ -181,10 +185,16 @@ class OpenCheckpoints:
     def _revalidate(self, request: OpenRequest, revalidation: _Revalidation) -> None:
         with revalidation.turn:
             with self._lock:
-                waiters, revalidation.waiters = list(revalidation.waiters or ()), None
+                present, revalidation.waiters = revalidation.waiters, None
+                waiters = list(present or ())
+
+            def have_all_left() -> bool:  # Those who wait for the next check profit from this one.
+                return not (present or revalidation.waiters or revalidation.is_overdue)
+
             try:
                 if waiters:
-                    _wake(waiters, self._check_or_open(request))
+                    with cancelled_when(have_all_left):
+                        _wake(waiters, self._check_or_open(request))
             except BaseException as error:
                 _wake(waiters, error)
             with self._lock:

@@ -20,7 +20,7 @@ from pydantic import (
 from ...checkpoint._support.names import near_names
 from ...fs import InvalidArgument
 from ...fs._internal import parse_size
-from .memory import DEFAULT_MEMORY
+from .memory import DEFAULT_MEMORY, DOWNLOAD_BYTES, LEAST_MEMORY, shares_of
 
 
 def _split(value: object) -> object:

@@ -14,6 +14,7 @@ from http import HTTPStatus
 from http.client import HTTPException, HTTPResponse
 from typing import Self
 
+from ..._scheduler.job import check_cancelled
 from ..._support.errors import AccessDenied, CkptlensError, NotFound, StorageError
 from ..._support.retry import TransientError
 from ..remote import Traffic
@@ -103,6 +104,7 @@ class Reply:
 
     def read_some(self, view: memoryview) -> int:
         """Read into `view`, and give the count. It is 0 only at the end of a whole body."""
+        check_cancelled()
         try:
             count = self._response.readinto(view[:_STEP_BYTES])
         except (OSError, HTTPException) as error:
