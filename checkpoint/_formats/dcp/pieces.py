@@ -17,7 +17,9 @@ from ..pytorch.stream import StreamStore
 from ..pytorch.tree import Tree
 from ..target import Target
 from .index import Piece
+from .streamed import END_BYTES, StreamedArchive, from_the_front
 
+_ZSTD = "stream.zstd/1"
 _TAIL_BYTES = 65 << 10  # As much as is searched for the directory of a zip.
 
 
@@ -32,7 +34,7 @@ class Pieces:
         self._share = min(allowed // max(count, 1), limits.expansion_bytes)
 
     def chunk(self, name: str, piece: Piece | None, nbytes: int) -> Source:
-        tree = self.open(name, piece, nbytes=nbytes)
+        tree = self._streamed(name, piece, nbytes) or self.open(name, piece, nbytes=nbytes)
         if len(tree.rows) != 1:
             raise CorruptCheckpoint(f"{tree.store.blob.url}: is not one tensor.")
         [row] = tree.rows.values()
@@ -48,8 +50,7 @@ class Pieces:
         """List what a piece holds, under its name. `nbytes` is a chunk's size in the index."""
         if piece is None:
             raise CorruptCheckpoint(f"{self.index.url}: does not say where a piece of {name!r} is.")
-        file = self.index.sibling(piece.file).blob
-        blob = file.window(piece.offset, piece.length, f"{file.url} ({name!r})")
+        blob = self._stored(name, piece)
         for transform in reversed(piece.transforms):
             blob = self._decompressed(transform, blob, piece, nbytes)
         head = blob.read(0, min(32, blob.size))
@@ -66,14 +67,29 @@ class Pieces:
         root = store.load()
         if store.problems:
             raise store.problems[0]
-        tree = Tree(store, {})
-        tree.visit(name, root)
-        return tree
+        return _tree(store, name, root)
+
+    def _stored(self, name: str, piece: Piece) -> Blob:
+        file = self.index.sibling(piece.file).blob
+        return file.window(piece.offset, piece.length, f"{file.url} ({name!r})")
+
+    def _streamed(self, name: str, piece: Piece | None, nbytes: int) -> Tree | None:
+        """List a large compressed chunk from its first bytes, if they say enough."""
+        if piece is None or piece.transforms != (_ZSTD,) or nbytes <= END_BYTES:
+            return None
+        stored = self._stored(name, piece)
+        limits.check_expansion(nbytes, self._stored_bytes, stored.url)
+        stream = ZstdBlob(stored, nbytes + 2 * END_BYTES, self.decoders, stored.url)
+        if (archive := from_the_front(stream, nbytes)) is None:
+            return None
+        store = ArchiveStore(archive, Budget(stored.url, piece.length, self._share))
+        root = store.load()
+        return None if store.problems else _tree(store, name, root)
 
     def _decompressed(self, transform: str, blob: Blob, piece: Piece, nbytes: int) -> Blob:
         """Undo a transform. Nothing records the size of the result, so that takes its own pass."""
         url = blob.url
-        if transform != "stream.zstd/1":
+        if transform != _ZSTD:
             raise UnsupportedFeature(f"{url}: is stored through the extension {transform!r}.")
         limits.check_expansion(nbytes, self._stored_bytes, url)
         most = nbytes + max(self._share, piece.length * limits.expansion_ratio)
@@ -94,6 +110,14 @@ def refuse_safetensors(head: bytes, url: str) -> None:
         )
 
 
+def _tree(store: Store, name: str, root: object) -> Tree:
+    tree = Tree(store, {})
+    tree.visit(name, root)
+    return tree
+
+
 def _verify(store: Store) -> bool:
+    if isinstance(store, ArchiveStore) and isinstance(store.archive, StreamedArchive):
+        return store.archive.verify_all()
     checksummed = [check.run() for check in store.checks()]
     return bool(checksummed) and all(checksummed)
