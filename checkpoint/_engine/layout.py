@@ -13,7 +13,7 @@ Pure arithmetic: nothing is read. A piece is what lies between seams, such as on
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
 from math import prod
 
@@ -58,8 +58,15 @@ class Layout:
     def within(self, region: Box) -> Layout:
         """Return the layout of the array that `region` selects."""
         grain = [-(-side // axis.step) for side, axis in zip(self.grain, region, strict=True)]
-        seams = tuple(map(_seams_within, region, self.seams, self.grain))
+        seams = tuple(map(_seams_within, region, self.seams))
         return Layout([*map(len, region)], grain, seams, self.axis_order, self.in_turn)
+
+    def reversed_along(self, axes: Container[int]) -> Layout:
+        seams = tuple(
+            [size - seam for seam in reversed(seams)] if axis in axes else seams
+            for axis, (size, seams) in enumerate(zip(self.shape, self.seams, strict=True))
+        )
+        return Layout(self.shape, self.grain, seams, self.axis_order, self.in_turn)
 
     def transposed(self, axes: Sequence[int | None]) -> Layout:
         """Return the layout whose axis `i` is `axes[i]`. None adds an axis of length 1."""
@@ -79,21 +86,16 @@ class Layout:
 
     def split(self, max_elements: int) -> Iterator[Box]:
         """Yield boxes that cover the shape once, in the order of storage."""
-        return self.boxes(self.sides(max_elements))
+        for span in self._spans(self.sides(max_elements)):
+            shape = [*map(len, span)]
+            # Each piece is cut by its own shape, or a narrow one would give tiny boxes.
+            is_whole = prod(self.piece) <= max_elements
+            sides = shape if is_whole else grown(shape, max_elements, self.grain, self.axis_order)
+            yield from (part_of(span, place) for place in boxes_of(shape, sides, self.axis_order))
 
     def boxes(self, sides: Sequence[int]) -> Iterator[Box]:
         """Yield boxes of at most `sides` that cover the shape once, piece by piece."""
-        if 0 in self.shape:
-            return
-        counts = [len(seams) + 1 for seams in self.seams]
-        together = [
-            count if side >= size else max(side // piece, 1)
-            for count, side, size, piece in zip(counts, sides, self.shape, self.piece, strict=True)
-        ]
-        for group in boxes_of(counts, together, self.axis_order):
-            span = tuple(
-                range(x[at.start], x[at.stop]) for x, at in zip(self._edges, group, strict=True)
-            )
+        for span in self._spans(sides):
             for place in boxes_of([*map(len, span)], sides, self.axis_order):
                 yield part_of(span, place)
 
@@ -116,7 +118,7 @@ class Layout:
     def is_crossed_by(self, walk: Layout, sides: Sequence[int], min_elements: int) -> bool:
         """Tell whether boxes of `sides`, taken in the order of `walk`, cost much more than a pass.
 
-        A read of fewer than `min_elements` from one piece costs more than its bytes do.
+        Reads of fewer than `min_elements` from each of several pieces cost more than their bytes.
         """
         part = list(map(min, sides, self.piece))
         if part == self.piece:
@@ -128,11 +130,28 @@ class Layout:
             return True  # The elements are scattered over the piece.
         if self.in_turn:
             return not self._is_followed_by(walk)
-        return prod(part) < min(prod(sides), min_elements)
+        pieces = prod(self._pieces_in(sides))
+        return pieces > 1 and prod(sides) < pieces * min_elements
 
     def is_like(self, other: Layout) -> bool:
         own, theirs = ([x for x in each.axis_order if each.shape[x] > 1] for each in (self, other))
         return (own, self.grain, self._edges) == (theirs, other.grain, other._edges)
+
+    def _pieces_in(self, sides: Sequence[int]) -> list[int]:
+        """Return how many pieces a box takes along each axis."""
+        axes = zip(self.seams, sides, self.shape, self.piece, strict=True)
+        return [
+            len(seams) + 1 if side >= size else max(side // piece, 1)
+            for seams, side, size, piece in axes
+        ]
+
+    def _spans(self, sides: Sequence[int]) -> Iterator[Box]:
+        """Yield the pieces, with neighbours joined as far as `sides` holds them."""
+        if 0 not in self.shape:
+            counts = [len(seams) + 1 for seams in self.seams]
+            for group in boxes_of(counts, self._pieces_in(sides), self.axis_order):
+                axes = zip(self._edges, group, strict=True)
+                yield tuple(range(edges[at.start], edges[at.stop]) for edges, at in axes)
 
     def _is_followed_by(self, walk: Layout) -> bool:
         """Tell whether `walk` goes through each piece from its start to its end, and only once."""
@@ -147,13 +166,8 @@ def part_of(region: Sequence[range], place: Box) -> Box:
     return tuple(axis[at.start : at.stop] for axis, at in zip(region, place, strict=True))
 
 
-def _seams_within(axis: range, seams: Sequence[int], grain: int) -> Sequence[int]:
+def _seams_within(axis: range, seams: Sequence[int]) -> Sequence[int]:
     if len(axis) < 2:
         return ()
-    first, last = bisect_right(seams, axis[0]), bisect_right(seams, axis[-1])
-    inside = list(seams[first:last])
-    # A region that starts inside a grain gets a seam where the next one starts.
-    next_grain = axis[0] + ((seams[first - 1] if first else 0) - axis[0]) % max(grain, 1)
-    if axis[0] < next_grain <= (inside[0] if inside else axis[-1]):
-        inside.insert(0, next_grain)
+    inside = seams[bisect_right(seams, axis[0]) : bisect_right(seams, axis[-1])]
     return list(dict.fromkeys(-((axis.start - seam) // axis.step) for seam in inside))

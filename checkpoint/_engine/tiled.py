@@ -60,7 +60,7 @@ class Tiled(Source):
         super().__init__(shape, dtype)
         limits.check("chunks", len(tiles), f"{what}: the number of its pieces")
         self._tiles = [tile for tile in tiles if 0 not in tile.shape]
-        self._sources = [tile.source for tile in self._tiles]
+        self._sources: dict[int, Source] = {}
         self._what = what
         self._storage = LOCAL_IO if is_local else REMOTE_IO
         check_cover(self.shape, self._tiles, what)
@@ -163,8 +163,10 @@ class Tiled(Source):
             return None  # Regions that do not touch that tile can still be read.
 
     def _source(self, number: int) -> Source:
-        source = self._sources[number] = resolve(self._sources[number])
         tile = self._tiles[number]
+        if (source := self._sources.get(number)) is None:
+            # Threads that race must end up with one source, as it sums the CRC of what they read.
+            source = self._sources.setdefault(number, resolve(tile.source))
         if source.shape != tuple(tile.shape) or source.dtype != self.dtype:
             raise CorruptCheckpoint(
                 f"{self._what}: the piece at {list(tile.origin)} should be {self.dtype} "

@@ -70,6 +70,8 @@ def write_dcp(folder, values, cuts, *, compress=None, name="w"):
         size=literal(values.shape),
         chunks=b"(%bl" % chunks,
     )
-    index = record("Metadata", state_dict_metadata=mapping(**{name: entry}), storage_data=b"(%bd" % places)
+    index = record(
+        "Metadata", state_dict_metadata=mapping(**{name: entry}), storage_data=b"(%bd" % places
+    )
     (folder / ".metadata").write_bytes(b"\x80\x02%b." % index)
     return folder

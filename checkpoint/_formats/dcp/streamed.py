@@ -11,13 +11,13 @@ read, the directory is next in the stream: it must agree, and it has their CRC.
 from __future__ import annotations
 
 import struct
-import threading
 from collections.abc import Iterator
 
 from ....fs import Blob
 from ....fs._internal import (
     BytesBlob,
     ChecksummedBlob,
+    ForkSafeLock,
     JoinedBlob,
     WrappingBlob,
     ZipMember,
@@ -68,7 +68,7 @@ class StreamedArchive(ZipArchive):
 
     def __init__(self, stream: ZstdBlob, head: bytes, members: list[ZipMember], start: int) -> None:
         self._stream, self._front, self._head = stream, members, head[:start]
-        self._lock = threading.Lock()  # Makes threads share one read of the stream's end.
+        self._lock = ForkSafeLock()  # Makes threads share one read of the stream's end.
         self._whole: ZipArchive | None = None
         end = start + members[-1].size
         body = stream.window(len(head), end - len(head))

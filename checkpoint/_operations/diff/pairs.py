@@ -15,6 +15,7 @@ from ..._model.variable import Variable
 from ..execution.chunks import (
     CHUNK_BYTES,
     Chunks,
+    cut,
     element_bytes,
     map_boxes,
     read_box,
@@ -109,13 +110,14 @@ def _chunks(a: Variable, b: Variable, axes: Axes) -> tuple[Chunks, bool]:
 
     own, theirs = layout_of(first), layout_of(second).transposed(axes)
     in_turn = own.in_turn or theirs.in_turn
+    if own.is_like(theirs):
+        return cut(own.split(CHUNK_BYTES // itemsize), itemsize, in_turn), False
     # The boxes are the same on any storage, so that the sums are too.
     min_elements = min_read_bytes(REMOTE_IO) // itemsize
     # The side with the larger chunks goes first, as it loses more when they are cut.
     turns = sorted([(own, theirs), (theirs, own)], key=lambda pair: -prod(pair[0].grain))
     for nbytes, (walk, other) in product((CHUNK_BYTES, CROSSED_BYTES), turns):
-        sides = walk.sides(max(nbytes // itemsize, 1))
-        if walk.is_like(other) or not other.is_crossed_by(walk, sides, min_elements):
-            return Chunks(list(walk.boxes(sides)), prod(sides) * itemsize, in_turn), False
-    sides = own.sides(max(CROSSED_BYTES // itemsize, 1))
-    return Chunks(list(own.boxes(sides)), prod(sides) * itemsize, own.in_turn), True
+        sides = walk.sides(nbytes // itemsize)
+        if not other.is_crossed_by(walk, sides, min_elements):
+            return cut(walk.boxes(sides), itemsize, in_turn), False
+    return cut(own.split(CROSSED_BYTES // itemsize), itemsize, own.in_turn), True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import prod
 from sys import maxsize
@@ -73,9 +73,12 @@ def chunks_of(variable: Variable) -> Chunks:
     source, itemsize = variable._resolve(), element_bytes(variable)
     if (nbytes := variable.size * itemsize) <= CHUNK_BYTES:
         return Chunks([tuple(map(range, variable.shape))], nbytes)
-    layout = layout_of(source)
-    sides = layout.sides(CHUNK_BYTES // itemsize)
-    return Chunks(list(layout.boxes(sides)), prod(sides) * itemsize, layout.in_turn)
+    return cut(layout_of(source).split(CHUNK_BYTES // itemsize), itemsize, source.in_turn)
+
+
+def cut(boxes: Iterable[Region], itemsize: int, in_turn: bool) -> Chunks:
+    listed = list(boxes)
+    return Chunks(listed, max(map(box_size, listed)) * itemsize, in_turn)
 
 
 def box_size(box: Region) -> int:

@@ -69,15 +69,15 @@ def runs_of(
         return
 
     source, dtype = variable._resolve(), variable.dtype.numpy
-    layout = layout_of(source).within(region)
+    backward = [at for at, axis in enumerate(ranges) if axis.step < 0 and len(axis) > 1]
+    layout = layout_of(source).within(region).reversed_along(backward)
     if dtype.hasobject:  # They have no bytes to copy.
         for box in split_in_order(layout.shape, max_elements, layout.grain):
             yield Run(variable, part_of(region, _mirrored(box, region, flips)), read, True, flips)
         return
 
-    is_backward = any(axis.step < 0 and len(axis) > 1 for axis in ranges)
     min_elements = min_read_bytes(source._storage_io) // dtype.itemsize
-    sides = _band(layout, max_elements, min_elements, is_backward)
+    sides = _band(layout, max_elements, min_elements, bool(backward))
     size, crossed = prod(sides), CROSSED_BYTES // dtype.itemsize
     preloads = (
         isinstance(source, Computed)
