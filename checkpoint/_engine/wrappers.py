@@ -32,7 +32,8 @@ class Wrapper(Source):
 
     @property
     def _seams(self) -> Seams:
-        return self._inner._seams
+        # Those of another shape would not cut this one into boxes that cover it.
+        return self._inner._seams if self.shape == self._inner.shape else super()._seams
 
     @property
     def _storage_io(self) -> IoProfile:

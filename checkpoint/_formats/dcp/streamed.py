@@ -72,8 +72,7 @@ class StreamedArchive(ZipArchive):
         self._whole: ZipArchive | None = None
         end = start + members[-1].size
         body = stream.window(len(head), end - len(head))
-        # A joined blob is read as its first part likes to be, so that is an empty piece of stream.
-        super().__init__(JoinedBlob([body.window(0, 0), BytesBlob(head, stream.url), body]))
+        super().__init__(JoinedBlob([stream.known(0, head), body]))
         self._values = _Values(self, members[-1].name)
 
     def open(self, name: str, *, checked: bool = True) -> Blob:
