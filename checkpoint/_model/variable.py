@@ -39,7 +39,7 @@ NO_ORIGIN = VariableOrigin("checkpoint", 0)
 
 
 class Variable:
-    """One tensor of a checkpoint. Indexing it like a NumPy array fetches only what is needed.
+    """One tensor of a checkpoint. Indexing it like a NumPy array fetches the rows that it touches.
 
     It can be pickled. The copy opens the same version of its checkpoint when it is first read.
     """

@@ -1,4 +1,4 @@
-"""Print a variable's values, or save them. Only the bytes that are needed are fetched."""
+"""Print a variable's values, or save them. Only the rows that are needed are fetched."""
 
 import argparse
 import sys

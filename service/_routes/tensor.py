@@ -66,7 +66,9 @@ async def tensor(
     slice: Slice = "",
     format: Annotated[TensorFormat | None, Query(description="Default: by `Accept`.")] = None,
 ) -> Response:
-    """The values of a variable, or of a slice of it. Only the bytes that are needed are fetched.
+    """The values of a variable, or of a slice of it.
+
+    A few rows fetch about their own bytes, and a few columns usually the whole tensor.
 
     `raw` is the bare elements, little-endian in C order, described by `X-Tensor-Shape` and
     `X-Tensor-Dtype`. A binary reply has any notes in `X-Notes`, as a JSON list.

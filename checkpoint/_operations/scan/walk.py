@@ -65,7 +65,9 @@ def checkpoints_below(
         found, paths = _walk(root, notes, joins_ranks, with_archives=True)
         return _in_step_order(found), paths
     given = Candidate(root.name, root)  # A file, a prefix, or storage that does not list.
-    several = _in_archive(given, [], joins_ranks) if _may_hold_checkpoints(root.name) else []
+    several = []
+    if _may_hold_checkpoints(root.name):
+        several = _in_archive(given, [], joins_ranks, keeps_copy=True)
     return _in_step_order(several if len(several) > 1 else [given]), []
 
 
@@ -119,9 +121,16 @@ def _may_hold_checkpoints(name: str) -> bool:
     return has_archive_ending(name) or (inner != name and not is_bystander(inner))
 
 
-def _in_archive(archive: Candidate, notes: list[str], joins_ranks: bool) -> list[Candidate]:
-    """Return the archive if it stands for the one checkpoint in it, or else each that it holds."""
+def _in_archive(
+    archive: Candidate, notes: list[str], joins_ranks: bool, *, keeps_copy: bool = False
+) -> list[Candidate]:
+    """Return the archive if it stands for the one checkpoint in it, or else each that it holds.
+
+    With `keeps_copy`, several go on to share what was decompressed. The disk may not hold that for
+    every archive in a folder.
+    """
     target = Target(archive.location)
+    inside: list[Candidate] = []
     try:
         with parsing(target.url):
             try:
@@ -141,7 +150,8 @@ def _in_archive(archive: Candidate, notes: list[str], joins_ranks: bool) -> list
         notes.append(Caveat(f"{error} It was not searched for checkpoints."))
         return []
     finally:
-        release_copies(target)
+        if not keeps_copy or len(inside) <= 1:
+            release_copies(target)
     if format and len(inside) <= 1:
         return [archive._replace(format=format)]
     return [each._replace(path=f"{archive.path}/{each.path}", listed=None) for each in inside]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from ..._engine.indexing import Index, Selection, select
-from ..._engine.source import Array, Region, Source
+from ..._engine.layout import Seams
+from ..._engine.source import Array, Region, Source, layout_of
 from ..._engine.wrappers import Wrapper
 from ..._model.listing import Listing
 from ..._model.rows import Row, TensorSpec
@@ -35,6 +36,12 @@ class _Sliced(Wrapper):
     def axis_order(self) -> tuple[int, ...]:
         long = [self._own_axis[axis] for axis in self._inner.axis_order if axis in self._own_axis]
         return *(axis for axis in range(len(self.shape)) if axis not in long), *long
+
+    @property
+    def _seams(self) -> Seams:
+        seams = layout_of(self._inner).within(self._ranges).seams
+        own = {axis: seams[inner] for inner, axis in self._own_axis.items()}
+        return tuple(own.get(axis, ()) for axis in range(len(self.shape)))
 
     def read_into(self, region: Region, out: Array) -> None:
         ranges = list(self._ranges)

@@ -1,4 +1,4 @@
-// A picture of a plane. A large one is sampled by a strided slice, so little of it is fetched.
+// A picture of a plane. A large one is sampled by a strided slice, so little of it is sent.
 
 import { fill, h } from "../core/dom.js";
 import { formatCount, formatNumber, formatValue } from "../core/format.js";
