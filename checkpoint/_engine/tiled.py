@@ -144,11 +144,12 @@ class Tiled(Source):
 
     def _must_be_built_to_locate(self, number: int) -> bool:
         is_small = self.dtype.stored_bytes(prod(self._tiles[number].shape)) <= MAX_RUN_BYTES
-        return is_small and not isinstance(self._sources[number], Source | Located)
+        return is_small and not isinstance(self._tiles[number].source, Source | Located)
 
     def _locate(self, entry: tuple[int, tuple[Region, Region]]) -> Extent | None:
         number, (within, _) = entry
-        source, count = self._sources[number], prod(self._tiles[number].shape)
+        tile = self._tiles[number]
+        source, count = self._sources.get(number, tile.source), prod(tile.shape)
         extent = source.locate() if isinstance(source, Located) else None
         if isinstance(source, Source) and (stored := source._stored_extent()):
             # A tile that is cut out of a larger array gives the extent of all that.
