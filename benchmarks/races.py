@@ -29,6 +29,7 @@ from support.processes import free_ports, server_process
 
 ROUNDS = 21
 ROUNDS_IF_SLOW = 3
+SERVICE_RUNS = 5
 SLOW_SECONDS = 3
 STATISTICS = ("min", "max", "mean", "std", "l2", "nan", "inf", "zeros")
 
@@ -51,12 +52,12 @@ class Result(NamedTuple):
         return low, high
 
 
-def _alternate(ours, theirs, same=lambda mine, other: mine == other):
+def _alternate(ours, theirs, same=lambda mine, other: mine == other, rounds=ROUNDS):
     (_, answer), (_, reference) = ours(), theirs()
     if not reference or not same(answer, reference):
         raise AssertionError("ckptlens and the peer give different answers")
     mine, other = [], []
-    for number in range(ROUNDS):
+    for number in range(rounds):
         mine.append(ours()[0])
         is_slow = number >= ROUNDS_IF_SLOW and median(other[:ROUNDS_IF_SLOW]) > SLOW_SECONDS
         if not is_slow:
@@ -179,7 +180,7 @@ def _variables_route(command):
         document = json.load(reply)
 
         def load():
-            report = subprocess.check_output(["wrk", "-t1", "-c32", "-d2s", url], text=True)
+            report = subprocess.check_output(["wrk", "-t1", "-c32", "-d5s", url], text=True)
             if "Non-2xx" in report:
                 raise AssertionError(report)
             return 1 / float(re.search(r"Requests/sec:\s*(\S+)", report)[1]), document
@@ -198,4 +199,4 @@ def race_service(folder):
         ready.flush()
         os.environ["READY_DICT"] = ready.name
         with _variables_route([*peer, "--factory", "peers:ready_dict_app"]) as (theirs, _):
-            return _alternate(ours, theirs)
+            return _alternate(ours, theirs, rounds=SERVICE_RUNS)

@@ -2,6 +2,7 @@
 
 make bench                     everything; writes about 30 GB under .bench/ or $BENCH_DATA
 make bench ARGS='ls remote'    the jobs whose names hold one of these words
+make bench ARGS=service        only a warm GET /variables under wrk, five runs
 make bench ARGS=scale          only time and memory at ten times the size
 make bench ARGS=views          the model view against each framework's script; see views.py
 """
@@ -126,7 +127,6 @@ JOBS = [
     ("stats, 200,000 tiny tensors", "safetensors and NumPy", 4, partial(stats, "tiny")),
     ("hash", "openssl sha256", 1.5, lambda: trust.race_hash(path("safetensors"))),
     ("audit, remote", "a download alone", None, lambda: trust.race_audit(path("pytorch"))),
-    ("GET /variables", "FastAPI, a ready dict", 1.5, lambda: race_service(workload("safetensors"))),
 ]
 FLOORS = [
     (f"floor, {what}", "TensorFlow's CheckpointReader", 2.5, partial(floor, sketch))
@@ -142,6 +142,10 @@ def duration(seconds):
     return f"{seconds:.3f} s" if seconds > 0.01 else f"{1 / seconds:,.0f} a second"
 
 
+def verdict(ratio, goal):
+    return f"{goal}x{'' if ratio >= goal else ', **missed**'}" if goal else ""
+
+
 def print_races(jobs, runner, words):
     chosen = [job for job in jobs if not words or any(word in job[0] for word in words)]
     if chosen:
@@ -150,14 +154,26 @@ def print_races(jobs, runner, words):
         result = race()
         times = duration(median(result.theirs)), duration(median(result.ours))
         spread = "{:.2f} to {:.2f}".format(*result.middle_half)
-        verdict = f"{goal}x{'' if result.ratio >= goal else ', **missed**'}" if goal else ""
-        print_row(job, peer, *times, f"{result.ratio:.2f}x", spread, verdict)
+        print_row(job, peer, *times, f"{result.ratio:.2f}x", spread, verdict(result.ratio, goal))
+
+
+def print_service_race():
+    result = race_service(workload("safetensors"))
+    runs = list(zip(result.theirs, result.ours, strict=True))
+    ratios = [theirs / ours for theirs, ours in runs]
+    print_heading("Warm GET /variables", "FastAPI, a ready dict", "ckptlens", "Faster by", "Goal")
+    for number, (times, ratio) in enumerate(zip(runs, ratios, strict=True), 1):
+        print_row(f"Run {number}", *map(duration, times), f"{ratio:.2f}x", "")
+    for what, ratio, goal in ("Median", median(ratios), 2), ("Least", min(ratios), 1.5):
+        print_row(what, "", "", f"{ratio:.2f}x", verdict(ratio, goal))
 
 
 def main(words):
     compile_bytecode()
     print_races(JOBS, "ckptlens", words)
     print_races(FLOORS, "The sketch", words)
+    if not words or "service" in words:
+        print_service_race()
     # A child's peak memory counts its parent's, and the races have made this process large.
     if not words or "scale" in words:
         subprocess.run([sys.executable, HERE / "scale.py"], check=True)

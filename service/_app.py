@@ -1,5 +1,7 @@
 """Puts the application together from its state, middleware and routes."""
 
+import sys
+from collections.abc import Awaitable
 from typing import Any
 
 from fastapi import Depends, FastAPI, Request, Response
@@ -7,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..fs import Registry, default_registry
 from ..fs._internal import VERSION
@@ -69,6 +72,26 @@ def build_app(service: Service, log: Log) -> FastAPI:
         app.add_exception_handler(kind, _explain)
     app.add_middleware(MiddlewareStack, service=service, log=log)
     return app
+
+
+def without_outer_layers(app: FastAPI) -> ASGIApp:
+    """Return the application for a server that runs nothing else, entered at our middleware.
+
+    FastAPI's layers around that take a seventh of a warm request's time. They answer errors, which
+    ours has done by then, and report to OpenTelemetry, so they stay if that has been set up.
+    """
+    if "opentelemetry.sdk" in sys.modules:
+        return app
+    layer: Any = app.build_middleware_stack()
+    while not isinstance(layer, MiddlewareStack):
+        layer = layer.app
+    enter: ASGIApp = layer.for_http
+
+    def application(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        scope["app"] = app
+        return enter(scope, receive, send)
+
+    return application
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -16,13 +16,14 @@ from contextlib import suppress
 from functools import partial
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 from ..fs import InvalidArgument, Registry
-from ._app import build_app
+from ._app import build_app, without_outer_layers
 from ._state.metrics import SHARED_FOLDER_VARIABLE
 from ._state.service import Service
 from ._support import logs
+from ._support.protocol import HttpProtocol
 from ._support.settings import Settings, is_loopback
 
 _BACKLOG = 2048
@@ -81,12 +82,13 @@ def serve(
         Multiprocess(_configuration(factory, settings), sockets=[listener]).run()
 
 
-def _app(registry: Callable[[], Registry], settings: Settings, journal: str | None) -> FastAPI:
+def _app(registry: Callable[[], Registry], settings: Settings, journal: str | None) -> ASGIApp:
     _tune_process()
     if journal:
         folder = os.path.dirname(journal)
         threading.Thread(target=_end_with_supervisor, args=(folder,), daemon=True).start()
-    return build_app(Service(registry(), settings, journal), logs.StderrLog(settings.log_level))
+    app = build_app(Service(registry(), settings, journal), logs.StderrLog(settings.log_level))
+    return without_outer_layers(app)
 
 
 def _end_with_supervisor(folder: str) -> None:
@@ -105,10 +107,12 @@ def _tune_process() -> None:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
-def _configuration(factory: Callable[[], FastAPI], settings: Settings) -> uvicorn.Config:
+def _configuration(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Config:
     return uvicorn.Config(
         factory,
         factory=True,
+        interface="asgi3",
+        http=HttpProtocol,
         workers=settings.workers,
         backlog=_BACKLOG,
         root_path=settings.root_path,

@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import re
+from collections.abc import Awaitable
 from functools import lru_cache
 
 from pydantic import SecretStr
@@ -14,7 +15,6 @@ from .._support.replies import header
 from .._support.settings import Settings, is_loopback
 
 _CHALLENGE = {"WWW-Authenticate": 'Bearer realm="ckptlens"'}
-_is_loopback = lru_cache(maxsize=64)(is_loopback)
 _split_host = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]*)?", re.ASCII).fullmatch
 
 
@@ -59,14 +59,15 @@ class AccessControl:
         self._settings = settings
         self._allowed_hosts = {name.lower() for name in settings.allowed_hosts}
         self._is_private = settings.token is None or is_loopback(settings.host)
+        self._knows_host = lru_cache(maxsize=64)(self._check_host)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if problem := self._objection(scope):
             raise problem
-        await self._app(scope, receive, send)
+        return self._app(scope, receive, send)
 
     def _objection(self, scope: Scope) -> Problem | None:
-        if not self._knows_host(scope):
+        if not self._knows_host(header(scope, b"host"), (scope.get("server") or [""])[0]):
             detail = "The Host header names another server. The setting allowed_hosts can allow it."
             return Problem(400, "host_not_allowed", detail)
         token = self._settings.token
@@ -81,15 +82,14 @@ class AccessControl:
             return Problem(414, error.code, str(error))
         return None
 
-    def _knows_host(self, scope: Scope) -> bool:
+    def _check_host(self, host: str, reached: str) -> bool:
         """Check the Host header, since any page can point its own name at 127.0.0.1."""
-        reached = (scope.get("server") or [""])[0]
-        if not (self._allowed_hosts or (self._is_private and _is_loopback(reached))):
+        if not (self._allowed_hosts or (self._is_private and is_loopback(reached))):
             return True
-        match = _split_host(header(scope, b"host").lower())
+        match = _split_host(host.lower())
         name = (match[1] or match[2]) if match else "?"
         return (
-            _is_loopback(name)
+            is_loopback(name)
             or not self._allowed_hosts.isdisjoint((name, "*"))
             or (name == reached and not re.search("[g-z]", name))  # As health probes do.
         )

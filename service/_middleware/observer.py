@@ -3,6 +3,7 @@
 import logging
 import random
 import re
+from collections.abc import Awaitable
 from time import perf_counter
 from typing import Any
 
@@ -45,7 +46,7 @@ class Observer:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
         request_id = header(scope, b"x-request-id")
-        if not _is_request_id(request_id):
+        if not (request_id and _is_request_id(request_id)):
             request_id = self._random.randbytes(8).hex()
         method = scope["method"] if scope["method"] in _METHODS else "OTHER"
         # The path and query are left out: a client can put anything there, secrets included.
@@ -55,7 +56,7 @@ class Observer:
         scope.pop("route", None)  # The host application's, if this one is embedded.
         sent, finished = 0, False
 
-        async def record_and_send(message: Message) -> None:
+        def record_and_send(message: Message) -> Awaitable[None]:
             nonlocal sent, finished
             if message["type"] == "http.response.start":
                 notes["status"] = message["status"]
@@ -63,7 +64,7 @@ class Observer:
             else:
                 sent += len(message.get("body", b""))
                 finished = not message.get("more_body")
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, record_and_send)
@@ -76,7 +77,7 @@ class Observer:
         if route := scope.get("route"):
             notes["route"] = route.path
         self._metrics.record(notes["method"], notes["route"], status, seconds, sent)
-        notes.update(status=status, ms=round(seconds * 1000, 2), bytes=sent)
+        notes["status"], notes["ms"], notes["bytes"] = status, round(seconds * 100_000) / 100, sent
         if client := scope.get("client"):
             notes["client"] = client[0]
         level = logging.INFO if status < 500 else logging.WARNING

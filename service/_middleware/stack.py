@@ -35,7 +35,7 @@ class MiddlewareStack:
                 allow_headers=["Authorization", "If-None-Match", "X-Request-Id"],
                 expose_headers=_EXPOSED_HEADERS,
             )
-        self._wrapped = Observer(app, service.metrics, log)
+        self.for_http = Observer(app, service.metrics, log)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._wrapped if scope["type"] == "http" else self._bare)(scope, receive, send)
+        await (self.for_http if scope["type"] == "http" else self._bare)(scope, receive, send)

@@ -2,16 +2,20 @@
 
 import json
 import logging
+import select
 import sys
 import time
 import traceback
-from asyncio import CancelledError
+from asyncio import CancelledError, get_running_loop
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 logger = logging.getLogger("ckptlens.service")
+
+_ATOMIC_BYTES = getattr(select, "PIPE_BUF", 512)
+"""A pipe can mix a longer write with another worker's."""
 
 Log = Callable[[int, dict[str, Any]], None]
 
@@ -27,18 +31,32 @@ def log_request(level: int, fields: dict[str, Any]) -> None:
 
 
 class StderrLog:
-    """Logs requests straight to standard error, in a process of our own.
+    """Logs requests straight to standard error, those of one turn of the event loop together.
 
-    Going through `logging` takes a fifth of the time of a warm request.
+    `logging` would take a fifth of a warm request's time, and a write for each line a tenth.
     """
 
     def __init__(self, level: str) -> None:
         self._threshold = logging.getLevelNamesMapping()[level.upper()]
+        self._unwritten: list[tuple[float, int, dict[str, Any]]] = []
 
     def __call__(self, level: int, fields: dict[str, Any]) -> None:
         if level >= self._threshold:
-            with suppress(OSError):  # A full disk or a closed pipe is no reason to fail a request.
-                sys.stderr.write(f"{_line(time.time(), level, fields)}\n")
+            if not self._unwritten:
+                get_running_loop().call_soon(self._write)
+            self._unwritten.append((time.time(), level, fields))
+
+    def _write(self) -> None:
+        records, self._unwritten = self._unwritten, []
+        text = ""
+        with suppress(OSError):  # A full disk or a closed pipe is no reason to fail a request.
+            for record in records:
+                line = f"{_line(*record)}\n"
+                if len(text) + len(line) > _ATOMIC_BYTES:
+                    sys.stderr.write(text)
+                    text = ""
+                text += line
+            sys.stderr.write(text)
 
 
 class JsonLines(logging.Formatter):

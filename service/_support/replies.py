@@ -4,6 +4,7 @@ import gzip
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import pydantic_core
 from starlette.responses import Response
@@ -34,7 +35,11 @@ def encode_json(document: Mapping[str, object]) -> bytes:
 
 def header(scope: Scope, name: bytes) -> str:
     """Return a request header by its lower-case name, with repeats joined."""
-    return b",".join([value for key, value in scope["headers"] if key == name]).decode("latin-1")
+    values = []
+    for key, value in scope["headers"]:
+        if key == name:
+            values.append(value)
+    return b",".join(values).decode("latin-1") if values else ""
 
 
 def entity_tag(*facts: object) -> str:
@@ -44,7 +49,7 @@ def entity_tag(*facts: object) -> str:
 
 def client_has(scope: Scope, tag: str) -> bool:
     held = header(scope, b"if-none-match")
-    return held == "*" or tag.removeprefix("W/") in held
+    return bool(held) and (held == "*" or tag.removeprefix("W/") in held)
 
 
 def preferred(accept: str, offers: Sequence[str]) -> str | None:
@@ -98,7 +103,7 @@ class Reply(Response):
         chosen: Response = self
         if self._tag and client_has(scope, self._tag):
             chosen = self._unchanged
-        elif self._compressed and _accepts_gzip(scope):
+        elif self._compressed and _accepts_gzip(header(scope, b"accept-encoding")):
             chosen = self._compressed
         headers = list(chosen.raw_headers)  # Middleware edits the list that it is given.
         await send(
@@ -107,6 +112,6 @@ class Reply(Response):
         await send({"type": "http.response.body", "body": chosen.body})
 
 
-def _accepts_gzip(scope: Scope) -> bool:
-    accept = header(scope, b"accept-encoding")
-    return bool(accept) and preferred(accept, ["gzip"]) is not None
+@lru_cache(maxsize=16)
+def _accepts_gzip(accept_encoding: str) -> bool:
+    return preferred(accept_encoding, ["gzip"]) is not None

@@ -247,7 +247,10 @@ class UnpackedBlob(WrappingBlob):
             # It starts afresh after a failed request, or if its decoder had to make room. It then
             # goes well past where it was, so that all such starts add up to about one more pass.
             if (steps := copy.paused.take(self._place)) is None:
-                steps, end = self._decode(weakref.proxy(copy)), max(end, _RESTART_GROWTH * state.done)
+                steps, end = (
+                    self._decode(weakref.proxy(copy)),
+                    max(end, _RESTART_GROWTH * state.done),
+                )
             try:
                 while state.done < min(end, self.size):
                     done, source = next(steps)
