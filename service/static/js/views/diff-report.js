@@ -1,110 +1,56 @@
-// What changed between two checkpoints.
+// What changed between two checkpoints: the verdict, the map and the table.
 
-import { button, fill, h } from "../core/dom.js";
-import { formatCount, formatNumber, formatShape, formatShare, plural } from "../core/format.js";
-import { remember } from "../core/route.js";
-import { matcher } from "../data/name-tree.js";
-import { badge, card, searchBox, variableLink } from "../widgets/parts.js";
+import { h } from "../core/dom.js";
+import { formatCount, plural } from "../core/format.js";
+import { amended, link } from "../core/route.js";
+import { changeGrids, isChanged } from "../data/change-grid.js";
+import { changeMap } from "../widgets/change-map.js";
 import { notes } from "../widgets/notes.js";
-import { callout, empty } from "../widgets/status.js";
-import { table } from "../widgets/table.js";
+import { card } from "../widgets/parts.js";
+import { callout } from "../widgets/status.js";
+import { diffTable } from "./diff-table.js";
 
-const TONES = new Map([
-  ["differs", "warn"],
-  ["reshaped", "warn"],
-  ["unreadable", "bad"],
-  ["removed", "bad"],
-  ["added", "good"],
-  ["moved", "accent"],
-  ["close", "accent"],
-  ["equal", "plain"],
-]);
-
-export function diffReport(result, params) {
-  const { same, complete, variables } = result;
-  const counts = new Map([...TONES.keys()].map((verdict) => [verdict, 0]));
-  for (const { verdict } of variables) counts.set(verdict, counts.get(verdict) + 1);
-  const present = [...counts].filter(([, count]) => count);
-  const hidden = new Set((params.get("hide") ?? (same ? "" : "equal")).split(",").filter(Boolean));
-  const listing = h("div");
-  const search = searchBox("Filter by name", params.get("q"), (text) => {
-    remember({ q: text || null });
-    show();
-  });
-
-  function show() {
-    const matches = matcher(search.value);
-    const rows = variables.filter(({ verdict, name }) => !hidden.has(verdict) && matches(name));
-    fill(
-      listing,
-      rows.length ? table("Variables", columns(result), rows) : empty("Nothing matches."),
-    );
-  }
-
-  const toggle = ([verdict, count]) => {
-    const onclick = ({ currentTarget }) => {
-      if (!hidden.delete(verdict)) hidden.add(verdict);
-      currentTarget.ariaPressed = !hidden.has(verdict);
-      remember({ hide: [...hidden].join(",") });
-      show();
-    };
-    const state = { class: `chip ${TONES.get(verdict)}`, "aria-pressed": !hidden.has(verdict) };
-    return button([verdict, " ", h("strong", formatCount(count))], onclick, state);
+export function diffReport(result, asked, params) {
+  const view = asked.base ? "model" : asked.view;
+  const sides = {
+    a: { uri: result.a, view, base: result.base_a },
+    b: { uri: result.b, view, base: result.base_b },
   };
-  show();
-  const changed =
-    variables.length - counts.get("equal") - counts.get("close") - counts.get("moved");
-  const caveat = result.structure_only && h("p", "Only names, shapes and dtypes were compared.");
-  const verdict = same
-    ? callout(complete ? "good" : "warn", complete ? "The same" : "The same in part", caveat)
-    : callout(
-        "warn",
-        `${formatCount(changed)} of ${plural(variables.length, "variable")} changed`,
-        caveat,
-      );
-  return [verdict, notes(result), card("Variables", [present.map(toggle), search], listing)];
-}
-
-function columns(result) {
-  const measure = (title, key, digits) => ({
-    title,
-    numeric: true,
-    cell: (row) => row[key] !== null && formatNumber(row[key], digits),
-    key: (row) => row[key],
-  });
-  const shape = (each) => each && formatShape(each);
+  const hrefOf = ({ name, name_b }) =>
+    link("checkpoint", name_b === null ? { ...sides.a, name } : { ...sides.b, name: name_b });
+  const hasMap = result.variables.some(({ verdict }) => verdict !== "equal");
+  const map = () => changeMap(changeGrids(result, asked.strip_prefix), hrefOf, asked);
   return [
-    {
-      title: "Verdict",
-      cell: ({ verdict }) => badge(verdict, TONES.get(verdict)),
-      key: ({ verdict }) => verdict,
-    },
-    { title: "Name", cell: (row) => names(row, result), key: ({ name }) => name },
-    { title: "Shape", cell: (row) => change(shape(row.shape_a), shape(row.shape_b)) },
-    { title: "Dtype", cell: (row) => change(row.dtype_a, row.dtype_b) },
-    { title: "Differing", numeric: true, cell: differing, key: (row) => row.differing },
-    measure("Max abs", "max_abs", 4),
-    measure("Max rel", "max_rel", 4),
-    measure("Cosine", "cosine", 6),
+    verdict(result, asked),
+    notes(result),
+    hasMap && card("Change by layer and module", null, map()),
+    diffTable(result, sides, params),
   ];
 }
 
-function names({ name, name_b, verdict, transposed, note }, { a, b }) {
-  const remark = [transposed && "transposed", note].filter(Boolean).join("; ");
-  return [
-    variableLink({ uri: verdict === "added" ? b : a }, name),
-    name_b !== null && name_b !== name && [" → ", variableLink({ uri: b }, name_b)],
-    remark && h("p.muted.prose", remark),
+function verdict(result, { include }) {
+  const { same, complete, variables, structure_only, suggested_prefixes: prefixes } = result;
+  const changed = variables.filter(isChanged).length;
+  const unread = variables.filter((each) => each.verdict === "unreadable").length;
+  const strip = `Strip ${prefixes.map((prefix) => `“${prefix}”`).join(" and ")}`;
+  const remarks = [
+    unread > 0 && h("p", `${plural(unread, "variable")} could not be read, so not compared.`),
+    structure_only && h("p", "Only names, shapes and dtypes were compared."),
+    include.length > 0 && h("p", "Only the chosen variables were compared."),
+    prefixes.length > 0 &&
+      h(
+        "div.row",
+        "Most names pair up without their prefix.",
+        h("a.button", { href: amended({ strip_prefix: prefixes, hide: null }) }, strip),
+      ),
   ];
-}
-
-function change(before, after) {
-  if (before && after && before !== after) return `${before} → ${after}`;
-  return h("span.muted", before ?? after);
-}
-
-function differing({ differing: count, shape_a }) {
-  if (count === null) return null;
-  const size = shape_a.reduce((product, length) => product * Number(length), 1);
-  return [formatCount(count), " ", h("small.muted", formatShare(count, size))];
+  if (changed) {
+    const title = `${formatCount(changed)} of ${plural(variables.length, "variable")} changed`;
+    return callout("warn", title, remarks);
+  }
+  if (!same) return callout("warn", "Undecided", remarks);
+  let title = "The same";
+  if (structure_only) title += " structure";
+  else if (result.metadata_differs.length) title += " tensors";
+  return callout(complete ? "good" : "warn", complete ? title : `${title} in part`, remarks);
 }

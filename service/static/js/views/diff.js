@@ -2,63 +2,95 @@
 
 import { get, work } from "../core/api.js";
 import { button, h } from "../core/dom.js";
-import { amend, link, parentOf } from "../core/route.js";
-import { card, checkbox, form, heading, input, linkButton } from "../widgets/parts.js";
+import { parentOf } from "../core/route.js";
+import { card, checkbox, heading, linkButton } from "../widgets/parts.js";
 import { empty, loading } from "../widgets/status.js";
+import { address, field, isOn, workForm } from "../widgets/work-form.js";
 import { diffReport } from "./diff-report.js";
 
-const OPTIONS = ["rtol", "atol", "include", "rename", "by_content", "structure_only"];
+const OPTIONS = ["rtol", "atol", "include", "strip_prefix", "rename"];
+const SWITCHES = ["by_content", "structure_only"];
 const MOST_NEIGHBOURS = 40;
 
 export function diffView(params, signal) {
-  const [a, b] = [params.get("a"), params.get("b")];
-  const options = Object.fromEntries(OPTIONS.map((key) => [key, params.get(key)]));
-  const field = (label, key, attributes) =>
-    h("label.field", label, input(key, params.get(key), attributes));
-  const address = { required: true, placeholder: "mount://path/to/checkpoint" };
+  const [a, b, base] = ["a", "b", "base"].map((key) => address(params, key));
+  const viewing = { view: params.get("view") || null, base };
+  const options = Object.fromEntries([
+    ...OPTIONS.map((key) => [key, params.getAll(key).filter(Boolean)]),
+    ...SWITCHES.map((key) => [key, isOn(params, key)]),
+  ]);
+  const asked = { a, b, ...viewing, ...options };
+  const compare = async (own, onProgress) =>
+    diffReport(await work("diff", asked, own, onProgress), asked, params);
+  let result = empty("Name two checkpoints, in any formats, or tick two in a folder.");
+  if (a && b) result = loading("Comparing", signal, compare);
+  else if (a && parentOf(a))
+    result = loading("Looking nearby", signal, (own) => neighbours(a, viewing, own));
+  return { title: "Compare", content: [heading("Compare"), chooser(params, asked), result] };
+}
+
+function chooser(params, asked) {
+  const place = { required: true, placeholder: "mount://path/to/checkpoint" };
   const tolerance = { type: "number", min: 0, step: "any", placeholder: "0" };
-  const chooser = form(
-    "form.card",
-    (fields) => (location.hash = link("diff", fields)),
+  const isModel = asked.view === "model" || asked.base !== null;
+  const views = h(
+    "select",
+    { id: "view", name: "view", "aria-label": "View", onchange: changeView },
+    h("option", { value: "" }, "Stored"),
+    h("option", { value: "model", selected: isModel }, "Model"),
+  );
+  const hasOptions = [...OPTIONS, ...SWITCHES, "base"].some((key) => params.has(key));
+  return workForm(
+    "diff",
+    {},
     h(
       "div.row.fields",
-      field("Before (A)", "a", address),
-      button("⇄", () => amend({ a: b, b: a }), { id: "swap", "aria-label": "Swap A and B" }),
-      field("After (B)", "b", address),
+      field("Before (A)", "a", params, place),
+      button("⇄", swap, { id: "swap", "aria-label": "Swap A and B" }),
+      field("After (B)", "b", params, place),
+      views,
       h("button.primary", { id: "compare" }, "Compare"),
     ),
     h(
       "details",
-      { open: Object.values(options).some(Boolean) },
+      { open: hasOptions },
       h("summary", "Options"),
       h(
         "div.row.fields",
-        field("Relative tolerance", "rtol", tolerance),
-        field("Absolute tolerance", "atol", tolerance),
-        field("Only names like", "include", { placeholder: "*.weight" }),
-        field("Rename in A", "rename", { placeholder: "OLD=NEW" }),
-        checkbox("Pair moved variables", "by_content", params.has("by_content")),
-        checkbox("Structure only", "structure_only", params.has("structure_only")),
+        field("Relative tolerance", "rtol", params, tolerance),
+        field("Absolute tolerance", "atol", params, tolerance),
+        field("Only names like", "include", params, { placeholder: "*.weight" }),
+        field("Strip a prefix", "strip_prefix", params, { placeholder: "module." }),
+        field("Rename in A", "rename", params, { placeholder: "OLD=NEW" }),
+        field("Base of an adapter", "base", params, { placeholder: "A, in the model view" }),
+        checkbox("Pair moved variables", "by_content", asked.by_content),
+        checkbox("Structure only", "structure_only", asked.structure_only),
       ),
     ),
   );
-  const compare = async (own, onProgress) =>
-    diffReport(await work("diff", { a, b, ...options }, own, onProgress), params);
-  let result = empty("Name two checkpoints, in any formats, or tick two in a folder.");
-  if (a && b) result = loading("Comparing", signal, compare);
-  else if (a && parentOf(a))
-    result = loading("Looking nearby", signal, (own) => neighbours(a, own));
-  return { title: "Compare", content: [heading("Compare"), chooser, result] };
 }
 
-async function neighbours(a, signal) {
+/** Swaps what the fields hold, which may not have been sent yet. */
+function swap({ target: { form } }) {
+  const { a, b } = form.elements;
+  [a.value, b.value] = [b.value, a.value];
+  if (a.value && b.value) form.requestSubmit();
+}
+
+function changeView({ target: { form, value } }) {
+  const { a, b, base } = form.elements;
+  if (!value) base.value = ""; // A base means the model view.
+  if (a.value && b.value) form.requestSubmit();
+}
+
+async function neighbours(a, viewing, signal) {
   const { entries } = await get("files", { uri: parentOf(a) }, signal).catch((error) => {
     if (error.code === "failed_precondition") return { entries: [] };
     throw error;
   });
   const others = entries.filter((entry) => (entry.format || entry.is_folder) && entry.uri !== a);
   if (!others.length) return empty("Name the checkpoint to compare it with.");
-  const choice = ({ name, uri }) => linkButton(name, "diff", { a, b: uri });
+  const choice = ({ name, uri }) => linkButton(name, "diff", { a, b: uri, ...viewing });
   return card(
     "In the same folder",
     null,

@@ -1,60 +1,136 @@
-// Whether a checkpoint is whole.
+// Whether a checkpoint is whole, and the one that a lock file records.
 
 import { work } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
-import { amend, openedBy } from "../core/route.js";
-import {
-  badge,
-  card,
-  checkbox,
-  checkpointHeading,
-  figures,
-  variableLink,
-} from "../widgets/parts.js";
+import { amended, link, nameOf, openedBy } from "../core/route.js";
+import { allClear, skippedCard, someNames, within } from "../widgets/findings.js";
 import { notes } from "../widgets/notes.js";
+import { badge, card, figures, variableLink } from "../widgets/parts.js";
 import { callout, loading } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
+import { address, field, isOn, option, workForm, workHeading } from "../widgets/work-form.js";
 
 export function verifyView(params, signal) {
-  const [uri, finite] = [params.get("uri"), params.has("finite")];
-  const onchange = () => amend({ finite: !finite && 1 });
-  const result = loading("Verifying", signal, async (own, onProgress) =>
-    report(await work("verify", { uri, finite }, own, onProgress)),
+  const opened = openedBy(params);
+  const finite = isOn(params, "finite");
+  const allow_masks = finite && isOn(params, "allow_masks");
+  const asked = { ...opened, finite, allow_masks, against: address(params, "against") };
+  const chooser = workForm(
+    "verify",
+    opened,
+    h(
+      "div.row.fields",
+      field("Check against a lock file", "against", params, { placeholder: "mount://model.lock" }),
+      option("Also look for NaN and Inf", "finite", params),
+      finite && option("Allow masks", "allow_masks", params),
+      h("button.primary", { id: "verify" }, "Verify"),
+    ),
   );
-  const option = checkbox("Also look for NaN and Inf", "finite", finite, { onchange });
-  return { title: "Verify", content: [checkpointHeading(openedBy(params), "verify"), option, result] };
+  const result = loading("Verifying", signal, async (own, onProgress) =>
+    report(await work("verify", asked, own, onProgress), asked),
+  );
+  return { title: "Verify", content: [workHeading(opened, "verify"), chooser, result] };
 }
 
-function report(result) {
-  const { uri, ok, complete, problems, skipped } = result;
-  const clean = complete ? "No problems found" : "No problems found in what was examined";
-  const unproven =
-    result.no_checksum > 0 &&
-    h("p", "Where no checksum is stored, a changed value cannot be told from a true one.");
-  const problemColumns = [
-    { title: "Kind", cell: ({ code }) => badge(code.replaceAll("_", " "), "bad") },
-    { title: "Variable", cell: ({ variable }) => variable !== null && variableLink({ uri }, variable) },
-    { title: "What is wrong", cell: ({ message }) => h("span.prose", message) },
+function report(result, asked) {
+  // A lock chooses the view, unless the address does.
+  const view = asked.view ?? (result.against?.view === "model" ? "model" : null);
+  const opened = { uri: result.uri, view, base: asked.base };
+  return [
+    result.ok ? passed(result, asked) : failed(result, asked),
+    notes(result),
+    result.format && h("section.card", { "aria-label": "Summary" }, totals(result)),
+    result.against && lockCard(result.against),
+    !result.ok && problemsCard(result, opened),
+    skippedCard("Skipped", result.skipped),
+    result.others.length > 0 && othersCard(result, asked),
   ];
-  const skippedColumns = [
-    { title: "Variable", cell: ({ name }) => variableLink({ uri }, name) },
-    { title: "Why", cell: ({ reason }) => h("span.prose", reason) },
+}
+
+function passed({ complete, against, masks, no_checksum, variables, others }, { finite }) {
+  const hasValues = finite && (variables > 0 || others.some((other) => other.variables));
+  const isUnproven = !against && no_checksum > 0;
+  return allClear(
+    complete,
+    "No problems found",
+    against && h("p", "It matches the lock."),
+    hasValues && h("p", `No NaN or Inf was found${masks.length ? " outside masks" : ""}.`),
+    isUnproven &&
+      h("p", "Where no checksum is stored, a changed value cannot be told from a true one."),
+  );
+}
+
+function failed({ problems, masks }, { allow_masks }) {
+  const look = masks.length === 1 ? "This looks like a mask" : "These look like masks";
+  const offer = [
+    h("p", `${look}: only -inf, or one infinite number. Models store such values on purpose.`),
+    someNames(masks),
+    h("div.row", h("a.button", { href: amended({ allow_masks: 1 }) }, "Allow masks")),
   ];
-  const totals = figures([
+  const title = `${plural(problems.length, "problem")} found`;
+  return callout("bad", title, masks.length > 0 && !allow_masks && offer);
+}
+
+function totals(result) {
+  const { skipped } = result;
+  const published = result.published.filter(({ ok }) => ok).length;
+  const entries = [
     ["Files", formatCount(result.files), result.format],
     ["Variables", formatCount(result.variables)],
     ["Passed a checksum", formatCount(result.checksum_good)],
     ["Have no checksum", formatCount(result.no_checksum)],
     ["Other good checksums", formatCount(result.other_checksums)],
-  ]);
-  return [
-    ok
-      ? callout(complete ? "good" : "warn", clean, unproven)
-      : callout("bad", `${plural(problems.length, "problem")} found`),
-    result.format && h("section.card", { "aria-label": "Summary" }, totals),
-    notes(result),
-    !ok && card("Problems", null, table("Problems", problemColumns, problems)),
-    skipped.length > 0 && card("Skipped", null, table("Skipped", skippedColumns, skipped)),
+    published > 0 && ["Files as published", formatCount(published)],
+    skipped.length > 0 && ["Not examined", formatCount(skipped.length), null, "warn"],
   ];
+  return figures(entries.filter(Boolean));
+}
+
+function lockCard({ lock, digest, view, matching, changed, missing, extra }) {
+  const count = (label, { length }) => [label, formatCount(length), null, length > 0 && "bad"];
+  return card(
+    "Lock",
+    h("span.muted", `${nameOf(lock)}, of the ${view} view`),
+    h("code", digest),
+    figures([
+      ["As locked", formatCount(matching)],
+      count("Changed", changed),
+      count("Missing", missing),
+      count("Extra", extra),
+    ]),
+  );
+}
+
+function problemsCard({ problems, masks }, opened) {
+  const masked = new Set(masks);
+  const kind = ({ code, variable }) =>
+    code === "non_finite" && masked.has(variable)
+      ? badge("like a mask", "warn")
+      : badge(code.replaceAll("_", " "), "bad");
+  const name = ({ code, variable }) =>
+    code === "missing" ? h("span.name", variable) : variableLink(opened, variable);
+  const columns = [
+    { title: "Kind", cell: kind },
+    { title: "Variable", cell: (problem) => problem.variable !== null && name(problem) },
+    { title: "What is wrong", cell: ({ message }) => h("span.prose", message) },
+  ];
+  return card("Problems", null, table("Problems", columns, problems));
+}
+
+function othersCard({ others }, asked) {
+  const state = ({ ok, format }) => {
+    if (!ok) return badge("has a problem", "bad");
+    return format ? badge("no problem found", "plain") : badge("not examined", "warn");
+  };
+  const name = ({ uri }) =>
+    h("a.name", { href: link("checkpoint", { uri }) }, within(asked.uri, uri));
+  const columns = [
+    { title: "Checkpoint", cell: name },
+    { title: "Format", cell: ({ format }) => h("span.muted", format) },
+    { title: "Variables", numeric: true, cell: ({ variables }) => formatCount(variables) },
+    { title: "No checksum", numeric: true, cell: ({ no_checksum }) => formatCount(no_checksum) },
+    { title: "State", cell: state },
+  ];
+  return card("Beside it", null, table("Beside it", columns, others));
 }
