@@ -2,19 +2,24 @@
 
 import { h } from "../core/dom.js";
 import { link } from "../core/route.js";
-import { checkbox, checkpointHeading, form, input } from "./parts.js";
+import { checkbox, checkpointHeading, input } from "./parts.js";
 
 const ADDRESSES = ["a", "b", "base", "against"];
 
 /** A form that goes to `page` with its fields and the `fixed` values. */
 export function workForm(page, fixed, ...content) {
-  const onSubmit = (fields) => {
-    for (const key of ADDRESSES) fields[key] = fields[key]?.trim() || null;
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const fields = {};
+    for (const [key, typed] of new FormData(event.target)) {
+      const value = ADDRESSES.includes(key) ? typed.trim() : typed;
+      if (value) (fields[key] ??= []).push(value);
+    }
     const before = location.href;
     location.hash = link(page, { ...fixed, ...fields });
     if (location.href === before) runAgain();
   };
-  return form("form.card", onSubmit, content);
+  return h("form.card", { onsubmit }, content);
 }
 
 /** The heading of a checkpoint, in which the current tab runs its work again. */

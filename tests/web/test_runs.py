@@ -1,0 +1,106 @@
+"""The plots and verdicts of a scan."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support.browser import expect
+from support.builders import write_safetensors
+
+pytestmark = pytest.mark.full
+
+
+def save(run, step, weight, moment=1.0, **more):
+    """Write one step as a Trainer lays it out."""
+    place = run / f"checkpoint-{step}"
+    write_safetensors(place / "model.safetensors", {"w": np.full(32, float(weight)), **more})
+    write_safetensors(place / "optimizer.safetensors", {"state.0.exp_avg": np.full(2, moment)})
+    write_safetensors(place / "rng_state.safetensors", {"cpu": np.ones(2, np.int32)})
+    history = [{"step": step, "loss": 100 / step}]
+    (place / "trainer_state.json").write_text(json.dumps({"log_history": history}))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def sweep(folder):
+    steps = 100, 200, 300, 400, 500, 600
+    for step, weight in zip(steps, [1, 1.01, 1.02, 3, 3.01, np.nan], strict=True):
+        save(folder / "sweep/wild", step, weight)
+        save(folder / "sweep/calm", step, 1 + step / 10_000)
+
+
+def sides(tab):
+    return [tab.page.get_by_label(label) for label in ("Before (A)", "After (B)")]
+
+
+def test_drift_and_loss_mark_the_jump_and_the_nan_of_each_run_and_lead_to_the_tensor(tab):
+    tab.open("scan", uri="m://sweep", view="model")
+    tab.role("link", "Find where it went bad").click()
+    expect(tab.role("main")).to_contain_text("First jump: step 400, wild/checkpoint-400/model")
+    wild, calm = (tab.card(f"{run}/checkpoint-*/model.safetensors") for run in ("wild", "calm"))
+    for title, points in ("Drift", 5), ("Loss", 6):
+        plot = wild.get_by_role("group", name=title)
+        expect(plot.locator(".mark")).to_have_text(
+            ["first jump: step 400", "first NaN or Inf: step 600"]
+        )
+        expect(calm.get_by_role("group", name=title).locator(".dot")).to_have_count(points)
+    expect(calm.locator(".mark")).to_have_count(0)
+    wild.get_by_role("group", name="Drift").locator(".dot.warn").click()
+    expect(tab.figure("Mean")).to_have_text("3")
+    assert "view=model" in tab.page.url
+
+
+def test_a_variable_is_followed_through_the_weights_of_each_step(tab):
+    tab.open("scan", uri="m://sweep/calm", name="*", followed="w")
+    expect(tab.role("group", "L2 norm").locator(".dot")).to_have_count(6)
+    ticks = tab.role("group", "L2 norm").locator("text.x")
+    expect(ticks.first).to_have_text("100")
+    expect(ticks.last).to_have_text("600")
+    tab.role("combobox", "Variable").select_option("state.0.exp_avg")
+    points = tab.role("group", "L2 norm").get_by_role("link", name="optimizer.safetensors")
+    expect(points).to_have_count(6)
+
+
+def test_the_last_good_one_is_the_weights_of_the_same_run(tab, folder):
+    for step in 1, 2, 3:
+        save(folder / "moments/a", step, step, np.inf if step == 3 else 1.0)
+        save(folder / "moments/b", step, step)
+    for uri, run, steps in ("sweep", "wild", (500, 600)), ("moments", "a", (2, 3)):
+        tab.open("scan", uri=f"m://{uri}", finite=1)
+        tab.role("link", "Compare with the last good one").click()
+        for side, step in zip(sides(tab), steps, strict=True):
+            expect(side).to_have_value(f"m://{uri}/{run}/checkpoint-{step}/model.safetensors")
+
+
+def test_an_infinity_is_marked_before_a_later_nan(tab, folder):
+    for step, weight in enumerate([1, np.inf, np.inf, np.nan], 1):
+        save(folder / "overflow", step, weight)
+    tab.open("scan", uri="m://overflow", name="w")
+    expect(tab.page.locator(".mark")).to_have_text("first NaN or Inf: step 2")
+
+
+def test_masks_are_explained_and_scanning_again_finds_a_new_step(tab, folder):
+    mask = np.array([0, -np.inf])
+    for step in 1, 2:
+        save(folder / "live", step, 1, mask=mask)
+    tab.open("scan", uri="m://live", name="mask")
+    tab.page.get_by_label("Find the first NaN").check()
+    expect(tab.page.locator(".callout.good")).to_contain_text("No new NaN or Inf")
+    expect(tab.page.locator(".callout", has_text="Taken for masks")).to_contain_text("-inf")
+    expect(tab.page.locator(".dot")).to_have_count(2)
+    expect(tab.page.locator(".mark")).to_have_count(0)
+    save(folder / "live", 3, np.nan, mask=mask)
+    tab.role("button", "Scan").click()
+    expect(tab.role("main")).to_contain_text("First NaN or Inf: step 3")
+    expect(tab.page.locator(".callout.good")).to_have_count(0)
+
+
+def test_a_run_with_an_unreadable_step_is_not_green(tab, folder):
+    for step in 1, 2, 3, 4:
+        save(folder / "cut", step, 1 + step / 100)
+    damaged = folder / "cut/checkpoint-2/model.safetensors"
+    damaged.write_bytes(damaged.read_bytes()[:-8])
+    tab.open("scan", uri="m://cut", finite=1, drift=1)
+    expect(tab.page.locator(".callout.bad")).to_contain_text("1 checkpoint could not be read")
+    expect(tab.role("main")).to_contain_text("No jump in what was examined")
+    expect(tab.page.locator(".callout.good")).to_have_count(0)
