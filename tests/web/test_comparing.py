@@ -1,5 +1,7 @@
 """The map and the table of a comparison, and the choice of its sides."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -88,7 +90,7 @@ def test_suggested_prefixes_are_stripped_with_a_click_and_kept(tab, folder):
     compare(tab, folder, "wrapped", a, b | {"net.w": ONES * 2})
     tab.role("link", "Strip “module.” and “net.”").click()
     expect(verdict(tab)).to_have_text("1 of 3 variables changed")
-    with tab.page.expect_request("**/diff?*strip_prefix=module.&strip_prefix=net.*"):
+    with tab.page.expect_request(re.compile("strip_prefix=module.&strip_prefix=net.")):
         tab.role("button", "Compare").click()
     for name, mean in ("module.w in A", "1"), ("net.w in B", "2"):
         tab.role("link", name).click()

@@ -1,7 +1,8 @@
 """Verify, Audit and Hash."""
 
-import argparse
+import fractions
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -42,20 +43,20 @@ def test_the_button_and_the_tab_run_the_work_again(tab, page):
     tab.open(page.lower(), uri="m://llm.safetensors")
     expect(verdict(tab)).to_be_visible()
     for role in "button", "button", "link":
-        with tab.page.expect_request(f"**/api/v1/{page.lower()}?*"):
+        with tab.page.expect_request(re.compile(f"/api/v1/{page.lower()}")):
             tab.role(role, page).click()
         expect(verdict(tab)).to_be_visible()
 
 
 def test_audit_names_what_would_be_called_until_it_is_allowed(tab, folder):
-    (folder / "args.pkl").write_bytes(pickle.dumps({"w": ONES, "args": argparse.Namespace()}))
+    (folder / "args.pkl").write_bytes(pickle.dumps({"w": ONES, "args": fractions.Fraction(1, 3)}))
     tab.open("audit", uri="m://args.pkl")
     expect(verdict(tab)).to_contain_text("Found 1 thing beyond tensors and containers")
-    expect(tab.card("Findings")).to_contain_text("argparse.Namespace")
-    tab.page.get_by_label("Also allow").fill("other.*, argparse.*")
+    expect(tab.card("Findings")).to_contain_text("fractions.Fraction")
+    tab.page.get_by_label("Also allow").fill("other.*, fractions.*")
     tab.press("Enter")
     expect(verdict(tab)).to_contain_class("good")
-    expect(tab.card("Allowed")).to_contain_text("argparse.Namespace")
+    expect(tab.card("Allowed")).to_contain_text("fractions.Fraction")
 
 
 def test_an_audit_of_what_cannot_be_parsed_is_unknown(tab, folder):

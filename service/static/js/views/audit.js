@@ -20,7 +20,7 @@ export function auditView(params, signal) {
     h(
       "div.row.fields",
       field("Also allow these classes and functions", "allow", params, {
-        placeholder: "argparse.Namespace, transformers.*",
+        placeholder: "transformers.*, my_package.Config",
       }),
       h("button.primary", { id: "audit" }, "Audit"),
     ),
