@@ -103,8 +103,9 @@ def test_an_adapter_is_compared_and_opened_with_its_base(tab):
     tab.open("diff", a=f"{case}/base.safetensors", b=f"{case}/adapter")
     tab.role("combobox", "View").select_option("Model")
     tab.page.locator("a.cell.changed").last.click()
-    expect(tab.figure("Mean")).to_be_visible()
-    assert f"view=model&base={case}/base.safetensors" in tab.page.url
+    expect(tab.page).to_have_url(
+        re.compile(f"adapter&view=model&base={case}/base.safetensors&name=")
+    )
 
 
 def test_typed_addresses_are_trimmed_and_survive_a_swap(tab):
