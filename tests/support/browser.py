@@ -48,7 +48,7 @@ class Tab:
         if message.type in ("error", "warning") and not is_provoked:
             self.complaints.append(message.text)
 
-    def open(self, view="", **query):
+    def open(self, view="", /, **query):
         self.page.goto(f"{self.base}#/{view}?{urlencode(query)}")
 
     def role(self, role, name=None, **state):

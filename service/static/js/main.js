@@ -4,9 +4,11 @@ import { fill, h } from "./core/dom.js";
 import { focusMain, keepingFocus } from "./core/focus.js";
 import { addMastheadTools } from "./core/masthead.js";
 import { ancestry, currentRoute, link, nameOf, openedBy, queryOf } from "./core/route.js";
+import { auditView } from "./views/audit.js";
 import { checkpointView } from "./views/checkpoint.js";
 import { diffView } from "./views/diff.js";
 import { filesView } from "./views/files.js";
+import { hashView } from "./views/hash.js";
 import { mountsView } from "./views/mounts.js";
 import { scanView } from "./views/scan.js";
 import { verifyView } from "./views/verify.js";
@@ -20,6 +22,8 @@ const VIEWS = new Map([
   ["files", filesView],
   ["checkpoint", checkpointView],
   ["verify", verifyView],
+  ["audit", auditView],
+  ["hash", hashView],
   ["scan", scanView],
   ["diff", diffView],
 ]);
