@@ -159,12 +159,14 @@ def test_a_download_is_the_slice_that_is_set(tab, folder):
 def test_a_very_large_variable_is_read_whole_only_when_asked(tab, folder):
     write_safetensors(folder / "wide.safetensors", {"w": (8200, 8192)})
     tab.open("checkpoint", uri="m://wide.safetensors", name="w")
-    expect(tab.page.locator(".heatmap")).to_be_visible()
+    expect(tab.card("Heat map")).to_contain_text("The rest may hold NaN or Inf")
     assert not any("/stats?" in url for url in tab.requests)
     tab.role("button", "Compute").click()
     expect(tab.figure("Zeros")).to_have_text("67,174,400")
 
     tab.open("checkpoint", uri="m://wide.safetensors", name="w", slice=":2100")
+    expect(tab.figure("Zeros")).to_have_text("17,203,200")
     saved = tab.download("raw")
     assert saved.url.startswith(tab.base)  # Left to the browser, and not held in the page.
     assert saved.path().stat().st_size == 2100 * 8192 * 4
+    expect(tab.card("Download")).to_contain_text("Your browser is fetching w.bin")

@@ -1,5 +1,6 @@
 // Numbers as people read them. Sizes and shapes are spelled as on the command line.
 
+const MOST_DIGITS = 17;
 const GROUPED = new Intl.NumberFormat("en-US");
 const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumFractionDigits: 1 });
 
@@ -32,21 +33,32 @@ export function formatShare(part, whole) {
 export function formatNumber(value, digits = 5) {
   if (typeof value !== "number" || Number.isSafeInteger(value)) return spell(value);
   const rounded = Number(value.toPrecision(digits));
+  if (!Number.isFinite(rounded)) return value.toPrecision(digits); // The largest would overflow.
   const size = Math.abs(rounded);
   return size < 1e-4 || size >= 10 ** digits ? rounded.toExponential() : String(rounded);
 }
 
-/** An element of a tensor. If `exact`, with every digit that it takes to identify the value. */
-export function formatValue(value, dtype, exact) {
+/** The fewest significant digits, from `least`, at which no two of `numbers` look the same. */
+export function digitsToTellApart(numbers, least) {
+  const distinct = [...new Set(numbers.filter(Number.isFinite))];
+  const spellings = (digits) => new Set(distinct.map((number) => formatNumber(number, digits)));
+  let digits = least;
+  while (digits < MOST_DIGITS && spellings(digits).size < distinct.length) digits++;
+  return digits;
+}
+
+/** An element of a tensor. Without `shown`, with every digit that it takes to identify it. */
+export function formatValue(value, dtype, shown) {
   if (dtype.startsWith("complex")) {
-    const partType = dtype === "complex128" ? "float64" : "float32";
-    const [real, imaginary] = value.map((part) => formatValue(part, partType, exact));
+    const partType = `float${dtype.slice("complex".length) / 2}`;
+    const [real, imaginary] = value.map((part) => formatValue(part, partType, shown));
     return `${real}${imaginary.startsWith("-") ? "" : "+"}${imaginary}j`;
   }
-  if (!exact || typeof value !== "number" || Number.isSafeInteger(value)) {
-    return formatNumber(value);
+  if (shown || typeof value !== "number" || Number.isSafeInteger(value)) {
+    return formatNumber(value, shown);
   }
-  for (let digits = 1; dtype !== "float64" && digits <= 9; digits++) {
+  const isWide = /^float(64|96|128)$/.test(dtype);
+  for (let digits = 1; !isWide && digits <= 9; digits++) {
     const short = Number(value.toPrecision(digits));
     if (Math.fround(short) === value) return spell(short);
   }

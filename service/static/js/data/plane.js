@@ -1,17 +1,20 @@
-// The part of a slice that fits a screen: its two longest axes, at the first index of the others.
+// The part of a slice that fits a screen: its two longest axes, at one index of each of the others.
 
-import { get } from "../core/api.js";
+import { Problem, get } from "../core/api.js";
+import { formatShape } from "../core/format.js";
 import { fixedAt, formatSlice, indexAt } from "./slices.js";
 
 export class Plane {
-  constructor(uri, variable, axes) {
-    this.uri = uri;
-    this.variable = variable;
+  /** It passes through the element at `index`, by default the slice's first. */
+  constructor(slice, index = slice.axes.map(({ start }) => start)) {
+    const { axes } = slice;
+    this.slice = slice;
+    this.variable = slice.variable;
     const free = [...axes.keys()].filter((at) => !axes[at].fixed);
     free.sort((a, b) => axes[b].count - axes[a].count || b - a);
     /** Which of the variable's axes are shown: none, one, or rows and columns. */
     this.shown = free.slice(0, 2).sort((a, b) => a - b);
-    this.all = axes.map((axis, at) => (this.shown.includes(at) ? axis : fixedAt(axis.start)));
+    this.all = axes.map((axis, at) => (this.shown.includes(at) ? axis : fixedAt(index[at])));
     this.axes = this.shown.map((at) => axes[at]);
   }
 
@@ -22,15 +25,23 @@ export class Plane {
 
   /** The values of `parts`, as one list in C order. */
   async read(parts, signal) {
-    const query = { uri: this.uri, name: this.variable.name, slice: this.sliceWith(parts) };
-    const { values } = await get("tensor", { ...query, format: "json" }, signal);
+    const query = { ...this.slice.query, slice: this.sliceWith(parts), format: "json" };
+    const { values } = await get("tensor", query, signal).catch(explainExcess);
     return [values].flat(parts.length);
   }
 
   /** The variable's own index of the `at`th value that `read(parts)` gave. */
   indexOf(parts, at) {
-    const fixed = positionsOf(parts, at).map((place, axis) => fixedAt(indexAt(parts[axis], place)));
-    return `[${this.sliceWith(fixed).replaceAll(",", ", ")}]`;
+    const places = positionsOf(parts, at).map((place, axis) => indexAt(parts[axis], place));
+    return formatShape(
+      this.all.map(({ start }, axis) => places[this.shown.indexOf(axis)] ?? start),
+    );
+  }
+
+  /** Where an element of the slice lies along each of the plane's axes, or null if it is off it. */
+  positionsAt(index) {
+    if (this.all.some((axis, at) => axis.fixed && axis.start !== index[at])) return null;
+    return this.shown.map((at) => Math.abs((index[at] - this.all[at].start) / this.all[at].step));
   }
 }
 
@@ -40,7 +51,8 @@ export function positionsOf(parts, at) {
   return [Math.floor(at / parts[1].count), at % parts[1].count];
 }
 
-/** Whether values of this dtype have a size that can be drawn. Complex ones have a magnitude. */
-export function isNumeric(dtype) {
-  return /^(bool|b?float|q?u?int|complex|[it]?q\d|[a-z]+fp\d)/.test(dtype);
+function explainExcess(error) {
+  if (error.status !== 413) throw error;
+  const detail = "This is more than the service will send to a page. Set a smaller slice.";
+  throw new Problem({ title: "Too much to show", detail });
 }

@@ -1,6 +1,6 @@
 // Numbers as coloured cells in rows, with a cursor that the pointer and the keys both move.
 
-import { h, keys } from "../core/dom.js";
+import { fill, h, keys } from "../core/dom.js";
 
 const MOST_RINGS = 64;
 const HEIGHT = 320;
@@ -10,6 +10,7 @@ const USUAL_WIDTH = 800;
 
 export class CellPicture {
   #cursor = h("i.cursor", { hidden: true });
+  #layers = h("div.layers");
   #cell = 0;
   #anchor = null;
   #count;
@@ -23,8 +24,6 @@ export class CellPicture {
     this.#columns = columns;
     this.#rows = Math.ceil(numbers.length / columns);
     this.#actions = actions;
-    const marked = [...numbers.keys()].filter((cell) => !Number.isFinite(numbers[cell]));
-    const ring = (cell) => h("i.ring", { style: this.#boxOf(cell, cell) });
     const move = (down, right) => () => this.#point(this.#near(down, right));
     const cellHeight = Math.max(LEAST_CELL, Math.min(LARGEST_CELL, USUAL_WIDTH / columns));
     this.element = h(
@@ -55,18 +54,20 @@ export class CellPicture {
           "+": () => this.#zoomAroundCursor(),
         }),
       },
-      this.#paint(numbers, scale),
-      marked.length <= MOST_RINGS && marked.map(ring),
+      this.#layers,
       this.#cursor,
     );
+    this.paint(numbers, scale);
   }
 
-  #paint(numbers, scale) {
+  paint(numbers, scale) {
     const canvas = h("canvas", { width: this.#columns, height: this.#rows });
     const image = new ImageData(this.#columns, this.#rows);
     numbers.forEach((number, cell) => image.data.set(scale.color(number), 4 * cell));
     canvas.getContext("2d").putImageData(image, 0, 0);
-    return canvas;
+    const marked = [...numbers.keys()].filter((cell) => !Number.isFinite(numbers[cell]));
+    const ring = (cell) => h("i.ring", { style: this.#boxOf(cell, cell) });
+    fill(this.#layers, canvas, marked.length <= MOST_RINGS && marked.map(ring));
   }
 
   #placeOf(cell) {

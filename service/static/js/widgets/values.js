@@ -1,25 +1,28 @@
 // The numbers themselves: a window that moves over a plane.
 
 import { button, fill, h } from "../core/dom.js";
-import { formatValue } from "../core/format.js";
-import { isNumeric } from "../data/plane.js";
+import { digitsToTellApart } from "../core/format.js";
+import { formatElement, isNumeric, magnitude } from "../data/elements.js";
 import { indexAt, narrowed } from "../data/slices.js";
 import { card, checkbox } from "./parts.js";
 import { loading, successive } from "./status.js";
 
 const ROWS = 12;
 const COLUMNS = 8;
+const JUST_INTO_VIEW = { block: "nearest", inline: "nearest" };
+const LEAST_DIGITS = 5;
 const LONGEST_TEXT = 4000;
 
-/** Gives `{element, goTo(positions)}`. */
-export function valueWindow(plane, signal) {
+/** Gives `{element, goTo(positions)}`. `above` is put before the values. */
+export function valueWindow(plane, signal, above) {
   const { axes, variable } = plane;
-  const numeric = isNumeric(variable.dtype);
+  const numeric = isNumeric(variable);
   const width = numeric ? COLUMNS : 1;
   const sizes = axes.length === 2 ? [ROWS, COLUMNS] : axes.map(() => ROWS * width);
   const nextSignal = successive(signal);
   const body = h("div");
-  const digits = checkbox("All digits", "digits", false, { onchange: () => goTo(origin) });
+  const digits = checkbox("All digits", "digits", false, { onchange: () => goTo(...latest) });
+  let latest;
   let origin = axes.map(() => 0);
 
   const pager = (symbol, label, axis, by) => {
@@ -36,6 +39,7 @@ export function valueWindow(plane, signal) {
   ].filter(Boolean);
 
   function goTo(positions, marks = false) {
+    latest = [positions, marks];
     origin = positions.map((position, at) => position - (position % sizes[at]));
     const parts = axes.map((axis, at) => narrowed(axis, origin[at], sizes[at]));
     const marked = parts.reduce(
@@ -44,19 +48,28 @@ export function valueWindow(plane, signal) {
     );
     // Not `disabled`, which would drop the focus at the last page.
     for (const { element, canGo } of pagers) element.ariaDisabled = !canGo();
-    const read = async (own) => grid(parts, await plane.read(parts, own), marks ? marked : null);
+    const read = async (own) => {
+      const table = grid(parts, await plane.read(parts, own), marks ? marked : null);
+      requestAnimationFrame(() => table.querySelector(".marked")?.scrollIntoView(JUST_INTO_VIEW));
+      return table;
+    };
     body.style.minHeight = `${body.offsetHeight}px`;
     fill(body, loading("Reading values", nextSignal(), read));
   }
 
   function grid(parts, values, marked) {
     const columns = parts[1]?.count ?? Math.min(width, values.length);
+    const shown = numeric && axes.length && !digits.control.checked ? digitsFor(values) : undefined;
     const cell = (value, at) => {
-      const [exact, short] = [true, digits.control.checked].map((all) => text(value, all));
+      const [exact, short] = [text(value), text(value, shown)];
       const isBad = numeric && /NaN|Inf/.test(exact);
       const kind = [numeric ? "number" : "text", isBad && "bad", at === marked && "marked"];
       const title = numeric && `${plane.indexOf(parts, at)} = ${exact}`;
-      return h("td", { class: kind.filter(Boolean).join(" "), title }, short);
+      return h(
+        "td",
+        { class: kind.filter(Boolean).join(" "), title },
+        numeric ? short : h("span", short),
+      );
     };
     const cells = values.map(cell);
     if (!parts.length) return h("div.table.values", h("table", h("tbody", h("tr", cells))));
@@ -74,14 +87,23 @@ export function valueWindow(plane, signal) {
     return h("div.table.values", h("table", head, h("tbody", rows)));
   }
 
-  function text(value, exact) {
-    if (numeric) return formatValue(value, variable.dtype, exact || !axes.length);
-    const whole = String(value);
+  function text(value, shown) {
+    const whole = formatElement(value, variable, shown);
     if (whole.length <= LONGEST_TEXT) return whole;
     return `${whole.slice(0, LONGEST_TEXT)}… (download it for the rest)`;
   }
 
   goTo(origin);
   const tools = [numeric && axes.length > 0 && digits, pagers.map(({ element }) => element)];
-  return { element: card("Values", tools, body), goTo: (positions) => goTo(positions, true) };
+  const isRounded = numeric && /^(float(96|128)|complex(192|256))$/.test(variable.dtype);
+  const rounding =
+    isRounded && h("small.muted", "Rounded to float64. The npy and raw files are exact.");
+  const element = card("Values", tools, above, body, rounding);
+  return { element, goTo: (positions) => goTo(positions, true) };
+}
+
+/** Enough digits that values which differ a little do not all look like one round number. */
+function digitsFor(values) {
+  const finite = values.map(magnitude).filter(Number.isFinite);
+  return digitsToTellApart([Math.min(...finite), Math.max(...finite)], LEAST_DIGITS);
 }
