@@ -5,6 +5,7 @@ import { focusMain, keepingFocus } from "./core/focus.js";
 import { addMastheadTools } from "./core/masthead.js";
 import { ancestry, currentRoute, link, nameOf, openedBy, queryOf } from "./core/route.js";
 import { auditView } from "./views/audit.js";
+import { watchVersions } from "./core/versions.js";
 import { checkpointView } from "./views/checkpoint.js";
 import { diffView } from "./views/diff.js";
 import { filesView } from "./views/files.js";
@@ -12,6 +13,7 @@ import { hashView } from "./views/hash.js";
 import { mountsView } from "./views/mounts.js";
 import { scanView } from "./views/scan.js";
 import { verifyView } from "./views/verify.js";
+import { fileChanged } from "./widgets/file-changed.js";
 import { linkButton } from "./widgets/parts.js";
 import { empty, successive } from "./widgets/status.js";
 
@@ -47,10 +49,19 @@ function showRoute() {
 
 function draw(view, uri, params) {
   const render = ((uri || WITHOUT_URI.includes(view)) && VIEWS.get(view)) || unknownView;
+  watchVersions(withdraw);
   shown = { view, opened: queryOf(openedBy(params)), ...render(params, nextSignal()) };
   document.title = [shown.title, uri && nameOf(uri), "ckptlens"].filter(Boolean).join(" · ");
   fill(document.getElementById("crumbs"), uri && crumbs(uri, view));
   fill(main, h("div.page", { class: `${view || "mounts"}-view` }, shown.content));
+}
+
+/** Nothing that is on screen, or on its way, can be trusted to go with the rest. */
+function withdraw() {
+  nextSignal();
+  shown = null;
+  fill(main, h("div.page", fileChanged(showRoute)));
+  main.querySelector("button").focus();
 }
 
 function unknownView() {

@@ -3,15 +3,16 @@
 import { parseJson } from "./json.js";
 import { queryOf } from "./route.js";
 import { currentToken, replaceToken } from "./token.js";
+import { checkVersion } from "./versions.js";
 
 const PAGE_SIZE = 100_000;
 const BUSY_RETRIES = 5;
 
 /** A problem document, thrown. */
 export class Problem extends Error {
-  constructor({ title, detail, code, request_id }) {
+  constructor({ title, detail, code, status, request_id }) {
     super(detail);
-    Object.assign(this, { title, code, requestId: request_id });
+    Object.assign(this, { title, code, status, requestId: request_id });
   }
 }
 
@@ -35,6 +36,7 @@ export async function send(url, options) {
 /** A successful reply, or a thrown `Problem`. */
 export async function request(url, signal) {
   const reply = await send(url, { signal });
+  checkVersion(url, reply.headers.get("X-Checkpoint-Version"));
   if (reply.ok) return reply;
   if (reply.headers.get("Content-Type")?.includes("problem+json")) {
     throw new Problem(await reply.json());
@@ -66,6 +68,7 @@ export async function work(route, values, signal, onProgress) {
     last = parseJson(line);
     if (last.type === "progress" && last.total) onProgress(Number(last.done) / Number(last.total));
   }
+  checkVersion(reply.url, last?.version);
   if (last?.type === "result") return last.result;
   throw new Problem(last?.error ?? { detail: "The connection closed before the work was done." });
 }

@@ -37,7 +37,7 @@ function panes(uri, summary, root, signal) {
     const own = nextSignal();
     if (name === null) return overview(uri, summary, root, own);
     const variable = root.variables.find((each) => each.name === name);
-    if (variable) return variablePanel(uri, variable, own);
+    if (variable) return variablePanel(openedBy(currentRoute().params), variable, own);
     const back = button("Overview", () => amend({ name: null, slice: null }));
     return { content: empty(`This checkpoint has no variable named ${name}.`, back) };
   }
