@@ -64,7 +64,7 @@ class Service:
         self.registry = registry
         self.settings = settings
         self.metrics = metrics = Metrics(registry)
-        self.shares = shares = shares_of(settings.memory)
+        shares = shares_of(settings.memory)
         # These two belong to the process, which may be another program's, so only on request.
         if "memory" in settings.model_fields_set:
             resize_budget(shares.in_flight)
@@ -78,7 +78,7 @@ class Service:
             None, weigh=lambda cached: cached.nbytes, max_weight=settings.reply_cache_bytes
         )
         metrics.track_memory("replies", lambda: self.replies._weight)
-        self.folders = Folders(settings.reply_cache_bytes // 2)
+        self.folders = Folders(shares.folders)
         metrics.track_memory("folders", lambda: self.folders.nbytes)
         self.jobs = ConcurrencyLimit("jobs", settings.max_jobs, metrics.running.labels("jobs").set)
         self.downloads = ConcurrencyLimit(
