@@ -1,8 +1,10 @@
 """Races ckptlens against each format's own reader and prints the ratios, then measures scale.
 
-make bench                     everything; writes about 30 GB under .bench/ or $BENCH_DATA
+make bench                     all but the soak; writes about 30 GB under .bench/ or $BENCH_DATA
 make bench ARGS='ls remote'    the jobs whose names hold one of these words
 make bench ARGS=service        only a warm GET /variables under wrk, five runs
+make bench ARGS=clients        the service's memory and latency under slow readers and many jobs
+make bench ARGS=soak           ten minutes of mixed load with faults; `ARGS='soak 3'` takes three
 make bench ARGS=scale          only time and memory at ten times the size
 make bench ARGS=views          the model view against each framework's script; see views.py
 """
@@ -169,12 +171,17 @@ def print_service_race():
 
 
 def main(words):
+    if words[:1] == ["soak"]:
+        minutes = [f"--minutes={word}" for word in words[1:]]
+        sys.exit(subprocess.call([sys.executable, HERE / "soak.py", *minutes]))
     compile_bytecode()
     print_races(JOBS, "ckptlens", words)
     print_races(FLOORS, "The sketch", words)
     if not words or "service" in words:
         print_service_race()
     # A child's peak memory counts its parent's, and the races have made this process large.
+    if not words or "clients" in words:
+        subprocess.run([sys.executable, HERE / "service_clients.py"], check=True)
     if not words or "scale" in words:
         subprocess.run([sys.executable, HERE / "scale.py"], check=True)
     if not words or any(word.startswith("views") for word in words):

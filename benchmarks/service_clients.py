@@ -2,9 +2,9 @@
 
     python benchmarks/service_clients.py [--seconds 30] [WORD ...]
 
-Each row gets a new service, with default settings unless it says otherwise. Meanwhile one more client
-times /healthz and a small listing that is not in the cache of replies. It runs on Linux, and exits
-with 1 if a row passes its bound.
+Each row gets a new service, with default settings unless it says otherwise. Meanwhile another
+client times /healthz and a small listing that is not in the cache of replies. It runs on Linux, and
+exits with 1 if a row passes its bound.
 """
 
 import argparse
@@ -34,8 +34,10 @@ MOST_BYTES = 400_000_000
 def ask(url, route, query, *, gzip=False, timeout=120):
     """A connection that has sent a request, and buffers as little of the reply as a far client."""
     connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=timeout)
-    connection.connect()
-    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+    connection.sock = socket.socket()
+    connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 << 10)
+    connection.sock.settimeout(timeout)
+    connection.sock.connect((connection.host, connection.port))
     headers = {"Accept-Encoding": "gzip"} if gzip else {}
     connection.request("GET", f"{API}/{route}?{urlencode(query)}", headers=headers)
     return connection

@@ -3,15 +3,15 @@
     make bench ARGS=soak
     python benchmarks/soak.py [--minutes 10] [--memory 256MiB]
 
-One folder is served from disk and through a range server that fails, stalls and cuts its replies, and
-some of its files are replaced all the while. Most clients check every value that they get. Others
-leave midway, read slowly or stop reading. `memory` is small, so that the caches fill early.
+One folder is served from disk and through a range server that fails, stalls and cuts its replies,
+and some of its files are replaced all the while. Most clients check every value that they get.
+Others leave midway, read slowly or stop reading. `memory` is small, so that its limits are met.
 
 It exits with 1 unless all of these hold. It runs on Linux.
 
 - No value is wrong, and every error is one that the faults explain.
-- Memory outside the caches, threads and descriptors are no higher in the last third of the run than in
-  the middle third, give or take their noise.
+- Memory outside the caches, threads and descriptors are no higher in the last third of the run
+  than in the middle third, give or take their noise.
 - The peak of memory is within what the manual promises for the setting.
 - Once the clients have gone, so have the jobs, the budgets' bytes, the threads and the connections.
 """
@@ -39,10 +39,10 @@ import numpy as np
 from harness import compile_bytecode, print_heading, print_row
 from service_clients import ask
 from service_load import memory, serve_command, write_safetensors
-from support.http_server import cut_body, hang_up, serve_folder, status
-from support.service import metric
 
 from ckptlens.fs._internal import format_size, parse_size
+from support.http_server import cut_body, hang_up, serve_folder, status
+from support.service import metric
 
 PROGRAM_BYTES = 100_000_000
 TIMEOUT_SECONDS = 15
@@ -192,7 +192,7 @@ class Client:
         query = {key: x for key, x in ({"uri": self._uri} | query).items() if x is not None}
         with closing(ask(self._url, route, query, gzip=self._random.random() < 0.5)) as connection:
             reply, parts = connection.getresponse(), []
-            while part := reply.read(32 << 10):
+            while part := reply.read(32 << 10 if pause else None):
                 parts.append(part)
                 time.sleep(pause)
             if reply.length:

@@ -20,6 +20,7 @@ class Pacing:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._budget = service.sending
+        self._metrics = service.metrics
         self._patience_seconds = service.settings.timeout_seconds
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -46,7 +47,10 @@ class Pacing:
 
         await self._app(scope, receive, pace)
         if large:
-            await self._send_large(scope, receive, send, start, large)
+            try:
+                await self._send_large(scope, receive, send, start, large)
+            finally:
+                self._metrics.copy_storage_counts()
 
     async def _send_large(
         self, scope: Scope, receive: Receive, send: Send, start: Message | None, body: bytes

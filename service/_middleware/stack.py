@@ -7,7 +7,6 @@ from .._state.service import Service
 from .._support.logs import Log
 from .access import AccessControl
 from .cached_replies import CachedReplies
-from .connection import CancelOnDisconnect
 from .errors import ErrorReplies
 from .observer import Observer
 from .pacing import Pacing
@@ -23,7 +22,6 @@ class MiddlewareStack:
 
     def __init__(self, app: ASGIApp, service: Service, log: Log) -> None:
         self._bare = app
-        app = CancelOnDisconnect(app)
         app = CachedReplies(app, service)
         app = Pacing(app, service)
         app = AccessControl(app, service.settings)

@@ -93,7 +93,7 @@ async def variables(
             rows, total, on_selection, next_link(request, page, total)
         )
 
-    return await service.describe(request.scope, wanted, notes, document)
+    return await service.describe(request.scope, wanted, notes, document, limit)
 
 
 @router.get("/variable", response_model=model_of(documents.VariableSummary))

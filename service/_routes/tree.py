@@ -101,7 +101,7 @@ async def tree(
             notes=to_json([*opened.checkpoint._notes_and_problems, *prefix_notes(branch)]),
         )
 
-    return await service.describe(request.scope, wanted, notes, document)
+    return await service.describe(request.scope, wanted, notes, document, limit)
 
 
 @router.get("/sizes", response_model=model_of(Sizes))

@@ -89,6 +89,10 @@ class OpenCheckpoint:
         return opening.is_current() and (watched is None or watched == config_version(opening))
 
 
+class NotOpen(Exception):
+    """The current version of a checkpoint is not in the cache."""
+
+
 class _Revalidation:
     """The check of one path that is under way, and the one that is to follow it."""
 
@@ -96,6 +100,8 @@ class _Revalidation:
         self.turn = threading.Lock()
         self.waiters: set[asyncio.Future[OpenCheckpoint]] | None = None
         """Those who wait for the check that has not begun."""
+        self.may_open = False
+        """Whether any of them wants more than a check."""
         self.is_overdue = False
         """Whether a request has timed out. The check then goes on, so that a retry can succeed."""
 
@@ -117,13 +123,16 @@ class OpenCheckpoints:
         self._lock = threading.Lock()
         self._revalidations: dict[OpenRequest, _Revalidation] = {}
 
-    async def current(self, request: OpenRequest, pool: MountPool) -> OpenCheckpoint:
-        """Return the checkpoint as storage has it now, opening it if need be."""
-        if not request.location.is_local:
-            opened = self._cache.get(request)
-            if opened and monotonic() < opened.trusted_until:
-                self._hits.inc()
-                return opened
+    async def current(
+        self, request: OpenRequest, pool: MountPool, may_open: bool
+    ) -> OpenCheckpoint:
+        """Return the checkpoint as storage has it now. If it must be opened and may not, raise."""
+        opened = self._cache.get(request)
+        if not (opened or may_open):
+            raise NotOpen
+        if opened and not request.location.is_local and monotonic() < opened.trusted_until:
+            self._hits.inc()
+            return opened
         waiter: asyncio.Future[OpenCheckpoint] = asyncio.get_running_loop().create_future()
         with self._lock:
             revalidation = self._revalidations.get(request) or _Revalidation()
@@ -133,6 +142,7 @@ class OpenCheckpoints:
                 self._revalidations[request] = revalidation
             waiters = revalidation.waiters
             waiters.add(waiter)
+            revalidation.may_open |= may_open
         try:
             return await pool.wait(waiter)
         except BaseException as error:
@@ -186,6 +196,7 @@ class OpenCheckpoints:
         with revalidation.turn:
             with self._lock:
                 present, revalidation.waiters = revalidation.waiters, None
+                may_open, revalidation.may_open = revalidation.may_open, False
                 waiters = list(present or ())
 
             def have_all_left() -> bool:  # Those who wait for the next check profit from this one.
@@ -194,21 +205,23 @@ class OpenCheckpoints:
             try:
                 if waiters:
                     with cancelled_when(have_all_left):
-                        _wake(waiters, self._check_or_open(request))
+                        _wake(waiters, self._check_or_open(request, may_open))
             except BaseException as error:
                 _wake(waiters, error)
             with self._lock:
                 if revalidation.waiters is None:
                     del self._revalidations[request]
 
-    def _check_or_open(self, request: OpenRequest) -> OpenCheckpoint:
+    def _check_or_open(self, request: OpenRequest, may_open: bool) -> OpenCheckpoint:
         began = monotonic()
         opened = self._cache.get(request)
         if opened and opened.is_current():
             self._hits.inc()
         else:
-            self._misses.inc()
             self.forget(request)
+            if not may_open:
+                raise NotOpen
+            self._misses.inc()
             opened = OpenCheckpoint(request)
             self._cache.put(request, opened)
         opened.trusted_until = began + self._revalidate_seconds

@@ -25,6 +25,8 @@ from .threads import ConcurrencyLimit, MountPool
 
 Result = TypeVar("Result")
 
+_SHORT_PAGE_ROWS = 10_000
+_LONG_PAGES_AT_ONCE = 2
 _BYTES_PER_REPLY = 4096
 _LARGEST_SHARE = 4  # No reply may take more than a quarter of the cache.
 
@@ -84,6 +86,10 @@ class Service:
         self.downloads = ConcurrencyLimit(
             "downloads", settings.max_downloads, metrics.running.labels("downloads").set
         )
+        # Making one is all interpreter time, so more at once would only take more memory.
+        self._long_pages = MountPool(
+            "the queue of long pages", _LONG_PAGES_AT_ONCE, settings.timeout_seconds
+        )
         self._pools: dict[str, MountPool] = {}
         # A stalled mount that is replaced does not pass on its stuck threads.
         self.mount_changes = MountChanges(registry, journal, lambda s: self._pools.pop(s, None))
@@ -113,8 +119,8 @@ class Service:
             mount, MountPool(f"{mount}://", settings.threads_per_mount, settings.timeout_seconds)
         )
 
-    async def open(self, request: OpenRequest) -> OpenCheckpoint:
-        return await self.checkpoints.current(request, self.pool(request.location))
+    async def open(self, request: OpenRequest, *, may_open: bool = True) -> OpenCheckpoint:
+        return await self.checkpoints.current(request, self.pool(request.location), may_open)
 
     async def run_job(self, scope: Scope, mount: str, work: Callable[[], Result]) -> Result:
         """Run `work` as a job, whose result is then sent however large it turns out."""
@@ -156,11 +162,16 @@ class Service:
         request: OpenRequest,
         notes: list[str],
         document: Callable[[OpenCheckpoint], Any],
+        rows: int = 0,
     ) -> Response:
-        """Answer with a JSON document that is light work to make, and cache the reply."""
+        """Answer with a JSON document that reads no values, and cache the reply.
+
+        One that may list many `rows` waits its turn, and must not ask anything of storage.
+        """
 
         async def respond(opened: OpenCheckpoint, tag: str) -> Response:
-            pool = self.pool(opened.location)
+            is_long = min(rows, len(opened.checkpoint)) > _SHORT_PAGE_ROWS
+            pool = self._long_pages if is_long else self.pool(opened.location)
             reply = await pool.run(
                 lambda: Reply(encode_json(with_notes(document(opened), notes)), tag)
             )

@@ -1,13 +1,19 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 
 from ckptlens.fs._internal import (
     LOCAL_IO,
     REMOTE_IO,
+    Cancelled,
     Job,
     add_progress,
+    bytes_in_flight,
+    cancelled_when,
+    computing,
     expect_progress,
     holding,
     parallel_each,
@@ -15,6 +21,7 @@ from ckptlens.fs._internal import (
     parallel_stream,
     progress_step,
 )
+from ckptlens.fs._scheduler.io_profile import CORES
 from ckptlens.fs._scheduler.job import BUDGET_BYTES
 
 
@@ -127,3 +134,29 @@ def test_raising_from_progress_stops_nested_loops_and_leaves_no_thread():
         parallel_each(lambda _: parallel_each(gauge.visit, [1] * 1000), range(1000))
     assert 0 < len(gauge.seen) < 10_000
     assert not [x for x in set(threading.enumerate()) - before if x.name == "ckptlens-worker"]
+
+
+def test_jobs_take_turns_at_the_cores():
+    gauge = Gauge()
+
+    def compute(_):
+        with computing():
+            gauge.visit()
+
+    def run_job(_):
+        with Job(REMOTE_IO):
+            parallel_each(compute, range(10))
+
+    with ThreadPoolExecutor(CORES + 2) as pool:
+        list(pool.map(run_job, range(CORES + 2)))
+    assert gauge.most <= CORES
+
+
+@pytest.mark.parametrize("job", [nullcontext, lambda: Job(REMOTE_IO)])
+def test_loops_stop_once_they_are_unwanted_with_or_without_a_job(job):
+    gauge = Gauge()
+    with pytest.raises(Cancelled), cancelled_when(lambda: len(gauge.seen) > 5), job():
+        parallel_each(lambda _: parallel_each(gauge.hold, [1] * 1000), range(1000))
+    assert len(gauge.seen) < 200
+    assert bytes_in_flight() == 0
+    assert parallel_map(abs, [-1, -2]) == [1, 2]

@@ -109,6 +109,23 @@ def test_little_is_fetched_once_the_client_has_left(live, folder, route, query):
     assert metric(client, "running") == metric(client, "budget_bytes") == 0
 
 
+def test_so_it_is_when_a_cached_reply_meets_a_replaced_file(live, folder, tmp_path):
+    path, query = tmp_path / "model.tar.gz", {"uri": "m://model.tar.gz"}
+    with tarfile.open(path, "w:gz") as archive:
+        archive.add(write_safetensors(tmp_path / "small", {"w": (1,)}), "model.safetensors")
+    with serve_folder(tmp_path) as storage:
+        client = live({"m": storage.url}, revalidate_seconds=0)
+        assert get(client, "variables", **query).is_success
+        path.unlink()
+        path.symlink_to(folder / "packed.tar.gz")
+        with held_in_the_bulk(storage) as held:
+            with asking(client, "variables", **query):
+                wait_until(lambda: held)
+            wait_until(lambda: metric(client, "requests_total", status="499") == 1, 20)
+        wait_until(lambda: not is_at_work())
+        assert metric(client, "fetched_bytes_total") < MOST_BYTES
+
+
 def test_an_open_goes_on_for_the_client_that_stays(folder):
     with serve_folder(folder) as storage, ExitStack() as stack:
         client = stack.enter_context(running(app := app_for({"m": storage.url})))
