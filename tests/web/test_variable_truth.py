@@ -189,6 +189,7 @@ def test_float128_is_its_values_or_a_refusal(tab, folder):
     tab.open("checkpoint", uri="m://long.h5", name="w")
     expect(cells(tab)).to_have_text(["1.5", "2.5", "1e+4000"])
     expect(tab.role("list", "Colours")).not_to_contain_text("Infinity")
+    expect(tab.card("Values")).to_contain_text("Rounded to float64")
     tab.statuses.add(422)
     show(tab, folder, values)
     expect(tab.role("alert")).to_contain_text("not shown as numbers")

@@ -4,11 +4,21 @@ import { formatValue } from "../core/format.js";
 
 const TIME = /^(datetime|timedelta)64\[(\d*)(\w+)\]$/;
 const BILLION = 1_000_000_000n;
+const REMARKS = [
+  [/^(float(96|128)|complex(192|256))$/, "Rounded to float64. The npy and raw files are exact."],
+  [/^qu?int\d/, "The stored integers, with no scale or zero point applied."],
+  [/^bits\d|_x2$/, "The stored bits as unsigned integers, not the numbers that they encode."],
+];
 
 /** Whether the values have a size that can be drawn. Complex ones have a magnitude. */
 export const isNumeric = ({ kind }) => kind !== "string" && kind !== "other";
 export const isIntegral = ({ kind }) => ["bool", "int", "uint"].includes(kind);
 export const canBeNonFinite = ({ kind }) => kind === "float" || kind === "complex";
+
+/** What to know of values that are not quite what their dtype's name suggests, if anything. */
+export function remarkOn(variable) {
+  return isNumeric(variable) && REMARKS.find(([names]) => names.test(variable.dtype))?.[1];
+}
 
 /** A numeric element as a double. It is NaN or infinite only if the element is. */
 export function magnitude(value) {

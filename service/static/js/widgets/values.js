@@ -2,7 +2,7 @@
 
 import { button, fill, h } from "../core/dom.js";
 import { digitsToTellApart } from "../core/format.js";
-import { formatElement, isNumeric, magnitude } from "../data/elements.js";
+import { formatElement, isNumeric, magnitude, remarkOn } from "../data/elements.js";
 import { indexAt, narrowed } from "../data/slices.js";
 import { card, checkbox } from "./parts.js";
 import { loading, successive } from "./status.js";
@@ -95,10 +95,8 @@ export function valueWindow(plane, signal, above) {
 
   goTo(origin);
   const tools = [numeric && axes.length > 0 && digits, pagers.map(({ element }) => element)];
-  const isRounded = numeric && /^(float(96|128)|complex(192|256))$/.test(variable.dtype);
-  const rounding =
-    isRounded && h("small.muted", "Rounded to float64. The npy and raw files are exact.");
-  const element = card("Values", tools, above, body, rounding);
+  const remark = remarkOn(variable);
+  const element = card("Values", tools, above, body, remark && h("small.muted", remark));
   return { element, goTo: (positions) => goTo(positions, true) };
 }
 
