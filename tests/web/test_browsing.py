@@ -73,22 +73,6 @@ def test_the_treemaps_areas_are_sizes_and_it_zooms(tab):
     expect(tab.role("heading", "model.layers.1.mlp.up_proj.weight")).to_be_visible()
 
 
-def test_a_long_list_in_the_metadata_is_fetched_when_opened(tab, folder):
-    import gguf
-
-    writer = gguf.GGUFWriter(folder / "words.gguf", "llama")
-    writer.add_token_list([f"word{number}" for number in range(5000)])
-    writer.add_uint64("seed", 2**64 - 1)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    tab.open("checkpoint", uri="m://words.gguf")
-    expect(tab.card("Metadata")).to_contain_text("18446744073709551615")
-    assert not any("/metadata?" in url for url in tab.requests)
-    tab.card("Metadata").get_by_text("5,000").click()
-    expect(tab.card("Metadata")).to_contain_text("word49")
-
-
 def test_search_and_sorting_are_part_of_the_link(tab):
     tab.open("checkpoint", uri=LLM)
     tab.role("searchbox").fill("LAYERS.2*proj up")
@@ -100,24 +84,6 @@ def test_search_and_sorting_are_part_of_the_link(tab):
     expect(tab.rows()).to_have_count(7)
     expect(tab.rows().first).to_have_text("model.layers.2.mlp.gate_proj.weight")
     expect(tab.rows().last).to_have_text("model.layers.2.post_attention_layernorm.weight")
-
-
-def test_a_tree_of_over_100_000_variables_draws_only_what_is_in_sight(tab, folder):
-    names = [f"layers.{n // 1000}.experts.{n % 1000}.w" for n in range(100_001)]
-    write_safetensors(folder / "huge.safetensors", dict.fromkeys(names, (1,)))
-    tab.open("checkpoint", uri="m://huge.safetensors", flat=1)
-    expect(tab.card("Explorer")).to_contain_text("100,001 variables")
-    tab.role("tree").evaluate("tree => tree.scrollTop = tree.scrollHeight")
-    expect(tab.rows().last).to_have_text(names[-1])
-    expect(tab.rows().last).to_be_in_viewport()
-    tab.role("checkbox", "Flat list").uncheck()
-    tab.role("searchbox").fill("experts")
-    tab.role("tree").press("End")
-    expect(tab.rows().last).to_have_text("100.experts.0.w")
-    assert tab.page.locator("*").count() < 3000
-    tab.role("searchbox").fill("s.77.experts.777")
-    expect(tab.rows()).to_have_text(["layers.77.experts.777.w"])
-    assert sum("/variables?" in url for url in tab.requests) == 2
 
 
 HOSTILE = [

@@ -27,6 +27,9 @@ export function openedBy(params) {
   return { uri, view, base };
 }
 
+/** A base means the model view, as it does to the service. */
+export const isModelView = ({ view, base }) => view === "model" || Boolean(base);
+
 /** Goes to the current view with some parameters changed. Back undoes it. */
 export function amend(changes) {
   location.hash = amended(changes);

@@ -11,7 +11,8 @@ const LEAST_TITLED_SIDE = 72;
 
 /**
  * Tiles in drawing order, as `{node, box, under, isGroup}`. `under` is the titled group around it.
- * The children of a branch that are too small to draw share one tile: `{box, rest, nbytes}`.
+ * The children of a branch that are too small to draw share one tile:
+ * `{box, parent, drawn, nbytes}`, where `drawn` counts the others.
  */
 export function layOutTiles(parent, box, under = parent, levels = 0) {
   const large = largeChildren(parent, box);
@@ -30,8 +31,8 @@ export function layOutTiles(parent, box, under = parent, levels = 0) {
     // Each of the outermost has a tile of its own, so that the keyboard reaches it.
     return under === parent && !levels ? tile : layOutTiles(node, own, under, TITLED_LEVELS);
   });
-  const rest = parent.children.length - large.length;
-  return nbytes > 0 ? [...tiles, { box: boxes.at(-1), rest, nbytes }] : tiles;
+  const rest = { box: boxes.at(-1), parent, drawn: large.length, nbytes };
+  return nbytes > 0 && large.length < parent.parts ? [...tiles, rest] : tiles;
 }
 
 function largeChildren(parent, { width, height }) {

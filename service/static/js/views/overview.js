@@ -1,45 +1,62 @@
-// A checkpoint as a whole: totals, where the bytes go, dtypes, metadata and files.
+// A checkpoint as a whole: its model, notes, where the bytes go, dtypes, metadata and files.
 
 import { fill, h } from "../core/dom.js";
-import { formatCompact, formatCount, formatShare, formatSize, plural } from "../core/format.js";
+import { formatCount, formatShare, formatSize } from "../core/format.js";
+import { isModelView, parentOf } from "../core/route.js";
+import { baseChooser } from "../widgets/base-chooser.js";
 import { metadata } from "../widgets/metadata.js";
-import { card, figures } from "../widgets/parts.js";
+import { modelCard } from "../widgets/model-card.js";
 import { notes } from "../widgets/notes.js";
-import { empty, successive } from "../widgets/status.js";
+import { card, linkButton } from "../widgets/parts.js";
+import { loading, successive } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 import { treemap } from "../widgets/treemap.js";
 
-export function overview(uri, summary, root, signal) {
-  const picture = h("div");
+/** `summarize(signal)` resolves to the document of /checkpoint. The treemap does not wait for it. */
+export function overview(opened, summarize, signal) {
+  const [picture, details] = [h("div"), h("div.stack")];
   const nextSignal = successive(signal);
-  const { format, files, parameters, nbytes } = summary;
-  const inFull = (count) => count >= 1e5 && formatCount(count);
-  const totals = figures([
-    ["Format", format, plural(files.length, "file")],
-    ["Parameters", formatCompact(parameters), inFull(parameters)],
-    ["Size", formatSize(nbytes), plural(nbytes, "byte")],
-    ["Variables", formatCount(summary.variables), plural(summary.dtypes.length, "dtype")],
-  ]);
+  const top = loading("Counting the parameters", signal, async (own) => {
+    const summary = await summarize(own);
+    fill(details, detailCards(opened, summary, own));
+    return [
+      modelCard(summary),
+      notes(summary, (note) => waysOn(opened, summary, note)),
+      (summary.is_adapter || opened.base) && baseChooser(opened.base),
+    ];
+  });
+  return {
+    content: [top, picture, details],
+    update: (params) => fill(picture, treemap(opened, params, nextSignal())),
+  };
+}
+
+/** Links to what a note speaks of: the whole of which this is a part, or the model view. */
+function waysOn(opened, { whole, caveats }, note) {
+  const { uri } = opened;
+  if (whole && note === caveats.at(-1)) {
+    const open = linkButton("Open the whole model", "checkpoint", { ...opened, uri: whole });
+    return h("div.row", open, linkButton("Show the folder", "files", { uri: parentOf(uri) }));
+  }
+  if (isModelView(opened) || !note.includes("--view model")) return null;
+  return h("div.row", linkButton("Show the model view", "checkpoint", { uri, view: "model" }));
+}
+
+function detailCards(opened, summary, signal) {
   const fileColumn = { title: "Address", cell: (file) => h("span.name", file) };
   const hasMetadata = Object.keys(summary.metadata).length > 0;
-  return {
-    content: [
-      h("section.card", { "aria-label": "Summary" }, totals),
-      notes(summary),
-      nbytes > 0 ? picture : empty("No values are stored here."),
-      summary.dtypes.length > 0 && card("Dtypes", null, dtypeTable(summary)),
-      hasMetadata && card("Metadata", null, metadata(uri, summary.metadata, signal)),
-      card("Files", null, table("Files", [fileColumn], files)),
-    ],
-    update: (params) => fill(picture, treemap(root, params.get("zoom") ?? "", nextSignal())),
-  };
+  return [
+    summary.dtypes.length > 0 && card("Dtypes", null, dtypeTable(summary)),
+    hasMetadata && card("Metadata", null, metadata(opened, summary.metadata, signal)),
+    card("Files", null, table("Files", [fileColumn], summary.files)),
+  ];
 }
 
 function dtypeTable({ dtypes, nbytes }) {
   const columns = [
     { title: "Dtype", cell: ({ dtype }) => h("span.name", dtype) },
     { title: "Variables", numeric: true, cell: ({ variables }) => formatCount(variables) },
-    { title: "Parameters", numeric: true, cell: ({ parameters }) => formatCount(parameters) },
+    { title: "Elements", numeric: true, cell: ({ parameters }) => formatCount(parameters) },
     { title: "Size", numeric: true, cell: (row) => formatSize(row.nbytes) },
     { title: "Share", numeric: true, cell: (row) => formatShare(row.nbytes, nbytes) },
   ];

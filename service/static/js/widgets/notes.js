@@ -14,8 +14,17 @@ export function notes(result, actions = () => null) {
     callout(
       tone,
       title,
-      chosen.map((text) => [h("p", text), actions(text)]),
+      chosen.map((text) => [h("p", inPageWords(text)), actions(text)]),
     );
   const hints = texts.filter((text) => !limiting.has(text));
   return [group("warn", "Caveats", caveats), group(hintTone, "Notes", hints)];
+}
+
+/** Notes are written for the command line too, whose flags are controls here. */
+function inPageWords(text) {
+  return text
+    .replace(/(?<=\. )--view model\b/, "The model view")
+    .replace(/(?<= )--view model\b/, "the model view")
+    .replace("With --base,", "Given its base,")
+    .replace(" Give the base with --base.", "");
 }

@@ -1,7 +1,7 @@
 // The small pieces that views are put together from.
 
 import { h } from "../core/dom.js";
-import { amended, link, nameOf } from "../core/route.js";
+import { amended, isModelView, link, nameOf } from "../core/route.js";
 
 export function heading(title, subtitle, ...actions) {
   return h(
@@ -26,23 +26,30 @@ export function checkpointHeading(opened, current) {
     tab("diff", "Compare", { a: uri, view, base }),
   );
   // An audit is of the files, which are the same in both views.
-  return heading(nameOf(uri), null, current !== "audit" && viewSwitch(view), tabs);
+  if (current === "audit") return heading(nameOf(uri), null, tabs);
+  const shown = isModelView(opened) ? "model" : view;
+  return heading(nameOf(uri), base && `Applied to ${base}`, viewSwitch(shown), tabs);
 }
 
 /** Chooses between the tensors as they are stored and the model that they make. */
 export function viewSwitch(view) {
-  const choice = (label, value, title) =>
-    h(
+  const choice = (label, value, title) => {
+    const isCurrent = (view === "model") === (value === "model");
+    // The views name their variables differently.
+    const other = { view: value, base: null, name: null, slice: null, zoom: null, skip: null };
+    return h(
       "a",
       {
         id: `view-${label.toLowerCase()}`,
-        // The views name their variables differently.
-        href: amended({ view: value, base: null, name: null, slice: null, zoom: null }),
+        href: amended(isCurrent ? {} : other),
+        // The address may have changed since this was drawn.
+        onclick: (event) => (event.target.href = amended(isCurrent ? {} : other)),
         title,
-        "aria-current": (view === "model") === (value === "model") ? "true" : null,
+        "aria-current": isCurrent ? "true" : null,
       },
       label,
     );
+  };
   return h(
     "nav.tabs",
     { "aria-label": "View" },

@@ -1,168 +1,180 @@
 // The ARIA tree of a checkpoint's variables. Focus stays on the tree, which names its active row.
 
 import { h, keys } from "../core/dom.js";
-import { formatShape, formatSize, plural } from "../core/format.js";
+import { isVariable } from "../data/outline.js";
+import { awaitedCells, rowCells } from "./tree-row.js";
 import { VirtualList } from "./virtual-list.js";
 
-const ROWS_AT_FIRST = 36;
-const INDENT = 14;
-const MAX_INDENTS = 10;
-const LEAST_PERCENT_DRAWN = 5;
-
 export class Tree {
-  #root;
-  #top = [];
-  #order;
-  /** Branches are open if their path is here; or if it is not, while `#opensAll` holds. */
-  #toggled = new Set();
-  #opensAll = false;
-  #rows = [];
-  #active = 0;
+  #outline = null;
+  /** The place of the active row. Its number changes as levels above it arrive. */
+  #cursor = null;
   #selected = null;
+  /** Keys act in turn, each once the rows that it is about have come. */
+  #queue = Promise.resolve();
+  #isFetching = false;
   #list;
   #onChoose;
+  #onError;
 
-  constructor(signal, onChoose) {
+  constructor(signal, onChoose, onError) {
     this.#onChoose = onChoose;
+    this.#onError = (error) => error.name === "AbortError" || onError(error);
+    const atCursor = (action) => () =>
+      this.#inTurn(async () => {
+        const node = this.#cursor && (await this.#outline.fetch(this.#cursor));
+        if (node) await action(node, this.#outline.rowOf(node));
+      });
+    const moving = (target) => atCursor((_, row) => this.#moveToRow(target(row)));
     this.element = h("div.tree", {
       role: "tree",
       tabindex: 0,
       "aria-label": "Variables",
       onkeydown: keys({
-        ArrowDown: () => this.#moveTo(this.#active + 1),
-        ArrowUp: () => this.#moveTo(this.#active - 1),
-        PageDown: () => this.#moveTo(this.#active + this.#list.rowsInSight),
-        PageUp: () => this.#moveTo(this.#active - this.#list.rowsInSight),
-        Home: () => this.#moveTo(0),
-        End: () => this.#moveTo(Infinity),
-        ArrowRight: () => this.#goIn(),
-        ArrowLeft: () => this.#goOut(),
-        Enter: () => this.#activate(this.#active),
-        " ": () => this.#activate(this.#active),
+        ArrowDown: moving((row) => row + 1),
+        ArrowUp: moving((row) => row - 1),
+        PageDown: moving((row) => row + this.#list.rowsInSight),
+        PageUp: moving((row) => row - this.#list.rowsInSight),
+        Home: moving(() => 0),
+        End: moving(() => Infinity),
+        ArrowRight: atCursor((node, row) => this.#goIn(node, row)),
+        ArrowLeft: atCursor((node) => this.#goOut(node)),
+        Enter: atCursor((node) => this.#activate(node)),
+        " ": atCursor((node) => this.#activate(node)),
+        "+": atCursor((node) => this.#turnAround(node, 1)),
+        "-": atCursor((node) => this.#turnAround(node, -1)),
       }),
     });
-    this.#list = new VirtualList(this.element, signal, (index) => this.#drawRow(index));
+    this.#list = new VirtualList(this.element, signal, (row) => this.#drawRow(row));
   }
 
-  /** `order` sorts a list of siblings. A `flat` tree lists whole names. */
-  show(root, { order, flat, opensAll }) {
-    if (root !== this.#root) this.#toggled = new Set(opensAll ? [] : firstOpened(root));
-    this.#root = root;
-    this.#top = flat ? root.leaves() : root.children;
-    this.#order = order;
-    this.#opensAll = opensAll;
-    this.#layOut();
-    this.#moveTo(0);
+  /** Shows the outline that `load()` resolves to. */
+  show(load) {
+    this.element.ariaBusy = "true";
+    this.#inTurn(async () => {
+      this.#outline = await load();
+      this.#isFetching = false;
+      this.element.ariaBusy = "false";
+      const longest = Math.max(5, ...this.#outline.summary.branch.dtypes.map((x) => x.length));
+      this.element.parentElement.style.setProperty("--dtype-letters", longest);
+      this.#moveToRow(0);
+    });
   }
 
   /** Marks a variable, or none, and brings it into sight. */
   select(name) {
     this.#selected = name;
-    if (name === null) return this.#list.draw();
-    const closed = this.#root.branchesTo(name).filter((branch) => !this.#isOpen(branch));
-    for (const branch of closed) this.#flip(branch);
-    if (closed.length) this.#layOut();
-    const index = this.#rows.findIndex(({ node }) => node.variable?.name === name);
-    this.#moveTo(index < 0 ? this.#active : index);
+    this.#inTurn(async () => {
+      const node = name !== null && (await this.#outline.reveal(name));
+      if (node) this.#moveTo(node);
+      else this.#redraw();
+    });
   }
 
-  #isOpen(node) {
-    return !node.variable && this.#toggled.has(node.path) !== this.#opensAll;
+  #inTurn(action) {
+    this.#queue = this.#queue.then(action).catch(this.#onError);
   }
 
-  #flip({ path }) {
-    if (!this.#toggled.delete(path)) this.#toggled.add(path);
+  #moveToRow(row) {
+    const outline = this.#outline;
+    this.#moveTo(outline.placeAt(Math.max(0, Math.min(row, outline.rowCount - 1))));
   }
 
-  #layOut() {
-    this.#rows = [];
-    const add = (nodes, parentRow) => {
-      const siblings = this.#order(nodes);
-      siblings.forEach((node, at) => {
-        this.#rows.push({ node, parentRow, position: at + 1, siblings: siblings.length });
-        if (this.#isOpen(node)) add(node.children, this.#rows.length - 1);
-      });
-    };
-    add(this.#top, null);
-    this.#list.resize(this.#rows.length);
+  #moveTo(place) {
+    this.#cursor = place;
+    this.#redraw(true);
   }
 
-  #moveTo(index) {
-    this.#active = Math.max(0, Math.min(index, this.#rows.length - 1));
-    this.#list.reveal(this.#active);
-    if (this.#rows.length) this.element.setAttribute("aria-activedescendant", `row${this.#active}`);
+  #redraw(followsCursor = false) {
+    const row = this.#cursor && this.#outline.rowOf(this.#cursor);
+    this.#list.resize(this.#outline.rowCount);
+    if (followsCursor) this.#list.reveal(row ?? 0);
+    else this.#list.draw();
+    if (this.#cursor) this.element.setAttribute("aria-activedescendant", `row${row}`);
     else this.element.removeAttribute("aria-activedescendant");
   }
 
-  #activate(index) {
-    const node = this.#rows[index]?.node;
-    if (node?.variable) {
-      this.#onChoose(node.variable.name);
-    } else if (node) {
-      this.#flip(node);
-      this.#layOut();
+  async #activate(node) {
+    const outline = this.#outline;
+    if (isVariable(node)) this.#onChoose(node.entry.name);
+    else outline.toggle(node);
+    this.#moveTo(node);
+    if (outline.isOpen(node)) await outline.fetch({ level: outline.inner(node), position: 0 });
+  }
+
+  async #goIn(node, row) {
+    if (this.#outline.isOpen(node)) this.#moveToRow(row + 1);
+    else if (!isVariable(node)) await this.#activate(node);
+  }
+
+  async #goOut(node) {
+    if (this.#outline.isOpen(node)) await this.#activate(node);
+    else this.#moveTo(node.level.parent ?? node);
+  }
+
+  /** Turns the innermost folded branch that is, or holds, `node`. */
+  #turnAround(node, by) {
+    while (node && !node.entry.folded) node = node.level.parent;
+    if (node && this.#outline.isOpen(node)) this.#turn(node, by);
+  }
+
+  /** If a variable in the branch is on show, the same one of the other repeat takes its place. */
+  #turn(node, by) {
+    const outline = this.#outline;
+    const before = outline.inner(node).prefix;
+    outline.turn(node, by);
+    this.#moveTo(node);
+    if (!this.#selected?.startsWith(before)) return;
+    this.#selected = outline.inner(node).prefix + this.#selected.slice(before.length);
+    this.#onChoose(this.#selected);
+  }
+
+  /** One page at a time, so that dragging the scroll bar asks only for where it has got to. */
+  async #fetchFor(place) {
+    if (this.#isFetching) return;
+    this.#isFetching = true;
+    const outline = this.#outline;
+    const cursorRow = outline.rowOf(this.#cursor);
+    try {
+      await outline.fetch(place);
+    } catch (error) {
+      return this.#onError(error); // Nothing more is fetched until another outline is shown.
     }
-    this.#moveTo(index);
+    if (outline !== this.#outline) return;
+    this.#isFetching = false;
+    this.#redraw(this.#list.isInSight(cursorRow));
   }
 
-  #goIn() {
-    const node = this.#rows[this.#active]?.node;
-    if (!node || node.variable) return;
-    if (this.#isOpen(node)) this.#moveTo(this.#active + 1);
-    else this.#activate(this.#active);
-  }
-
-  #goOut() {
-    const row = this.#rows[this.#active];
-    if (row && this.#isOpen(row.node)) this.#activate(this.#active);
-    else this.#moveTo(row?.parentRow ?? this.#active);
-  }
-
-  #drawRow(index) {
-    const { node, position, siblings } = this.#rows[index];
-    const { variable } = node;
-    const indent = INDENT * Math.min(node.depth - 1, MAX_INDENTS);
-    const share = (100 * node.nbytes) / this.#root.nbytes;
+  #drawRow(row) {
+    const outline = this.#outline;
+    const place = outline.placeAt(row);
+    const { level, position } = place;
+    const node = level.nodes.get(position);
+    const isActive = level === this.#cursor?.level && position === this.#cursor.position;
+    const attributes = {
+      id: `row${row}`,
+      class: isActive && "active",
+      role: "treeitem",
+      "aria-level": level.depth,
+      "aria-posinset": position + 1,
+      "aria-setsize": level.total,
+    };
+    if (!node) {
+      this.#fetchFor(place);
+      return h("div.tree-row", attributes, awaitedCells(level));
+    }
+    const { name, folded } = node.entry;
     return h(
       "div.tree-row",
       {
-        id: `row${index}`,
-        class: index === this.#active && "active",
-        role: "treeitem",
-        title: node.path,
-        "aria-level": node.depth,
-        "aria-posinset": position,
-        "aria-setsize": siblings,
-        "aria-expanded": variable ? null : this.#isOpen(node),
-        "aria-selected": variable ? variable.name === this.#selected : null,
-        onclick: () => this.#activate(index),
+        ...attributes,
+        title: folded ?? name,
+        "aria-expanded": isVariable(node) ? null : outline.isOpen(node),
+        "aria-selected": isVariable(node) ? name === this.#selected : null,
+        "aria-keyshortcuts": folded && "+ -",
+        onclick: () => this.#activate(node).catch(this.#onError),
       },
-      h("span.label", { style: { marginLeft: `${indent}px` } }, node.label),
-      h(
-        "span.shape",
-        variable ? formatShape(variable.shape) : plural(node.variables.length, "var"),
-      ),
-      h("span.dtype", node.dtype),
-      h(
-        "span.size",
-        formatSize(node.nbytes),
-        share >= LEAST_PERCENT_DRAWN && h("i", { style: { width: `${share}%` } }),
-      ),
+      rowCells(outline, node, (by) => this.#turn(node, by)),
     );
   }
-}
-
-/** The paths of as many whole levels of branches as fit on about a screen. */
-function firstOpened(root) {
-  const paths = [];
-  let level = root.children;
-  let rows = level.length;
-  while (level.length && rows < ROWS_AT_FIRST) {
-    const branches = level.filter((node) => !node.variable);
-    level = branches.flatMap((branch) => branch.children);
-    rows += level.length;
-    if (rows > ROWS_AT_FIRST && branches.length > 1) break;
-    paths.push(...branches.map((branch) => branch.path));
-  }
-  return paths;
 }

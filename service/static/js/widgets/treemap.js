@@ -1,25 +1,42 @@
 // Where the bytes go: nested boxes whose areas are sizes and whose colours are roles.
 
+import { get } from "../core/api.js";
 import { button, fill, h, keys, onResize } from "../core/dom.js";
 import { arrowsAmong } from "../core/focus.js";
-import { formatShape, formatShare, formatSize, plural } from "../core/format.js";
+import { formatCount, formatShape, formatShare, formatSize, plural } from "../core/format.js";
 import { amend } from "../core/route.js";
-import { bytesByRole, roleOf, shortName } from "../data/roles.js";
+import { branchLabel, shortName, sizedParts } from "../data/sized-parts.js";
 import { layOutTiles } from "../data/tiles.js";
 import { card } from "./parts.js";
+import { empty, loading } from "./status.js";
 
-const HUES = 8;
+const PARTS_AT_A_TIME = 400; // As /sizes gives them.
 const LETTER_WIDTH = 6.5;
 const HINT = "Choose a group to zoom in, or a variable to open it.";
 
-/** `zoom` is the path of the branch that fills the picture. */
-export function treemap(root, zoom, signal) {
-  const trail = [root, ...root.branchesTo(zoom)];
-  const focus = trail.at(-1);
-  const roles = bytesByRole(focus.variables)
-    .filter(([, bytes]) => bytes)
-    .slice(0, HUES);
-  const hues = new Map(roles.map(([role], at) => [role, `hue${at}`]));
+/** In `params`, `zoom` is the branch to draw, and `skip` leaves out so many of its largest parts. */
+export function treemap(opened, params, signal) {
+  const skip = /^\d{1,9}$/.test(params.get("skip")) ? Number(params.get("skip")) : null;
+  const query = { ...opened, prefix: params.get("zoom"), offset: skip };
+  const element = loading("Measuring", signal, async (own) => {
+    const sizes = await get("sizes", query, own);
+    if (!sizes.all_nbytes) return empty("No values are stored here.");
+    return card("Where the bytes go", trail(sizes, skip), drawing(sizes, skip, own));
+  });
+  element.classList.add("treemap-place");
+  return element;
+}
+
+const zoomTo = (path, skip = null) => amend({ zoom: path || null, skip });
+
+function drawing(sizes, skip, signal) {
+  const focus = sizedParts(sizes, skip ?? 0);
+  if (!focus.nbytes)
+    return empty(
+      "There are no bytes here.",
+      button("Show all", () => zoomTo("")),
+    );
+  const hues = new Map(sizes.roles.map(({ role }, at) => [role, `hue${at}`]));
   const readout = h("p.readout", HINT);
   const picture = h("div.treemap", {
     id: "treemap",
@@ -29,56 +46,81 @@ export function treemap(root, zoom, signal) {
     onpointerleave: () => fill(readout, HINT),
     onkeydown: keys({
       ...arrowsAmong(() => picture, ".outermost"),
-      Escape: () => zoomTo(focus.parent ?? root),
+      Escape: () => zoomTo(skip === null ? sizes.trail.at(-2) : focus.path),
     }),
   });
 
-  function tile({ node, box, under, isGroup }) {
-    const text = describe(node, root);
+  function tile({ box, isGroup, ...what }) {
+    const { parent, nbytes, label, facts, open, role } = what.node ? part(what, box) : rest(what);
+    const text = [...facts, formatSize(nbytes), formatShare(nbytes, sizes.all_nbytes)].join(" · ");
     const tell = () => fill(readout, text);
-    const name = node.variable ? shortName(node.path, under.path) : node.label;
-    const label = node.variable && name.length * LETTER_WIDTH > box.width ? roleOf(name) : name;
-    const element = button(
-      caption(label, node.nbytes, box, isGroup),
-      () => (node.variable ? amend({ name: node.path, slice: null }) : zoomTo(node)),
-      { style: placed(box), tabindex: -1, "aria-label": text, onpointerenter: tell, onfocus: tell },
-    );
-    const hue = isGroup ? "group" : (hues.get(roleOf(largest(node).name)) ?? "other");
-    element.classList.add("tile", hue, node.parent === focus ? "outermost" : "inner");
-    return element;
+    const hue = isGroup ? "group" : (hues.get(role) ?? "other");
+    return button(caption(label, nbytes, box, isGroup), open, {
+      class: `tile ${hue} ${parent === focus ? "outermost" : "inner"}`,
+      style: placed(box),
+      tabindex: -1,
+      "aria-label": text,
+      onpointerenter: tell,
+      onfocus: tell,
+    });
   }
 
   onResize(picture, signal, () => {
     const { clientWidth: width, clientHeight: height } = picture;
-    if (!width || !focus.nbytes) return;
-    const tiles = layOutTiles(focus, { x: 0, y: 0, width, height });
-    fill(
-      picture,
-      tiles.map((each) => (each.node ? tile(each) : remainder(each))),
-    );
+    if (!width) return;
+    fill(picture, layOutTiles(focus, { x: 0, y: 0, width, height }).map(tile));
     picture.querySelector(".outermost")?.setAttribute("tabindex", 0);
   });
 
-  const crumb = (node) =>
-    button(node === root ? "All" : node.label, () => zoomTo(node), { disabled: node === focus });
-  const key = ([role, bytes]) =>
-    h("li", h("i", { class: hues.get(role) }), role, h("small", formatShare(bytes, focus.nbytes)));
-  return card(
-    "Where the bytes go",
-    trail.length > 1 && h("nav.trail", { "aria-label": "Zoom" }, trail.map(crumb)),
-    picture,
-    h("ul.legend", roles.map(key)),
-    readout,
-  );
+  const key = ({ role, nbytes }) =>
+    h("li", h("i", { class: hues.get(role) }), role, h("small", formatShare(nbytes, focus.nbytes)));
+  return [picture, h("ul.legend", sizes.roles.map(key)), readout];
 }
 
-const zoomTo = (node) => amend({ zoom: node.path || null });
-const largest = (node) => node.variables.reduce((a, b) => (b.nbytes > a.nbytes ? b : a));
+function part({ node, under }, box) {
+  const { path, parent, nbytes, variable } = node;
+  const { shape, variables, dtypes, role } = node.entry;
+  const name = variable ? shortName(path, under.path) : branchLabel(path, parent.path);
+  return {
+    parent,
+    nbytes,
+    role,
+    label: variable && name.length * LETTER_WIDTH > box.width ? role : name,
+    facts: [path, variable ? formatShape(shape) : plural(variables, "variable"), dtypes.join(", ")],
+    open: () => (variable ? amend({ name: path, slice: null }) : zoomTo(path)),
+  };
+}
 
-function remainder({ box, rest, nbytes }) {
-  const label = plural(rest, "smaller part");
-  const attributes = { style: placed(box), title: `${label}, ${formatSize(nbytes)}` };
-  return h("div.tile", attributes, caption(label, nbytes, box, false));
+/** The parts of `parent` that are too small to draw, after the `drawn` largest. */
+function rest({ parent, drawn, nbytes }) {
+  const label = plural(parent.parts - drawn, "smaller part");
+  const open = () => zoomTo(parent.path, parent.skipped + drawn);
+  return {
+    parent,
+    nbytes,
+    label,
+    facts: [parent.path ? `${label} of ${parent.path}` : label],
+    open,
+  };
+}
+
+function trail({ trail: branches, levels: [level], parts }, skip) {
+  const paths = ["", ...branches];
+  const crumb = (path, at) =>
+    button(at ? branchLabel(path, paths[at - 1]) : "All", () => zoomTo(path), {
+      disabled: skip === null && at === branches.length,
+    });
+  const crumbs = h("nav.trail", { "aria-label": "Zoom" }, paths.map(crumb));
+  if (skip === null) return branches.length > 0 && crumbs;
+  const turn = (label, to, disabled) =>
+    button(label, () => zoomTo(level.prefix, to), { id: label.toLowerCase(), disabled });
+  const [first, last, all] = [skip + 1, skip + parts, level.total].map(formatCount);
+  return [
+    crumbs,
+    parts > 0 && h("small.muted", `Parts ${first} to ${last} of ${all}, by size`),
+    turn("Larger", Math.max(0, skip - PARTS_AT_A_TIME), skip === 0),
+    turn("Smaller", skip + parts, skip + parts >= level.total),
+  ];
 }
 
 /** As much of a name and a size as there is room for. */
@@ -91,9 +133,4 @@ function caption(label, nbytes, { width, height }, isOneLine) {
 
 function placed({ x, y, width, height }) {
   return { left: `${x}px`, top: `${y}px`, width: `${width}px`, height: `${height}px` };
-}
-
-function describe({ path, variable, variables, nbytes, dtype }, root) {
-  const what = variable ? formatShape(variable.shape) : plural(variables.length, "variable");
-  return [path, what, dtype, formatSize(nbytes), formatShare(nbytes, root.nbytes)].join(" · ");
 }

@@ -37,6 +37,17 @@ export class VirtualList {
     this.draw();
   }
 
+  centre(index) {
+    const offset = index * ROW_HEIGHT - (this.#element.clientHeight - ROW_HEIGHT) / 2;
+    this.#element.scrollTop = offset / this.#speed;
+    this.draw();
+  }
+
+  isInSight(index) {
+    const below = index * ROW_HEIGHT - this.#element.scrollTop * this.#speed;
+    return below >= 0 && below < this.#element.clientHeight;
+  }
+
   draw() {
     const { scrollTop } = this.#element;
     const offset = scrollTop * this.#speed;
