@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterable
 
 from .._formats.base import Format
-from .._formats.discovery import checkpoints_in
 from .._formats.packed import PACKED
 from .._formats.sniffing import diagnosis, last_resort, sniff, unrecognised
 from .._formats.target import Target
 from .._support.errors import CUT_SHORT, CorruptCheckpoint, NoSingleCheckpoint
 from .._support.file_roles import is_training_state
 from .._support.names import some_names
-from .._support.shard_names import shard_name
 
 Formats = Callable[[], Iterable[Format]]
 
@@ -47,6 +45,8 @@ def _checkpoint_of(folder: Target, formats: Formats) -> tuple[Format, Target]:
 def only_checkpoint(
     folder: Target, formats: Formats, format_name: str | None
 ) -> tuple[Format, Target]:
+    from .._formats.discovery import checkpoints_in
+
     candidates = checkpoints_in(folder, formats(), by_content=True)
     names = [candidate.entry.name for candidate in candidates]
     if len(candidates) != 1 and (joined := find_ranks(folder, formats)):
@@ -90,6 +90,8 @@ def only_checkpoint(
 
 
 def _needs_an_index(name: str) -> bool:
+    from .._support.shard_names import shard_name
+
     shard = shard_name(name)
     return shard is not None and shard.total > 1 and shard.ending in _INDEXED_ENDINGS
 

@@ -7,7 +7,6 @@ from .._formats.target import Target
 from .._model.listing import Listing
 from .._support.file_roles import is_training_state
 from .._support.notes import Membership, Part
-from .._support.shard_names import shard_name
 
 _CLUES = ("-of-", "rank", "consolidated.", ".weights.h5", "model_states")
 _KERAS_SHARD = r"(.*)_(\d{5})\.weights\.h5"
@@ -45,6 +44,7 @@ def part_notes(file: Target, listing: Listing) -> list[str]:
 
 
 def _shard(file: Target) -> tuple[str, Membership] | None:
+    from .._support.shard_names import shard_name
     from .ranks.finding import DCP_SHARD
 
     name, folder = file.name, file.parent.url

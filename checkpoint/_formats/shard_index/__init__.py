@@ -11,7 +11,6 @@ import re
 from collections.abc import Iterable
 
 from ..._model.listing import Listing
-from ..._support.shard_names import without_shard_number
 from ..base import Format, Group
 from ..target import Target
 
@@ -33,6 +32,8 @@ class ShardIndex(Format):
         return text.startswith(b"{") + named + (b'"weight_map"' in text) >= 2
 
     def groups(self, folder: Target) -> Iterable[Group]:
+        from ..._support.shard_names import without_shard_number
+
         names = list(folder.entries or ())
         for index in filter(re.compile(_INDEX_NAME).fullmatch, names):
             # model.safetensors.index.json has model-00001-of-00002.safetensors, and so on.
