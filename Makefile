@@ -6,7 +6,7 @@ SOURCES := fs checkpoint service cli
 .PHONY: demo test test-all lint types layers bench fuzz fixtures clean
 
 demo: .venv/.installed
-	.venv/bin/ckptlens ls examples/checkpoints/tensorflow
+	.venv/bin/ckptlens info examples/checkpoints/llama-nf4
 	.venv/bin/ckptlens serve examples/checkpoints --port $(PORT)
 
 test: .venv/.test

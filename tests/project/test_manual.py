@@ -71,6 +71,9 @@ def test_commands_print_what_is_shown(page, scratch):
     session = "".join(blocks(page, "console")).replace("\\\n", "")
     for step in re.split(r"^\$ ", session, flags=re.MULTILINE)[1:]:
         command, shown = step.split("\n", 1)
+        if moved := re.fullmatch(r"cd (\S+)", command):
+            scratch["cwd"] /= moved[1]
+            continue
         merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         printed = subprocess.run(command, shell=True, **merged, **scratch).stdout
         assert is_shown(printed, shown), (command, printed)
