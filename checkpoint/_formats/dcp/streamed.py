@@ -92,8 +92,12 @@ class StreamedArchive(ZipArchive):
         with self._lock:
             if self._whole is None:
                 url, values = self.blob.url, self._front[-1]
-                ends = (BytesBlob(x, url) for x in (self._head, self._stream.rest(self.blob.size)))
-                whole = ZipArchive(JoinedBlob([next(ends), _Zeros(self.blob, values.size), *ends]))
+                if len(tail := self._stream.rest(self.blob.size)) > END_BYTES:
+                    raise CorruptCheckpoint(f"{url}: over {END_BYTES:,} bytes follow its values.")
+                zeros = _Zeros(self.blob, values.size)
+                whole = ZipArchive(
+                    JoinedBlob([BytesBlob(self._head, url), zeros, BytesBlob(tail, url)])
+                )
                 listed = [*whole.members.values()][: len(self._front)]
                 if [each[:-1] for each in listed] != [each[:-1] for each in self._front]:
                     raise CorruptCheckpoint(f"{url}: the archive's directory and headers disagree.")
