@@ -7,6 +7,7 @@ make bench ARGS=clients        the service's memory and latency under slow reade
 make bench ARGS=soak           ten minutes of mixed load with faults; `ARGS='soak 3'` takes three
 make bench ARGS=scale          only time and memory at ten times the size
 make bench ARGS=views          the model view against each framework's script; see views.py
+make bench ARGS=layouts        tensors that are stored across the way they are read
 """
 
 import subprocess
@@ -184,6 +185,8 @@ def main(words):
         subprocess.run([sys.executable, HERE / "service_clients.py"], check=True)
     if not words or "scale" in words:
         subprocess.run([sys.executable, HERE / "scale.py"], check=True)
+    if not words or "layouts" in words:
+        subprocess.run([sys.executable, HERE / "layouts.py"], check=True)
     if not words or any(word.startswith("views") for word in words):
         chosen = words or ["views", "views-scale"]
         subprocess.run([sys.executable, HERE / "views.py", *chosen], check=True)
