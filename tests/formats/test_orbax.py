@@ -456,3 +456,8 @@ def test_random_layouts_read_back_as_tensorstore_reads_them(ocdbt, store_all, tm
         arrays[name] = write_array(tmp_path, name, values, layout, **options)
     assert_holds(open_checkpoint(tmp_path), arrays)
     assert verify(tmp_path).ok
+    # From afar, the chunks in a file share requests. Numbered manifests would need a listing.
+    if ocdbt is not None and "manifest_kind" not in ocdbt:
+        with serve_folder(tmp_path.parent) as server:
+            assert_holds(open_checkpoint(f"{server.url}/{tmp_path.name}"), arrays)
+            assert verify(f"{server.url}/{tmp_path.name}").ok

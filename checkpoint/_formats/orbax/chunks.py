@@ -6,7 +6,7 @@ for each, all ones where it is absent. That index lies at the shard's start or e
 """
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
@@ -31,7 +31,6 @@ from .zarr import CODEC, Codec, ZarrArray, check_chunk_shape, grid_of, parse_cod
 _Position = tuple[int, ...]
 _INDEX_ENTRY = DType.named("uint64")
 _ABSENT = 2**64 - 1
-_REMEMBERED_CHUNKS = 1024
 _SHARD_BYTES = 4096  # Besides its index.
 _MIN_CHUNK_COST = 4096  # In bytes, against the limit on expansion.
 _LAYOUTS = {
@@ -204,8 +203,10 @@ class _Chunks(Gridded):
         self._finder = finder
         self._has_framing = bool(encoding.inner) or any(x.name != "zstd" for x in encoding.wrappers)
         chunk: Callable[[_Position], Source | None] = open_at
-        if self._is_large:  # It is read in parts, which must share the state of its checksum.
-            chunk = lru_cache(_REMEMBERED_CHUNKS)(open_at)
+        if self._is_large:
+            # It is read in parts, which must share one sum of its checksum, even if they race.
+            opened: dict[_Position, Source | None] = {}
+            chunk = lambda at: opened.get(at) or opened.setdefault(at, open_at(at))  # noqa: E731
         elif encoding.inner:
             chunk = _shelved(open_at, _SHARD_BYTES + encoding.index.nbytes)
         super().__init__(
