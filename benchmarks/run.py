@@ -185,6 +185,8 @@ def main(words):
         subprocess.run([sys.executable, HERE / "service_clients.py"], check=True)
     if not words or "scale" in words:
         subprocess.run([sys.executable, HERE / "scale.py"], check=True)
+    if not words or "kept" in words:
+        subprocess.run([sys.executable, HERE / "kept_memory.py"], check=True)
     if not words or "layouts" in words:
         subprocess.run([sys.executable, HERE / "layouts.py"], check=True)
     if not words or any(word.startswith("views") for word in words):

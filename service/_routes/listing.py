@@ -52,7 +52,7 @@ async def checkpoint(
         return summary
 
     async def respond(opened: OpenCheckpoint, tag: str) -> Response:
-        return await service.pool(opened.location).run(partial(reply, opened, tag))
+        return await service.pool(opened.request).run(partial(reply, opened, tag))
 
     return await service.answer(request.scope, wanted, respond)
 

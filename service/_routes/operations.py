@@ -79,8 +79,8 @@ async def stats(
         named = list(filter(None, map(opened.checkpoint.get, name)))
         service.checkpoints.will_read(opened, named or None)
         if name and sum(variable.size for variable in named) <= _LIGHT_ELEMENTS:
-            return await service.pool(opened.location).run(work)
-        return await service.run_job(scope, mount_of(opened.location), work)
+            return await service.pool(opened.request).run(work)
+        return await service.run_job(scope, mount_of(opened.request), work)
 
     async def whole(opened: OpenCheckpoint, tag: str) -> Reply:
         reply = await run(opened, JobProgress(), lambda body: Reply(body, tag))
@@ -232,7 +232,7 @@ async def _respond(
 ) -> Response:
     """Run `operation` as a job on what `open_inputs` gives. Both repeat if a file changes."""
     # A pair counts as a mount of its own, so that a stalled side takes no slot from the other.
-    mounts = " ".join(sorted({mount_of(each.location) for each in used}))
+    mounts = mount_of(*used)
 
     async def produce(progress: JobProgress, finish: Callable[[bytes], Body]) -> Body:
         async def attempt() -> Body:

@@ -79,7 +79,7 @@ async def tensor(
     async def respond(opened: OpenCheckpoint, tag: str) -> Response:
         checkpoint = opened.checkpoint
         # Looking for near names among a million is no work for the event loop.
-        variable = checkpoint.get(name) or await service.pool(opened.location).run(
+        variable = checkpoint.get(name) or await service.pool(opened.request).run(
             lambda: checkpoint[name]
         )
         all_notes = [*checkpoint._notes_and_problems, *notes]
@@ -123,7 +123,7 @@ async def _as_json(
 
     # Inline, so that a browser still shows it.
     disposition = f"inline; {_file_name(variable.name, 'json')}"
-    pool = service.pool(opened.location)
+    pool = service.pool(opened.request)
 
     def reply() -> Reply:
         document = tensor_document(opened.checkpoint, variable, variable[index])
@@ -150,7 +150,7 @@ async def _as_json(
     with ExitStack() as held:
         held.enter_context(service.sending.holding(held, nbytes + _ENCODING_BYTES))
         # All values are read before the status is settled. Only their text waits for the client.
-        pieces = await service.jobs.run(mount_of(opened.location), read)
+        pieces = await service.jobs.run(mount_of(opened.request), read)
         if preferred(header(scope, b"accept-encoding"), ["gzip"]):
             pieces, headers["content-encoding"] = gzipped(pieces), "gzip"
         return Download([b""], pieces, headers, pool, held.pop_all())
@@ -164,7 +164,7 @@ async def _as_binary(
     tag: str,
     format: BinaryFormat,
 ) -> Response:
-    pool = service.pool(opened.location)
+    pool = service.pool(opened.request)
     shape = select(index, variable.shape, variable._what).shape
     nbytes, pieces = await pool.run(lambda: encode_tensor(variable, index, format))
     headers = {
@@ -180,7 +180,7 @@ async def _as_binary(
     if nbytes <= _LIGHT_BYTES:
         return Response(await pool.run(lambda: b"".join(pieces)), headers=headers)
     with ExitStack() as held:
-        held.enter_context(service.downloads.slot(mount_of(opened.location)))
+        held.enter_context(service.downloads.slot(mount_of(opened.request)))
         # The file's header and the first values are read before the status is settled.
         first = await pool.run(lambda: [next(pieces), next(pieces, b"")])
         held.callback(lambda: opened)  # The checkpoint stays open while something refers to it.

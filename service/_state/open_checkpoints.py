@@ -185,7 +185,7 @@ class OpenCheckpoints:
         # A plain row gets a source too, once its variable has been asked for.
         if (sources := len(opened.checkpoint._variables) - opened.rows_with_a_source) > 0:
             self.charge(opened, Variable, _BYTES_PER_SOURCE * sources)
-        # A compressed variable keeps decoders, to resume from.
+        # A compressed variable keeps the pieces that it has opened. Its decoders count elsewhere.
         if opened.is_compressed and variables is None:
             self.forget(opened.request)
         elif opened.is_compressed:

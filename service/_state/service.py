@@ -42,8 +42,13 @@ class CachedReply(NamedTuple):
     nbytes: int
 
 
-def mount_of(location: Location) -> str:
-    return location.url.partition("://")[0]
+def mount_of(*read: Location | OpenRequest) -> str:
+    """Name the mounts that work may wait for, an adapter's base among them."""
+    schemes = set()
+    for each in read:
+        places = [each] if isinstance(each, Location) else [each.location, each.viewing.base]
+        schemes |= {place.url.partition("://")[0] for place in places if place}
+    return " ".join(sorted(schemes))
 
 
 def note_location(scope: Scope, location: Location) -> None:
@@ -91,8 +96,7 @@ class Service:
             "the queue of long pages", _LONG_PAGES_AT_ONCE, settings.timeout_seconds
         )
         self._pools: dict[str, MountPool] = {}
-        # A stalled mount that is replaced does not pass on its stuck threads.
-        self.mount_changes = MountChanges(registry, journal, lambda s: self._pools.pop(s, None))
+        self.mount_changes = MountChanges(registry, journal, self._forget_pools)
         for mount in registry.mounts():
             with suppress(CkptlensError):  # Imports its backend now, not on the event loop.
                 registry.locate(f"{mount.scheme}://", confined=True)
@@ -113,14 +117,23 @@ class Service:
         """Return an object that is replaced whenever the scheme of `uri` is mounted anew."""
         return self.registry._mounts.get(uri.partition("://")[0].lower())
 
-    def pool(self, location: Location) -> MountPool:
-        mount, settings = mount_of(location), self.settings
-        return self._pools.get(mount) or self._pools.setdefault(
-            mount, MountPool(f"{mount}://", settings.threads_per_mount, settings.timeout_seconds)
-        )
+    def pool(self, read: Location | OpenRequest) -> MountPool:
+        """Return the threads of a mount. Work that spans two has its own, to hold up neither."""
+        mount, settings = mount_of(read), self.settings
+        if pool := self._pools.get(mount):
+            return pool
+        name = " or ".join(f"{scheme}://" for scheme in mount.split())
+        pool = MountPool(name, settings.threads_per_mount, settings.timeout_seconds)
+        return self._pools.setdefault(mount, pool)
+
+    def _forget_pools(self, scheme: str) -> None:
+        """A stalled mount that is replaced does not pass on its stuck threads."""
+        for mount in list(self._pools):
+            if scheme in mount.split():
+                self._pools.pop(mount, None)
 
     async def open(self, request: OpenRequest, *, may_open: bool = True) -> OpenCheckpoint:
-        return await self.checkpoints.current(request, self.pool(request.location), may_open)
+        return await self.checkpoints.current(request, self.pool(request), may_open)
 
     async def run_job(self, scope: Scope, mount: str, work: Callable[[], Result]) -> Result:
         """Run `work` as a job, whose result is then sent however large it turns out."""
@@ -171,7 +184,7 @@ class Service:
 
         async def respond(opened: OpenCheckpoint, tag: str) -> Response:
             is_long = min(rows, len(opened.checkpoint)) > _SHORT_PAGE_ROWS
-            pool = self._long_pages if is_long else self.pool(opened.location)
+            pool = self._long_pages if is_long else self.pool(opened.request)
             reply = await pool.run(
                 lambda: Reply(encode_json(with_notes(document(opened), notes)), tag)
             )

@@ -9,6 +9,7 @@ import pytest
 from ckptlens.fs import StorageError
 from ckptlens.fs._backends.local.backend import LocalBackend
 from support.builders import write_safetensors
+from support.formats import FIXTURES
 from support.http_server import serve_folder, status
 from support.service import API, asking, get, lines, metric, problem, wait_until
 
@@ -130,6 +131,18 @@ def test_a_stalled_backend_delays_neither_health_nor_other_mounts(live, root):
         assert get(client, "stats", uri=MODEL).is_success
         assert not any(request.done() for request in waiting)
     assert all(request.result().json()["ok"] for request in waiting)
+
+
+def test_a_stalled_base_does_not_take_the_threads_of_its_adapters_mount(live, root):
+    lora = FIXTURES / "views/lora/attention"
+    with serve_folder(lora) as storage, ThreadPoolExecutor(2) as pool, stalled(storage) as held:
+        client = live({"m": lora, "slow": storage.url}, threads_per_mount=1)
+        query = {"uri": "m://adapter", "base": "slow://base.safetensors"}
+        waiting = pool.submit(get, client, "variables", **query)
+        wait_until(lambda: held)
+        assert get(client, "variables", uri="m://base.safetensors").is_success
+        assert not waiting.done()
+    assert waiting.result().is_success
 
 
 def test_hdf5_files_on_a_stalled_backend_do_not_hold_up_other_hdf5_files(live, root):
