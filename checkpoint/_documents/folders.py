@@ -1,15 +1,15 @@
 """The documents that list a folder, with its checkpoints marked."""
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, TypedDict
+from typing import Annotated, Literal, NamedTuple, TypedDict
 
 from ...fs import FailedPrecondition, FileInfo, Location
-from .._formats.catalog import all_formats
-from .._formats.discovery import checkpoints_in
-from .._formats.target import Target
+from .._opening.allowance import Rationed
+from .._opening.marks import Mark, Share, is_archive, marks_of
 from .listing import NextPage, Notes
 
-_Format = Annotated[str | None, "Set for a checkpoint, going by names alone."]
+_Format = Annotated[str | None, "Set for a checkpoint. What has none may still open."]
+_UNMARKED = Mark()
 
 
 class FileEntry(TypedDict):
@@ -20,8 +20,19 @@ class FileEntry(TypedDict):
     modified: Annotated[float | None, "Seconds since the epoch, where storage tells."]
 
 
+class FilePart(TypedDict):
+    """A file's place in a checkpoint of several files."""
+
+    kind: Literal["shard", "rank", "part", "file"]
+    number: Annotated[int | None, "As in the file's name."]
+    total: int | None
+    whole: Annotated[str | None, "The URI that opens all of it."]
+
+
 class FolderEntry(FileEntry):
     format: _Format
+    is_archive: Annotated[bool, "Whether its URI, with a slash after it, is a folder."]
+    part: FilePart | None
 
 
 class FolderPage(TypedDict):
@@ -44,6 +55,21 @@ def file_entry(location: Location, info: FileInfo) -> FileEntry:
     )
 
 
+def folder_entry(location: Location, info: FileInfo, mark: Mark = _UNMARKED) -> FolderEntry:
+    return FolderEntry(
+        **file_entry(location, info),
+        format=mark.format,
+        is_archive=not info.is_folder and is_archive(info.name, mark),
+        part=None if mark.share is None else _part(location.parent, mark.share),
+    )
+
+
+def _part(folder: Location, share: Share) -> FilePart:
+    whole = folder._below(share.whole) if share.whole else folder
+    url = None if share.whole is None else whole.url
+    return FilePart(kind=share.kind, number=share.number, total=share.total, whole=url)
+
+
 def folder_page(location: Location, entries: list[FolderEntry]) -> FolderPage:
     """Return a page that holds all of `entries`, for a folder that is not marked."""
     parent = None if location.parent == location else location.parent.url
@@ -63,8 +89,8 @@ class Folder(NamedTuple):
 
     location: Location
     format: str | None
-    entries: Sequence[tuple[FileInfo, str | None]]
-    """Its folders and then its files, each in natural order, with their formats."""
+    entries: Sequence[tuple[FileInfo, Mark]]
+    """Its folders and then its files, each in natural order, with their marks."""
 
 
 def folder_document(location: Location) -> FolderPage:
@@ -73,23 +99,21 @@ def folder_document(location: Location) -> FolderPage:
 
 def read_folder(location: Location) -> Folder:
     location = location._resolved()
-    folder = Target(location)
+    folder = Rationed.at(location)
     if not folder.entries and location.children() is None:  # Which raises if there is no folder.
         raise FailedPrecondition(
             f"{location.url}: this kind of storage cannot list folders. Name a file in it."
         )
-    found = checkpoints_in(folder, all_formats(), by_content=False)
-    own = next((each.format.name for each in found if each.entry is folder), None)
-    formats = {each.entry.name: each.format.name for each in found if each.entry is not folder}
+    own, marks = marks_of(folder)
     children = sorted((folder.entries or {}).values(), key=lambda info: not info.is_folder)
-    return Folder(location, own, [(info, formats.get(info.name)) for info in children])
+    return Folder(location, own, [(info, marks.get(info.name, _UNMARKED)) for info in children])
 
 
 def page_document(folder: Folder, page: slice) -> FolderPage:
     """Describe some of a folder's entries, at a cost that does not depend on the others."""
     entries = [
-        FolderEntry(**file_entry(folder.location._below(info.name), info), format=format)
-        for info, format in folder.entries[page]
+        folder_entry(folder.location._below(info.name), info, mark)
+        for info, mark in folder.entries[page]
     ]
     whole = folder_page(folder.location, entries)
     return whole | {"format": folder.format, "total": len(folder.entries)}

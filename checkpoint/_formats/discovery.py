@@ -1,6 +1,6 @@
 """Finds the checkpoints in a folder, each once however many files it has."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
@@ -54,6 +54,8 @@ class Found(NamedTuple):
     format: Format
     """The likely format. Opening `entry` settles it."""
     entry: Target
+    names: Collection[str] = ()
+    """The entries of the folder that are part of it, if they are several."""
 
 
 def checkpoints_in(
@@ -75,9 +77,9 @@ def checkpoints_in(
             groups = list(candidate.groups(folder))
         for group in groups:
             if group.entry is folder:
-                return [Found(candidate, folder)]
+                return [Found(candidate, folder, group.names)]
             if group.entry.name not in covered:
-                found[group.entry.name] = Found(candidate, group.entry)
+                found[group.entry.name] = Found(candidate, group.entry, group.names)
                 covered.update(group.names, [group.entry.name])
 
     def classify(name: str) -> None:

@@ -128,7 +128,7 @@ class Target:
 
     def _relative(self, location: Location) -> Target:
         return self._family.get(location) or self._family.setdefault(
-            location, Target(location, self._family)
+            location, type(self)(location, self._family)
         )
 
     def _is_current(self, view: Location, files: Container[str]) -> bool:

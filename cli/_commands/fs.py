@@ -95,7 +95,7 @@ def _ls(arguments: argparse.Namespace, registry: Registry) -> None:
 
 
 def _folder_page(registry: Registry, uri: str, recursive: bool) -> FolderPage:
-    from ...checkpoint._documents.folders import file_entry, folder_document, folder_page
+    from ...checkpoint._documents.folders import folder_document, folder_entry, folder_page
 
     asked = registry.locate(uri)
     found = [(location, location.stat()) for location in _matches(registry, [uri])]
@@ -108,7 +108,7 @@ def _folder_page(registry: Registry, uri: str, recursive: bool) -> FolderPage:
         named = [(at, info._replace(name="/".join(at._parts[depth:]))) for at, info in asked.walk()]
     else:
         return folder_document(asked)
-    return folder_page(asked, [{**file_entry(*each), "format": None} for each in named])
+    return folder_page(asked, [folder_entry(*each) for each in named])
 
 
 def _folder_row(entry: FolderEntry) -> list[Cell]:

@@ -31,4 +31,6 @@ def _for_pydantic(hint: Any) -> Any:
         return Annotated[_for_pydantic(arguments[0]), Field(description=arguments[1])]
     if origin in (list, Table):
         return list[_for_pydantic(arguments[0])]  # type: ignore[misc]
+    if type(None) in arguments and is_typeddict(arguments[0]):
+        return model_of(arguments[0]) | None
     return model_of(hint) if is_typeddict(hint) else hint

@@ -1,24 +1,72 @@
-"""Chromium, driven so that a console error or a request to elsewhere fails the test."""
+"""Browsers, driven so that a console error or a request to elsewhere fails the test."""
 
+import os
 import re
 import shutil
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
 _QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
+# Beyond what Playwright switches off. With no names to look up, only loopback can be reached.
+_QUIET_FIREFOX = {
+    "app.normandy.enabled": False,
+    "browser.region.network.url": "",
+    "browser.region.update.enabled": False,
+    "browser.topsites.contile.enabled": False,
+    "dom.push.connection.enabled": False,
+    "extensions.blocklist.enabled": False,
+    "extensions.systemAddon.update.enabled": False,
+    "messaging-system.rsexperimentloader.enabled": False,
+    "network.captive-portal-service.enabled": False,
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "network.trr.mode": 5,
+    "services.settings.server": "data:,#remote-settings-dummy/v1",
+    "toolkit.telemetry.enabled": False,
+    "toolkit.telemetry.server": "",
+    "toolkit.telemetry.unified": False,
+}
 _PATIENCE_MILLISECONDS = 30_000
+
+
+def _program(*names):
+    found = next(filter(None, map(shutil.which, names)), None)
+    assert found, f"The tests of the page need {' or '.join(names)} on PATH."
+    return found
+
+
+@contextmanager
+def _playwright():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=_PATIENCE_MILLISECONDS)
+    with sync_playwright() as playwright:
+        yield playwright
 
 
 @contextmanager
 def chromium():
-    from playwright.sync_api import expect, sync_playwright
-
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "The tests of the page need chromium on PATH."
-    expect.set_options(timeout=_PATIENCE_MILLISECONDS)
-    with sync_playwright() as playwright:
+    program = _program("chromium", "chromium-browser")
+    with _playwright() as playwright:
         flags = [f"--disable-{feature}" for feature in _QUIET]
         yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@contextmanager
+def firefox():
+    """A stock Firefox, which Playwright drives over WebDriver BiDi."""
+    program = _program("firefox-esr", "firefox")
+    with _playwright() as playwright:
+        yield playwright.firefox.launch(
+            channel="moz-firefox",
+            executable_path=program,
+            firefox_user_prefs=_QUIET_FIREFOX,
+            # Without this, a release of Firefox ignores `services.settings.server`.
+            env={**os.environ, "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},
+        )
+
+
+BROWSERS = {"chromium": chromium, "firefox": firefox}
 
 
 def expect(subject):

@@ -1,10 +1,11 @@
+import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support.browser import chromium, tab_on
+from support.browser import BROWSERS, tab_on
 from support.builders import transformer_shapes, write_safetensors
 from support.service import app_for, running
 
@@ -12,8 +13,10 @@ TESTS = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
+def browser(request):
+    """The one that `TEST_BROWSER` names, unless the test is parametrised with another."""
+    name = getattr(request, "param", os.environ.get("TEST_BROWSER", "chromium"))
+    with BROWSERS[name]() as launched:
         yield launched
 
 

@@ -83,3 +83,15 @@ def test_the_reference_sends_the_token_or_the_admin_token_and_shows_neither(guar
     expect(mounts).to_contain_text('"run://"')
     expect(mounts).to_contain_text("Bearer $CKPTLENS_TOKEN")
     expect(guarded.role("main")).not_to_contain_text(TOKEN)
+
+
+def test_a_wrong_admin_token_is_refused_once_and_the_saved_token_stays(guarded):
+    guarded.page.goto(f"{guarded.base}docs")
+    mounts = try_route(guarded, "mounts")
+    give(guarded, TOKEN)
+    expect(mounts).to_contain_text('"m://"')
+    removal = try_route(guarded, "unmount", scheme="m", admin="wrong")
+    expect(removal.get_by_role("alert")).to_contain_text("admin token was not accepted")
+    expect(guarded.role("dialog")).to_have_count(0)
+    assert sum("mounts/m" in url for url in guarded.requests) == 1
+    assert guarded.page.evaluate("Object.values(sessionStorage)") == [TOKEN]

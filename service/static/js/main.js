@@ -90,6 +90,8 @@ function focusSearch(event) {
   search.focus();
 }
 
+// Content arrives after the browser would have scrolled, so views keep their own places.
+history.scrollRestoration = "manual";
 addMastheadTools();
 addEventListener("hashchange", showRoute);
 addEventListener("keydown", focusSearch);

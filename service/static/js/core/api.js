@@ -1,6 +1,7 @@
 // Requests to the service. Paths are relative, so the page works under any prefix.
 
 import { parseJson } from "./json.js";
+import { Problem } from "./problems.js";
 import { queryOf } from "./route.js";
 import { currentToken, replaceToken } from "./token.js";
 import { checkVersion } from "./versions.js";
@@ -8,18 +9,14 @@ import { checkVersion } from "./versions.js";
 const PAGE_SIZE = 100_000;
 const BUSY_RETRIES = 5;
 
-/** A problem document, thrown. */
-export class Problem extends Error {
-  constructor({ title, detail, code, status, request_id }) {
-    super(detail);
-    Object.assign(this, { title, code, status, requestId: request_id });
-  }
-}
+export { Problem };
 
 export const apiUrl = (route, values) => `api/v1/${route}?${queryOf(values)}`;
 
 /** The reply, whatever its status, after asking for the token and waiting out a busy service. */
 export async function send(url, options) {
+  // A request that brings a token of its own is refused once, and leaves the saved one alone.
+  const mayAsk = !options.headers?.Authorization;
   for (let waits = 0; ;) {
     const token = currentToken();
     const headers = { ...(token && { Authorization: `Bearer ${token}` }), ...options.headers };
@@ -27,7 +24,7 @@ export async function send(url, options) {
     if (reply.status === 503 && waits++ < BUSY_RETRIES) {
       const seconds = Number(reply.headers.get("Retry-After")) || 1;
       await new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
-    } else if (reply.status !== 401 || !(await replaceToken(token))) {
+    } else if (reply.status !== 401 || !mayAsk || !(await replaceToken(token))) {
       return reply;
     }
   }

@@ -18,8 +18,13 @@ export function link(view, values = {}) {
 
 export function currentRoute() {
   const [, view, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)$/s);
-  return { view, params: new URLSearchParams(query) };
+  const pairs = [...new URLSearchParams(query)];
+  const tidied = pairs.map(([key, value]) => [key, isAddress(key) ? value.trimStart() : value]);
+  return { view, params: new URLSearchParams(tidied) };
 }
+
+/** Whether a parameter or a field holds an address, around which a paste may bring spaces. */
+export const isAddress = (key) => ["uri", "a", "b", "base", "against"].includes(key);
 
 /** What opens a checkpoint. Spread it into every request and link, so that the view is kept. */
 export function openedBy(params) {
@@ -37,7 +42,7 @@ export function amend(changes) {
 
 /** Records what the view already shows, without a step in the history. */
 export function remember(changes) {
-  history.replaceState(null, "", amended(changes));
+  history.replaceState(history.state, "", amended(changes));
 }
 
 /** Each folder down to `uri`, and `uri` itself, as `{name, uri}`. */

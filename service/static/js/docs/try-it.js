@@ -12,6 +12,7 @@ import { loading, successive } from "../widgets/status.js";
 import { describeSchema, prose, typeName } from "./schema.js";
 
 const MOST_CHARACTERS = 50_000;
+const WRONG_ADMIN_TOKEN = "That admin token was not accepted, so nothing was changed.";
 
 export function tryIt({ method, path, parameters = [], requestBody }, api) {
   const output = h("div");
@@ -33,7 +34,9 @@ export function tryIt({ method, path, parameters = [], requestBody }, api) {
     };
     const exchange = async (signal) => {
       const reply = await send(url, { method, headers, body, signal });
-      return [h("pre", curl(method, url, body)), await shown(reply)];
+      const refusal =
+        admin && reply.status === 401 && h("p.bad", { role: "alert" }, WRONG_ADMIN_TOKEN);
+      return [refusal, h("pre", curl(method, url, body)), await shown(reply)];
     };
     fill(output, loading("Waiting for the reply", nextSignal(), exchange));
   }

@@ -9,13 +9,12 @@ import { empty, loading } from "../widgets/status.js";
 export function mountsView(_, signal) {
   const list = loading("Finding mounts", signal, async (own) => {
     const { mounts } = await get("mounts", {}, own);
-    if (!mounts.length)
-      return empty("Nothing is mounted. Start the service with --mount NAME=URL.");
+    if (!mounts.length) return empty("Nothing is mounted. Whoever runs the service can add a mount.");
     const address = { "aria-label": "Address", placeholder: `${mounts[0].uri}path/to/checkpoint` };
     return [
       form(
         "form.row.address",
-        ({ uri }) => (location.hash = link("files", { uri: uri.trim() })),
+        ({ uri }) => (location.hash = link("files", { uri })),
         input("uri", "", { required: true, ...address }),
         h("button.primary", "Open"),
       ),

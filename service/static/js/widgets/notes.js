@@ -1,6 +1,7 @@
 // A result's notes. Caveats, which limit what was examined, are set apart from hints.
 
 import { h } from "../core/dom.js";
+import { inPageWords } from "../core/problems.js";
 import { callout } from "./status.js";
 
 /** `result` is any document with `notes`. `actions(note)` may give controls to follow a note. */

@@ -1,7 +1,7 @@
 // The small pieces that views are put together from.
 
 import { h } from "../core/dom.js";
-import { amended, isModelView, link, nameOf } from "../core/route.js";
+import { amended, isAddress, isModelView, link, nameOf } from "../core/route.js";
 
 export function heading(title, subtitle, ...actions) {
   return h(
@@ -101,7 +101,9 @@ export function checkbox(label, name, checked, attributes = {}) {
 export function form(selector, onSubmit, ...content) {
   const onsubmit = (event) => {
     event.preventDefault();
-    onSubmit(Object.fromEntries([...new FormData(event.target)].filter(([, value]) => value)));
+    const tidied = ([key, value]) => [key, isAddress(key) ? value.trim() : value];
+    const fields = [...new FormData(event.target)].map(tidied);
+    onSubmit(Object.fromEntries(fields.filter(([, value]) => value)));
   };
   return h(selector, { onsubmit }, content);
 }

@@ -6,19 +6,22 @@ import { formatCount } from "../core/format.js";
 const BATCH = 200;
 const NATURAL = new Intl.Collator("en", { numeric: true });
 
-/** A column is `{title, cell(row), key(row), numeric}`. One with a `key` can be sorted by. */
-export function table(label, columns, rows) {
+/**
+ * A column is `{title, cell(row), key(row), numeric}`. One with a `key` can be sorted by.
+ * `state` keeps `sort` (a title, after "-" if it descends) and the count of rows `shown`.
+ */
+export function table(label, columns, rows, { state = {}, onSort } = {}) {
   const body = h("tbody");
-  const more = button("", showMore, { class: "more" });
+  const more = button("", () => showUpTo(body.rows.length + BATCH), { class: "more" });
   const headers = columns.map((column) => {
-    const title = column.key ? button(column.title, () => sortBy(column, header)) : column.title;
-    const header = h("th", { scope: "col", class: column.numeric && "number" }, title);
-    return header;
+    const title = column.key ? button(column.title, () => sortBy(column)) : column.title;
+    return h("th", { scope: "col", class: column.numeric && "number" }, title);
   });
   let ordered = rows;
 
-  function showMore() {
-    for (const row of ordered.slice(body.rows.length, body.rows.length + BATCH)) {
+  function showUpTo(count) {
+    state.shown = count;
+    for (const row of ordered.slice(body.rows.length, count)) {
       const cell = (column) => h("td", { class: column.numeric && "number" }, [column.cell(row)]);
       body.append(h("tr", columns.map(cell)));
     }
@@ -27,18 +30,26 @@ export function table(label, columns, rows) {
     fill(more, `Show more (${formatCount(left)} left)`);
   }
 
-  function sortBy({ key, numeric }, header) {
-    const before = header.getAttribute("aria-sort");
-    const descends = before ? before === "ascending" : numeric;
-    for (const each of headers) each.removeAttribute("aria-sort");
-    header.setAttribute("aria-sort", descends ? "descending" : "ascending");
-    const compare = numeric ? (a, b) => rank(a) - rank(b) || 0 : NATURAL.compare;
-    ordered = rows.toSorted((a, b) => compare(key(a), key(b)) * (descends ? -1 : 1));
-    fill(body);
-    showMore();
+  function sortBy({ title, numeric }) {
+    const descends = state.sort === title || (numeric && state.sort !== `-${title}`);
+    state.sort = descends ? `-${title}` : title;
+    onSort?.(state.sort);
+    draw(BATCH);
   }
 
-  showMore();
+  function draw(count) {
+    columns.forEach(({ title, key, numeric }, at) => {
+      const sign = key && { [title]: 1, [`-${title}`]: -1 }[state.sort];
+      if (sign !== 1 && sign !== -1) return headers[at].removeAttribute("aria-sort");
+      headers[at].setAttribute("aria-sort", sign < 0 ? "descending" : "ascending");
+      const compare = numeric ? (a, b) => rank(a) - rank(b) || 0 : NATURAL.compare;
+      ordered = rows.toSorted((a, b) => compare(key(a), key(b)) * sign);
+    });
+    fill(body);
+    showUpTo(count);
+  }
+
+  draw(state.shown || BATCH);
   const grid = h("table", { "aria-label": label }, h("thead", h("tr", headers)), body);
   return h("div.table", grid, more);
 }
