@@ -3,7 +3,9 @@
 import os
 import re
 import shutil
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlencode
 
 _QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
@@ -35,38 +37,35 @@ def _program(*names):
     return found
 
 
+def _chromium(playwright, **options):
+    program = _program("chromium", "chromium-browser")
+    flags = [f"--disable-{feature}" for feature in _QUIET]
+    return playwright.chromium.launch(executable_path=program, args=flags, **options)
+
+
+def _firefox(playwright, **options):
+    """A stock Firefox, which Playwright drives over WebDriver BiDi."""
+    return playwright.firefox.launch(
+        channel="moz-firefox",
+        executable_path=_program("firefox-esr", "firefox"),
+        firefox_user_prefs=_QUIET_FIREFOX,
+        # Without this, a release of Firefox ignores `services.settings.server`.
+        env={**os.environ, "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},
+        **options,
+    )
+
+
 @contextmanager
-def _playwright():
+def launched(name="chromium"):
+    """Chromium or Firefox. Its `downloads` is the folder that it saves to."""
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=_PATIENCE_MILLISECONDS)
-    with sync_playwright() as playwright:
-        yield playwright
-
-
-@contextmanager
-def chromium():
-    program = _program("chromium", "chromium-browser")
-    with _playwright() as playwright:
-        flags = [f"--disable-{feature}" for feature in _QUIET]
-        yield playwright.chromium.launch(executable_path=program, args=flags)
-
-
-@contextmanager
-def firefox():
-    """A stock Firefox, which Playwright drives over WebDriver BiDi."""
-    program = _program("firefox-esr", "firefox")
-    with _playwright() as playwright:
-        yield playwright.firefox.launch(
-            channel="moz-firefox",
-            executable_path=program,
-            firefox_user_prefs=_QUIET_FIREFOX,
-            # Without this, a release of Firefox ignores `services.settings.server`.
-            env={**os.environ, "MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},
-        )
-
-
-BROWSERS = {"chromium": chromium, "firefox": firefox}
+    launch = {"chromium": _chromium, "firefox": _firefox}[name]
+    with tempfile.TemporaryDirectory() as downloads, sync_playwright() as playwright:
+        browser = launch(playwright, downloads_path=downloads)
+        browser.downloads = Path(downloads)
+        yield browser
 
 
 def expect(subject):

@@ -85,8 +85,8 @@ def azurite(folder):
 
 
 @contextmanager
-def nginx(folder):
-    """Serves `folder / "www"`, and yields its URL."""
+def nginx(folder, directives=""):
+    """Serves `folder / "www"`, or what `directives` say, and yields its URL."""
     program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
     assert program, "nginx is not installed."
     (port,) = free_ports(1)
@@ -98,7 +98,7 @@ def nginx(folder):
     (folder / "nginx.conf").write_text(
         f"daemon off; master_process off; pid {folder}/pid; error_log stderr; events {{}}"
         f"http {{ access_log off; {scratch}"
-        f"server {{ listen 127.0.0.1:{port}; root {folder}/www; }} }}"
+        f"server {{ listen 127.0.0.1:{port}; root {folder}/www; {directives} }} }}"
     )
     with server_process([program, "-e", "stderr", "-c", str(folder / "nginx.conf")], port):
         yield f"http://127.0.0.1:{port}"

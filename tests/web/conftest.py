@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.browser import BROWSERS, tab_on
+from support.browser import launched, tab_on
 from support.builders import transformer_shapes, write_safetensors
 from support.service import app_for, running
 
@@ -16,8 +16,8 @@ TESTS = Path(__file__).parents[1]
 def browser(request):
     """The one that `TEST_BROWSER` names, unless the test is parametrised with another."""
     name = getattr(request, "param", os.environ.get("TEST_BROWSER", "chromium"))
-    with BROWSERS[name]() as launched:
-        yield launched
+    with launched(name) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="module")

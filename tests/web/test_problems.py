@@ -60,7 +60,7 @@ def test_the_services_advice_is_reworded(tab, client, monkeypatch):
     assert list(filter(FOR_PROGRAMS.search, ours)) == []
     assert "50,000 JSON values, and the limit is 10." in ours[0]
     tab.open("checkpoint", uri="m://llama-nf4")
-    expect(tab.role("main")).to_contain_text("The Model view decodes them")
+    expect(tab.role("main")).to_contain_text("The model view decodes them")
 
 
 @pytest.mark.full

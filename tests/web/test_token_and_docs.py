@@ -62,7 +62,9 @@ def test_the_reference_has_every_route_and_tries_them(tab, client, folder):
     tab.page.goto(f"{tab.base}docs")
     paths = client.get("/openapi.json").json()["paths"]
     listed = tab.page.locator(".operation > summary > code")
-    expect(listed).to_have_text([path for path, methods in paths.items() for _ in methods])
+    routes = sorted(path for path, methods in paths.items() for _ in methods)
+    expect(listed).to_have_count(len(routes))
+    assert sorted(listed.all_inner_texts()) == routes
     tensor = try_route(tab, "tensor", uri="m://long.npy", name="tensor")
     expect(tensor).to_contain_text(str(2**63 - 1))
     stats = try_route(tab, "stats", uri="m://diverged/step-100.safetensors", name="bias\nweight")

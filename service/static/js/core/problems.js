@@ -42,9 +42,10 @@ const DETAILS = {
 
 // Advice that names flags, query parameters or settings, and what to do here in its place.
 const ADVICE = [
-  [/--view model decodes/g, "The Model view decodes"],
-  [/With --base, it shows/, "In the Model view, with a base, it shows"],
-  [/Give the base with --base\./, "Name its base to see the model that it makes."],
+  [/(?<=\. )--view model\b/, "The model view"],
+  [/(?<= )--view model\b/, "the model view"],
+  [/With --base,/, "Given its base,"],
+  [/ Give the base with --base\./, ""],
   [/--allow-masks accepts that\./, "Masks can be allowed."],
   [/`ckptlens scan`/g, "Scan"],
   [/`ckptlens audit`/g, "Audit"],
@@ -52,7 +53,7 @@ const ADVICE = [
   [/--(in|ex)clude /g, "$1clude "],
   [/--strip-prefix /g, "the prefix "],
   [/, past the limit \w+ = ([\d,]+)\./, ", and the limit is $1."],
-  [/If you trust the input, raise it with .*? config file\./, "Whoever runs the service can raise it."],
+  [/If you trust the input, .*? config file\./, "Whoever runs the service can raise it."],
   [/Or ask for a part with slice=.*format=npy\./, "Choose a slice, or download it as npy."],
   [/ Another attempt is due .* max_retry_wait = \S+ s\./, " Try again later."],
   [

@@ -103,7 +103,7 @@ function entryLink({ name, uri, is_folder, is_archive, format, part }) {
   const isEntered = is_folder || is_archive;
   const kind = isEntered ? "folder" : format && !part ? "checkpoint" : "file";
   const href = link(isEntered ? "files" : "checkpoint", { uri: is_archive ? `${uri}/` : uri });
-  return h("a.name", { id: `entry-${encodeURIComponent(name.toWellFormed())}`, class: kind, href }, name);
+  return h("a.name", { id: `entry-${encodeURI(name.toWellFormed())}`, class: kind, href }, name);
 }
 
 function entryMarks({ name, uri, is_folder, is_archive, format, part }) {

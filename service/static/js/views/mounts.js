@@ -9,7 +9,7 @@ import { empty, loading } from "../widgets/status.js";
 export function mountsView(_, signal) {
   const list = loading("Finding mounts", signal, async (own) => {
     const { mounts } = await get("mounts", {}, own);
-    if (!mounts.length) return empty("Nothing is mounted. Whoever runs the service can add a mount.");
+    if (!mounts.length) return empty("There is no mount. Whoever runs the service can add one.");
     const address = { "aria-label": "Address", placeholder: `${mounts[0].uri}path/to/checkpoint` };
     return [
       form(

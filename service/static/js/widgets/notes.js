@@ -20,12 +20,3 @@ export function notes(result, actions = () => null) {
   const hints = texts.filter((text) => !limiting.has(text));
   return [group("warn", "Caveats", caveats), group(hintTone, "Notes", hints)];
 }
-
-/** Notes are written for the command line too, whose flags are controls here. */
-function inPageWords(text) {
-  return text
-    .replace(/(?<=\. )--view model\b/, "The model view")
-    .replace(/(?<= )--view model\b/, "the model view")
-    .replace("With --base,", "Given its base,")
-    .replace(" Give the base with --base.", "");
-}
