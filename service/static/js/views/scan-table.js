@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { formatCount, formatNumber, formatSize } from "../core/format.js";
+import { inPageWords } from "../core/problems.js";
 import { within } from "../widgets/findings.js";
 import { badge, card } from "../widgets/parts.js";
 import { table } from "../widgets/table.js";
@@ -42,7 +43,9 @@ export function scanTable(scan, links) {
 }
 
 function state(row, hasMasks) {
-  if (row.error) return [badge("unreadable", "bad"), h("p.muted.prose", row.error.message)];
+  if (row.error) {
+    return [badge("unreadable", "bad"), h("p.muted.prose", inPageWords(row.error.message))];
+  }
   return [row.drift?.leapt.length > 0 && [badge("jump", "warn"), " "], finiteness(row, hasMasks)];
 }
 

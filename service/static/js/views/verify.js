@@ -3,6 +3,7 @@
 import { work } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
+import { inPageWords } from "../core/problems.js";
 import { amended, link, nameOf, openedBy } from "../core/route.js";
 import { allClear, skippedCard, someNames, within } from "../widgets/findings.js";
 import { notes } from "../widgets/notes.js";
@@ -113,7 +114,7 @@ function problemsCard({ problems, masks }, opened) {
   const columns = [
     { title: "Kind", cell: kind },
     { title: "Variable", cell: (problem) => problem.variable !== null && name(problem) },
-    { title: "What is wrong", cell: ({ message }) => h("span.prose", message) },
+    { title: "What is wrong", cell: ({ message }) => h("span.prose", inPageWords(message)) },
   ];
   return card("Problems", null, table("Problems", columns, problems));
 }
