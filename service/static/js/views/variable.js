@@ -1,9 +1,8 @@
 // One variable. Its slice, which is in the address, drives its statistics, values and download.
 
-import { get } from "../core/api.js";
 import { button, fill, h } from "../core/dom.js";
 import { formatShape, formatSize } from "../core/format.js";
-import { amend, currentRoute, parentOf } from "../core/route.js";
+import { amend, parentOf } from "../core/route.js";
 import { isNumeric } from "../data/elements.js";
 import { Selection } from "../data/selection.js";
 import { downloads } from "../widgets/downloads.js";
@@ -11,19 +10,10 @@ import { notes } from "../widgets/notes.js";
 import { badge, card, form, input, linkButton } from "../widgets/parts.js";
 import { sliceViewer } from "../widgets/slice-viewer.js";
 import { statistics } from "../widgets/statistics.js";
-import { empty, failure, loading, successive } from "../widgets/status.js";
+import { empty, failure, successive } from "../widgets/status.js";
 
-export function variablePanel(opened, { name }, signal) {
-  let panel = null;
-  const content = loading("Opening the variable", signal, async (own) => {
-    panel = panelOf(opened, await get("variable", { ...opened, name }, own), own);
-    panel.update(currentRoute().params);
-    return panel.content;
-  });
-  return { content, update: (params) => panel?.update(params) };
-}
-
-function panelOf(opened, variable, signal) {
+/** `variable` is the document that `/variable` gives. */
+export function variablePanel(opened, variable, signal) {
   const { name, shape, dtype, nbytes } = variable;
   const sliced = h("div.stack");
   const nextSignal = successive(signal);
