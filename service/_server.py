@@ -14,6 +14,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -95,8 +96,18 @@ def _end_with_supervisor(folder: str) -> None:
     """Shut this worker down once its supervisor has been killed, and tidy up in its place."""
     if supervisor := multiprocessing.parent_process():
         supervisor.join()  # It waits for the end of a pipe, so it works on every system.
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        mark = Path(folder, f"{os.getpid()}.ending")
+        with suppress(OSError):
+            mark.touch()
+        atexit.register(_remove_folder_if_last, mark)
         signal.raise_signal(signal.SIGINT)  # After SIGTERM, uvicorn would skip `atexit`.
+
+
+def _remove_folder_if_last(mark: Path) -> None:
+    """Leave the shared folder. Workers that are still finishing requests write metrics there."""
+    mark.unlink(missing_ok=True)
+    if not any(mark.parent.glob("*.ending")):
+        shutil.rmtree(mark.parent, ignore_errors=True)
 
 
 def _tune_process() -> None:

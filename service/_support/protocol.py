@@ -5,39 +5,39 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-_MOST_HELD = 4096
+_MOST_HELD = 64 << 10
 
 
 class _JoiningTransport:
-    """Holds a small write back until the next one, or until the event loop's next turn.
+    """Holds small writes back until the event loop's next turn.
 
-    Each write wakes the client, which takes longer than the rest of a warm request's sending.
+    Each write wakes a client, which is slow. This way there is one for a reply, and those of all
+    the replies of a turn follow one another.
     """
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
         self._call_soon = asyncio.get_running_loop().call_soon
-        self._held = b""
+        self._held: list[bytes] = []
+        self._held_bytes = 0
         self.is_closing = transport.is_closing
 
     def write(self, data: bytes) -> None:
-        if self._held:
-            held, self._held = self._held, b""
-            self._transport.writelines((held, data))
-        elif len(data) <= _MOST_HELD:
-            self._held = bytes(data)
+        if not self._held:
             self._call_soon(self._flush)
-        else:
-            self._transport.write(data)
+        self._held.append(bytes(data))
+        self._held_bytes += len(data)
+        if self._held_bytes > _MOST_HELD:  # Or the transport could not tell a sender to pause.
+            self._flush()
 
     def close(self) -> None:
         self._flush()
         self._transport.close()
 
     def _flush(self) -> None:
-        held, self._held = self._held, b""
-        if held and not self.is_closing():
-            self._transport.write(held)
+        if self._held_bytes and not self.is_closing():
+            self._transport.write(b"".join(self._held))
+        self._held, self._held_bytes = [], 0
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)

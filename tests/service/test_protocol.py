@@ -3,33 +3,48 @@
 import asyncio
 import json
 import logging
+import socket
 import sys
 from types import SimpleNamespace
 
 from ckptlens.service._support import logs
 from ckptlens.service._support.protocol import _JoiningTransport
+from support.service import serve_command
 
 
-def test_a_small_write_waits_for_the_next_but_no_longer_than_a_turn():
+def test_small_writes_are_joined_and_wait_no_longer_than_a_turn():
     calls = []
     inner = SimpleNamespace(
         write=calls.append,
-        writelines=lambda parts: calls.append(b"".join(parts)),
         close=lambda: calls.append("closed"),
         is_closing=lambda: "closed" in calls,
     )
 
     async def send():
         transport = _JoiningTransport(inner)
-        for data in b"head", b"body", bytes(5000), b"alone":
+        for data in b"head", bytes(100_000), b"head", b"body":
             transport.write(data)
+        assert calls == [b"head" + bytes(100_000)]
         await asyncio.sleep(0)
-        assert calls == [b"headbody", bytes(5000), b"alone"]
+        assert calls[1:] == [b"headbody"]
         transport.write(b"last")
         transport.close()
 
     asyncio.run(send())
-    assert calls[3:] == [b"last", "closed"]
+    assert calls[2:] == [b"last", "closed"]
+
+
+def test_interim_pipelined_and_closing_replies_all_arrive(root):
+    with (
+        serve_command(root) as server,
+        socket.create_connection(("127.0.0.1", server.client.base_url.port), 30) as connection,
+    ):
+        head = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n"
+        connection.sendall(head + b"Expect: 100-continue\r\nContent-Length: 1\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        connection.sendall(b"x" + head + b"\r\n" + head + b"Connection: close\r\n\r\n")
+        received = b"".join(iter(lambda: connection.recv(1 << 16), b""))
+    assert received.count(b"HTTP/1.1 200") == received.count(b"}") == 3
 
 
 def test_the_log_is_written_in_whole_lines_that_a_pipe_cannot_mix(monkeypatch):

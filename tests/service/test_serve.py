@@ -121,7 +121,8 @@ def test_workers_end_when_their_supervisor_is_killed(root, tmp_path):
             os.killpg(server.process.pid, signal.SIGKILL)
             raise
         assert not list(scratch.glob("ckptlens-*"))
-        assert {json.loads(line)["status"] for line in server.log().splitlines()} == {200}
+        log = server.log()
+        assert {json.loads(line).get("status") for line in log.splitlines()} == {200}, log
 
 
 @pytest.mark.parametrize("flags", [[], ["--follow-symlinks"]])
