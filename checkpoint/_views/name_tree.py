@@ -11,12 +11,12 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import accumulate, compress, repeat
 from operator import contains, itemgetter
 from os.path import commonprefix
 from typing import Literal, NamedTuple
 
+from ...fs._internal import ExpiringLRU
 from .._model.listing import Listing
 from .._model.rows import TensorSpec
 from .folding import NUMBER, spelled
@@ -71,7 +71,7 @@ class NameTree:
         self.specs = [*map(alike.__getitem__, map(listing.specs.__getitem__, self._rows))]
         self._parameters = _running({x: x.parameters for x in first.values()}, self.specs)
         self._nbytes = _running({x: x.nbytes for x in first.values()}, self.specs)
-        self._kept_level = lru_cache(maxsize=_KEPT_LEVELS)(self._find_level)
+        self._kept: ExpiringLRU[tuple[str, str, str], Level] = ExpiringLRU(None, _KEPT_LEVELS)
 
     def matching(self, search: str) -> NameTree:
         """Keep the names that hold every word, in either case. `*` stands for anything."""
@@ -95,9 +95,12 @@ class NameTree:
 
     def level(self, prefix: str, layout: Layout, sort: str) -> Level:
         """Return the entries under `prefix`, in the order of a `SortKey`."""
-        branch = self.branch(prefix)
-        is_large = branch.stop - branch.start >= _WORTH_KEEPING
-        return (self._kept_level if is_large else self._find_level)(branch, layout, sort)
+        if (level := self._kept.get((prefix, layout, sort))) is None:
+            branch = self.branch(prefix)
+            level = self._find_level(branch, layout, sort)
+            if branch.stop - branch.start >= _WORTH_KEEPING:
+                self._kept.put((prefix, layout, sort), level)
+        return level
 
     def node(self, level: Level, start: int) -> Node:
         """Return the entry of a level that starts at `start`."""

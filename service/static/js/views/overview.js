@@ -25,6 +25,7 @@ export function overview(opened, summarize, signal) {
       (summary.is_adapter || opened.base) && baseChooser(opened.base),
     ];
   });
+  top.classList.add("overview-top");
   return {
     content: [top, picture, details],
     update: (params) => fill(picture, treemap(opened, params, nextSignal())),

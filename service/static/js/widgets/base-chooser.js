@@ -6,7 +6,7 @@ import { card, form, input } from "./parts.js";
 
 export function baseChooser(base) {
   const use = (uri) => amend({ view: "model", base: uri || null, zoom: null, skip: null });
-  const field = { "aria-label": "Address of the base model", placeholder: "models://base" };
+  const field = { "aria-label": "Address of the base model", placeholder: "mount://path/to/model" };
   return card(
     "Base model",
     null,

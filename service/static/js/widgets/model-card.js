@@ -16,7 +16,7 @@ export function modelCard(summary) {
     ["Elements", formatCompact(summary.parameters), inFull(summary.parameters)],
     ["Size", formatSize(summary.nbytes), plural(summary.nbytes, "byte")],
   ]);
-  const noSteps = summary.view === "model" && ["None were needed: these are the stored tensors."];
+  const noSteps = summary.view === "model" && ["None: these are the stored tensors."];
   return h(
     "section.card.model-card",
     { "aria-label": "Summary" },
