@@ -51,7 +51,7 @@ SHAPES = {"bias": (64, 16), "small": (256, 256), "large": (1536, 1024)}
 STEADY = ["model.safetensors", "model.npz", "model.h5", "model.tar.gz"]
 CHANGING = ["changing.safetensors", "changing.tar.gz"]
 FAULTS = [status(503), status(500), status(404), cut_body(), hang_up(), cut_body(stall=3)]
-FAULT_RATE = 0.03
+FAULT_RATE = 0.1
 
 # Whole numbers, so that adding a generation's number to them is exact.
 _rng = np.random.default_rng(0)
@@ -142,7 +142,7 @@ class Client:
     def diff(self):
         document = self._json("diff", a=self._uri, b=f"disk://{STEADY[0]}", uri=None)
         verdicts = {entry["verdict"] for entry in document["variables"]}
-        if verdicts & {"unreadable", "skipped"}:
+        if "unreadable" in verdicts:
             raise Refused("storage")
         # All of one version are equal to the steady file's, or none is.
         return document["same"] or (self._is_changing() and len(verdicts) == 1)
@@ -201,7 +201,6 @@ class Client:
         if reply.status == 503 and reply.getheader("Retry-After"):
             raise Refused("busy")
         if reply.status != 200:
-            # A 404 from storage is a fault too, and can make a file look like none that we know.
             is_fault = reply.status in (404, 502, 504)
             raise Refused("storage" if is_fault else f"unexplained: {body[:300]}")
         return gzip.decompress(body) if reply.getheader("Content-Encoding") else body

@@ -36,8 +36,10 @@ class SendingBudget:
         key = id(content)
         with self._lock:
             added = PART_BYTES + (0 if self._readers[key] else nbytes)
-            # A reply that is larger than the whole budget must have its turn too.
-            if not admitted and self.nbytes + min(added, self._max_bytes // 2) > self._max_bytes:
+            # It leaves as much room again, so that large replies cannot lock out smaller ones.
+            # But one that is larger than the whole budget must have its turn too.
+            needed = min(2 * added, self._max_bytes // 2)
+            if not admitted and self.nbytes + needed > self._max_bytes:
                 raise busy(_NO_ROOM)
             self._readers[key] += 1
             self.nbytes += added

@@ -117,7 +117,7 @@ def test_replies_past_the_budget_are_refused_until_a_reader_leaves(cramped, kind
 def test_readers_of_one_cached_reply_share_its_size(cramped):
     route, query = LARGE_REPLIES["listing"]
     with ExitStack() as readers:
-        for _ in range(4):
+        for _ in range(3):
             reader = readers.enter_context(asking(cramped, route, **query))
             assert reader.recv(12) == b"HTTP/1.1 200"
         assert 7_000_000 < being_sent(cramped) < 8 << 20
