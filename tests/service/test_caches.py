@@ -147,7 +147,9 @@ def test_other_folders_are_listed_for_every_page(tmp_path, count, settings):
 def test_kept_folders_are_bounded(tmp_path):
     for name in "abc":
         fill(tmp_path / name, 1001)
-    client = TestClient(app_for({"m": tmp_path}, reply_cache_bytes=240_000))
+    app = app_for({"m": tmp_path})
+    app.state.ckptlens.folders = folders.Folders(120_000)
+    client = TestClient(app)
     for name in "abc":
         get(client, "files", uri=f"m://{name}", limit=1)
     assert 30_000 < metric(client, "cache_bytes", cache="folders") <= 120_000
