@@ -106,6 +106,8 @@ class Shelf(Generic[Key, Value]):
         hash(self._account)  # A weak reference can only be hashed while its object lives.
 
     def get(self, key: Key) -> Value | None:
+        if key not in self._values:
+            return None
         with keeper._lock:
             if (value := self._values.get(key)) is not None:
                 keeper._order.move_to_end((self._account, key))

@@ -3,6 +3,7 @@
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from math import prod
@@ -19,6 +20,7 @@ from . import filters
 from .dataset import Dataset, Filter, Layout
 from .through_child import ThroughChild
 
+_MIN_COUNTED_BYTES = 64 << 10  # Counting a smaller chunk would take a good part of its time.
 _ENTRIES_PER_LOOKUP = 256
 """The number of table entries that cost as much as having HDF5 find and read one chunk."""
 
@@ -41,16 +43,16 @@ class _Chunk(Decoded):
     """A filtered chunk. Undoing a filter takes room for its input and its output."""
 
     def read_into(self, region: Region, out: Array) -> None:
-        with holding(self._working_bytes):
+        with self._room():
             super().read_into(region, out)
 
     def verify(self) -> bool:
-        with holding(self._working_bytes):
+        with self._room():
             return super().verify()
 
-    @property
-    def _working_bytes(self) -> int:
-        return 2 * self.dtype.stored_bytes(prod(self.shape))
+    def _room(self) -> AbstractContextManager[None]:
+        nbytes = prod(self.shape) * self.dtype.block_bytes
+        return holding(2 * nbytes) if nbytes >= _MIN_COUNTED_BYTES else nullcontext()
 
 
 class Chunked(Gridded):

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..._scheduler.job import holding
 from ..._support.errors import CorruptCheckpoint
 from ..._support.keeper import Shelf
 from ..._support.limits import limits
@@ -56,6 +57,10 @@ class InflatedBlob(WrappingBlob):
         self._saved: Shelf[tuple[int, bool], _State] = Shelf()
 
     def _read_into(self, offset: int, view: memoryview) -> None:
+        with holding(min(len(view), _MAX_FETCH) + min(len(view), _MAX_OUTPUT)):
+            self._inflate(offset, view)
+
+    def _inflate(self, offset: int, view: memoryview) -> None:
         end = offset + len(view)
         position, consumed, decoder = self._state_before(offset)
         pieces = self._stored_pieces(consumed, end - position)
