@@ -47,11 +47,14 @@ def test_one_nan_among_millions_is_marked_and_can_be_gone_to(tab, folder):
 def test_the_next_nan_may_be_in_another_plane_or_past_the_first_hundred(tab, folder):
     values = np.ones((3, 30, 40), "f4")
     values[1, 10:20, :10] = values[2, 29, 38] = np.nan
+    tab.page.set_viewport_size({"width": 390, "height": 800})
     show(tab, folder, values, slice=":, ::-1, 0:39")
     expect(tab.card("Heat map")).to_contain_text("In all: 101 NaN. Some may not show here.")
     tab.role("button", "Go to NaN").click()
     expect(tab.page.locator("td.marked")).to_have_attribute("title", "[1, 10, 0] = NaN")
     expect(tab.page.get_by_label("Axis 0")).to_have_value("1")
+    expect(tab.page.locator(".heatmap")).to_be_visible()
+    expect(tab.page.locator("td.marked")).to_be_in_viewport()
     tab.role("button", "Next NaN").evaluate("next => { for (let n = 99; n--; ) next.click(); }")
     expect(tab.card("Values")).to_contain_text("NaN at [1, 19, 9], 100 of 101")
     tab.press("Enter")

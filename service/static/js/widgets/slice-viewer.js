@@ -27,7 +27,8 @@ export function sliceViewer(slice, chooser, counted, signal) {
     plane = new Plane(slice, index);
     values = valueWindow(plane, own, search && search.element);
     const draws = isNumeric(variable) && plane.shown.length > 0;
-    const sample = (its) => heatmap(plane, counted, its, values.goTo);
+    // A picture that comes late would push a value that was gone to off the screen.
+    const sample = (its) => heatmap(plane, counted, its, values.goTo).finally(values.reveal);
     const picture = draws && loading("Sampling", own, sample);
     const above = card(draws ? "Heat map" : "Slice", chooser, steppers(plane), picture);
     fill(element, variable.shape.length > 0 && above, values.element);

@@ -13,7 +13,7 @@ const JUST_INTO_VIEW = { block: "nearest", inline: "nearest" };
 const LEAST_DIGITS = 5;
 const LONGEST_TEXT = 4000;
 
-/** Gives `{element, goTo(positions)}`. `above` is put before the values. */
+/** Gives `{element, goTo(positions), reveal()}`. `above` is put before the values. */
 export function valueWindow(plane, signal, above) {
   const { axes, variable } = plane;
   const numeric = isNumeric(variable);
@@ -49,12 +49,16 @@ export function valueWindow(plane, signal, above) {
     // Not `disabled`, which would drop the focus at the last page.
     for (const { element, canGo } of pagers) element.ariaDisabled = !canGo();
     const read = async (own) => {
-      const table = grid(parts, await plane.read(parts, own), marks ? marked : null);
-      requestAnimationFrame(() => table.querySelector(".marked")?.scrollIntoView(JUST_INTO_VIEW));
-      return table;
+      const values = await plane.read(parts, own);
+      reveal();
+      return grid(parts, values, marks ? marked : null);
     };
     body.style.minHeight = `${body.offsetHeight}px`;
     fill(body, loading("Reading values", nextSignal(), read));
+  }
+
+  function reveal() {
+    requestAnimationFrame(() => body.querySelector(".marked")?.scrollIntoView(JUST_INTO_VIEW));
   }
 
   function grid(parts, values, marked) {
@@ -97,7 +101,7 @@ export function valueWindow(plane, signal, above) {
   const tools = [numeric && axes.length > 0 && digits, pagers.map(({ element }) => element)];
   const remark = remarkOn(variable);
   const element = card("Values", tools, above, body, remark && h("small.muted", remark));
-  return { element, goTo: (positions) => goTo(positions, true) };
+  return { element, reveal, goTo: (positions) => goTo(positions, true) };
 }
 
 /** Enough digits that values which differ a little do not all look like one round number. */
