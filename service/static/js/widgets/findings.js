@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { formatCount } from "../core/format.js";
+import { inPageWords } from "../core/problems.js";
 import { card } from "./parts.js";
 import { callout } from "./status.js";
 import { table } from "./table.js";
@@ -27,7 +28,7 @@ export function someNames(names, show = (name) => h("span.name", name)) {
 export function skippedCard(title, skipped) {
   const columns = [
     { title: "Name", cell: ({ name }) => h("span.name", name) },
-    { title: "Why", cell: ({ reason }) => h("span.prose", reason) },
+    { title: "Why", cell: ({ reason }) => h("span.prose", inPageWords(reason)) },
   ];
   return skipped.length > 0 && card(title, null, table(title, columns, skipped));
 }
