@@ -103,9 +103,8 @@ def test_an_adapter_is_compared_and_opened_with_its_base(tab):
     tab.open("diff", a=f"{case}/base.safetensors", b=f"{case}/adapter")
     tab.role("combobox", "View").select_option("Model")
     tab.page.locator("a.cell.changed").last.click()
-    expect(tab.page).to_have_url(
-        re.compile(f"adapter&view=model&base={case}/base.safetensors&name=")
-    )
+    expect(tab.figure("Mean")).to_be_visible()
+    assert f"adapter&view=model&base={case}/base.safetensors" in tab.page.url
 
 
 def test_typed_addresses_are_trimmed_and_survive_a_swap(tab):
@@ -126,3 +125,11 @@ def test_comparing_again_sees_a_replaced_file(tab, folder):
         write_safetensors(folder / "replaced/b.safetensors", arrays)
         tab.role("button", "Compare").click()
         expect(verdict(tab)).to_contain_text(f"{count} of {count} variable")
+
+
+def test_every_layer_is_in_sight_on_a_narrow_screen(tab, folder):
+    tab.page.set_viewport_size({"width": 390, "height": 800})
+    a = {f"layers.{n}.post_attention_layernorm.weight": ONES for n in range(32)}
+    compare(tab, folder, "deep", a, a | {"layers.31.post_attention_layernorm.weight": ONES * 2})
+    box = tab.page.locator("a.cell.changed").bounding_box()
+    assert 0 < box["x"] < box["x"] + box["width"] < 360

@@ -94,4 +94,4 @@ def test_a_check_against_a_lock_names_what_changed_in_the_view_of_the_lock(tab, 
     expect(verdict(tab)).to_contain_text("2 problems found")
     expect(tab.figure("Missing")).to_have_text("1")
     tab.role("link", "w").click()
-    expect(tab.page).to_have_url(re.compile("view=model&name=w$"))
+    expect(tab.figure("Mean")).to_have_text("7")

@@ -4,7 +4,7 @@ import { work } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
 import { openedBy } from "../core/route.js";
-import { allClear, skippedCard, within } from "../widgets/findings.js";
+import { allClear, proseTable, skippedCard, within } from "../widgets/findings.js";
 import { notes } from "../widgets/notes.js";
 import { badge, card, linkButton } from "../widgets/parts.js";
 import { callout, loading } from "../widgets/status.js";
@@ -35,7 +35,10 @@ function report(result, base) {
   const { uri, findings, unparsed, allowed } = result;
   const columns = [
     { title: "File", cell: ({ file }) => h("span.name", within(uri, file)) },
-    { title: "Would", cell: ({ kind }) => badge(kind === "pickle" ? "call" : "load", "bad") },
+    {
+      title: "Loading",
+      cell: ({ kind }) => badge(kind === "pickle" ? "would call" : "would load", "bad"),
+    },
     { title: "Name", cell: ({ name }) => h("span.name", name) },
   ];
   const offer = h("div.row", linkButton("Audit the base", "audit", { uri: base }));
@@ -44,7 +47,7 @@ function report(result, base) {
     verdict(result),
     base && callout("warn", `The base, ${base}, is not covered`, offer),
     notes(result),
-    findings.length > 0 && card("Findings", null, table("Findings", columns, findings)),
+    findings.length > 0 && card("Findings", null, proseTable("Findings", columns, findings)),
     skippedCard("Not parsed", unparsed),
     filesCard(result),
     allowed.length > 0 && card("Allowed", null, h("ul.columns", names)),
@@ -66,7 +69,7 @@ function verdict({ findings, unparsed, complete }) {
 function filesCard(result) {
   const columns = [
     { title: "File", cell: ({ uri }) => h("span.name", within(result.uri, uri)) },
-    { title: "Kind", cell: ({ kind }) => h("span.muted", kind ?? "no model, archive or config") },
+    { title: "Kind", cell: ({ kind }) => h("span.muted", kind ?? "other") },
     { title: "Pickles", numeric: true, cell: ({ pickles }) => formatCount(pickles) },
   ];
   return card("Files", null, table("Files", columns, result.files));

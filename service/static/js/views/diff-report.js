@@ -34,7 +34,7 @@ function verdict(result, { include }) {
   const unread = variables.filter((each) => each.verdict === "unreadable").length;
   const strip = `Strip ${prefixes.map((prefix) => `“${prefix}”`).join(" and ")}`;
   const remarks = [
-    unread > 0 && h("p", `${plural(unread, "variable")} could not be read, so not compared.`),
+    unread > 0 && h("p", `${plural(unread, "variable")} could not be read or compared.`),
     structure_only && h("p", "Only names, shapes and dtypes were compared."),
     include.length > 0 && h("p", "Only the chosen variables were compared."),
     prefixes.length > 0 &&

@@ -7,11 +7,10 @@ import { formatCount, formatShape, plural } from "../core/format.js";
 import { nameOf, openedBy } from "../core/route.js";
 import { lockText } from "../data/lock.js";
 import { matcher } from "../data/name-tree.js";
-import { skippedCard } from "../widgets/findings.js";
+import { proseTable, skippedCard } from "../widgets/findings.js";
 import { notes } from "../widgets/notes.js";
 import { badge, card, searchBox, variableLink } from "../widgets/parts.js";
 import { callout, empty, loading } from "../widgets/status.js";
-import { table } from "../widgets/table.js";
 import { field, workForm, workHeading } from "../widgets/work-form.js";
 
 export function hashView(params, signal) {
@@ -87,7 +86,7 @@ function variablesCard(variables, opened) {
   const show = (text) => {
     const matches = matcher(text);
     const rows = variables.filter(({ name, digest }) => matches(name) || digest === text.trim());
-    fill(listing, rows.length ? table("Variables", columns, rows) : empty("Nothing matches."));
+    fill(listing, rows.length ? proseTable("Variables", columns, rows) : empty("Nothing matches."));
   };
   show("");
   return card("Variables", searchBox("Filter by name", null, show), listing);

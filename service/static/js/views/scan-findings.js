@@ -14,7 +14,7 @@ export function scanFindings(scan, { finite, drift, name }, links) {
   const paths = unreadable.map(({ uri }) => within(scan.uri, uri));
   const isMissing = name !== null && !checkpoints.some(({ stats }) => stats.length);
   const reason =
-    "They are -inf, or one infinite number, from the first step on. They are blamed only if that spreads.";
+    "Only -inf, or one infinite number, since the first step: not blamed unless it spreads.";
   return [
     !finite && !drift && offer(),
     paths.length > 0 &&

@@ -75,7 +75,11 @@ function chosenMeasure(rows, names, params, draw, signal) {
 
   function show() {
     const [measure, name] = [measures[which.selectedIndex], followed.value];
-    const own = { ...measure, of: (row) => statsOf(row, name)?.[measure.key], variable: () => name };
+    const own = {
+      ...measure,
+      of: (row) => statsOf(row, name)?.[measure.key],
+      variable: () => name,
+    };
     const [lines, drawn] = measure.of ? [weightsOf(rows), measure] : [linesWith(rows, name), own];
     fill(body, draw(lines, [drawn], nextSignal()));
   }
@@ -85,7 +89,7 @@ function chosenMeasure(rows, names, params, draw, signal) {
   return card(hasSteps ? "Over steps" : "In order", [followed, which], body);
 }
 
-/** The plots of each line, a few lines at a time. Those in which something went wrong come first. */
+/** The plots of each line, a few lines at a time. Those that went wrong come first. */
 function runs(scan, lines, measures, links, signal) {
   const isTroubled = (line) => line.some((row) => isSpoilt(row) || row.drift?.leapt.length);
   const waiting = lines
@@ -113,7 +117,7 @@ function runs(scan, lines, measures, links, signal) {
 }
 
 function plot(scan, line, measure, links, signal) {
-  const { title, format = (value) => formatNumber(value, 5) } = measure;
+  const { title, format = (value) => formatNumber(value, 7) } = measure;
   // Some loops count their steps anew in each epoch.
   const hasSteps = line.every(({ step }, at) => step !== null && !(step <= line[at - 1]?.step));
   const xs = line.map(({ step }, at) => (hasSteps ? Number(step) : at + 1));
@@ -135,7 +139,8 @@ function plot(scan, line, measure, links, signal) {
   };
   const spoiltState = scan.checkpoints.filter((row) => row.series === null && isSpoilt(row));
   const isBad = (row) =>
-    isSpoilt(row) || (hasSteps && spoiltState.some((x) => x.run === row.run && x.step === row.step));
+    isSpoilt(row) ||
+    (hasSteps && spoiltState.some((x) => x.run === row.run && x.step === row.step));
   const options = {
     label: title,
     points: line.flatMap((row, at) => (has(measure)(row) ? point(row, at) : [])),

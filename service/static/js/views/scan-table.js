@@ -28,7 +28,11 @@ export function scanTable(scan, links) {
   const followsOne = rows.every(({ stats }) => stats.length < 2);
   const columns = [
     number("Step", ({ step }) => step),
-    { title: "Checkpoint", cell: (row) => h("a.name", { href: links.to(row) }, path(row)), key: path },
+    {
+      title: "Checkpoint",
+      cell: (row) => h("a.name", { href: links.to(row) }, path(row)),
+      key: path,
+    },
     number("Loss", ({ loss }) => loss, short),
     number("Drift", ({ drift }) => drift?.relative_l2, comparison),
     hasDrift && { title: "Moved most", cell: movedMost },
@@ -36,7 +40,12 @@ export function scanTable(scan, links) {
     !hasDrift && number("Variables", ({ variables }) => variables),
     !hasDrift && number("Parameters", ({ parameters }) => parameters),
     number("Size", ({ nbytes }) => nbytes, formatSize),
-    followsOne && number("L2 norm", ({ stats }) => stats[0]?.l2, (value) => formatNumber(value)),
+    followsOne &&
+      number(
+        "L2 norm",
+        ({ stats }) => stats[0]?.l2,
+        (value) => formatNumber(value),
+      ),
     { title: "State", cell: (row) => state(row, scan.masks.length > 0) },
   ];
   return card("Checkpoints", null, table("Checkpoints", columns.filter(Boolean), rows));

@@ -22,7 +22,10 @@ export function scanView(params, signal) {
     opened,
     h(
       "div.row.fields",
-      field("Follow a variable", "name", params, { list: "names", placeholder: "A name or a glob" }),
+      field("Follow a variable", "name", params, {
+        list: "names",
+        placeholder: "A name or a glob",
+      }),
       option("Plot drift and loss", "drift", params),
       option("Find the first NaN or Inf", "finite", params),
       h("button.primary", { id: "scan" }, "Scan"),
@@ -42,7 +45,11 @@ export function scanView(params, signal) {
     ];
   });
   const subtitle = "Every checkpoint below this folder, in step order.";
-  const top = heading(nameOf(opened.uri), subtitle, viewSwitch(opened.base ? "model" : opened.view));
+  const top = heading(
+    nameOf(opened.uri),
+    subtitle,
+    viewSwitch(opened.base ? "model" : opened.view),
+  );
   return { title: "Scan", content: [top, chooser, result] };
 }
 

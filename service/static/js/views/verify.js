@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
 import { inPageWords } from "../core/problems.js";
 import { amended, link, nameOf, openedBy } from "../core/route.js";
-import { allClear, skippedCard, someNames, within } from "../widgets/findings.js";
+import { allClear, proseTable, skippedCard, someNames, within } from "../widgets/findings.js";
 import { notes } from "../widgets/notes.js";
 import { badge, card, figures, variableLink } from "../widgets/parts.js";
 import { callout, loading } from "../widgets/status.js";
@@ -116,7 +116,7 @@ function problemsCard({ problems, masks }, opened) {
     { title: "Variable", cell: (problem) => problem.variable !== null && name(problem) },
     { title: "What is wrong", cell: ({ message }) => h("span.prose", inPageWords(message)) },
   ];
-  return card("Problems", null, table("Problems", columns, problems));
+  return card("Problems", null, proseTable("Problems", columns, problems));
 }
 
 function othersCard({ others }, asked) {
@@ -125,7 +125,7 @@ function othersCard({ others }, asked) {
     return format ? badge("no problem found", "plain") : badge("not examined", "warn");
   };
   const name = ({ uri }) =>
-    h("a.name", { href: link("checkpoint", { uri }) }, within(asked.uri, uri));
+    h("a.name", { href: link("checkpoint", { uri, view: asked.view }) }, within(asked.uri, uri));
   const columns = [
     { title: "Checkpoint", cell: name },
     { title: "Format", cell: ({ format }) => h("span.muted", format) },

@@ -6,7 +6,7 @@ import { formatCount, formatNumber, plural } from "../core/format.js";
 const MOST_DECADES = 4;
 const FAINTEST = 0.14;
 const MOST_WITH_NUMBERS = 14;
-const MOST_LABELS = 32;
+const MOST_LABELS = 8;
 
 // What a cell is called, and the sign that tells it without its colour.
 const LOOKS = new Map([
@@ -33,7 +33,8 @@ export function changeMap({ stacks, rest }, hrefOf, { include }) {
     const tell = () => fill(readout, text);
     const events = { onpointerenter: tell, onfocus: tell };
     const named = { href: hrefOf(cell.variable), class: look, "aria-label": text, title: text };
-    const sign = LOOKS.get(look)?.[1] ?? (hasNumber && formatNumber(Number(cell.value), 2));
+    const sign =
+      LOOKS.get(look)?.[1] ?? (hasNumber && h("span", formatNumber(Number(cell.value), 2)));
     const doubt = look !== "unexamined" && cell.unexamined > 0 && "?";
     const element = h("a.cell", { ...named, ...events, tabindex: -1 }, sign, doubt);
     if (look === "changed") element.style.setProperty("--strength", scale.strength(cell.value));
@@ -58,14 +59,14 @@ export function changeMap({ stacks, rest }, hrefOf, { include }) {
 
 function grid({ name, layers, total, rows, omitted }, box) {
   const hasNumbers = layers.length <= MOST_WITH_NUMBERS;
-  const every = Math.ceil((layers.length * (layers[0].includes("–") ? 3 : 1)) / MOST_LABELS);
+  const every = hasNumbers ? 1 : 5 * Math.ceil(layers.length / 5 / MOST_LABELS);
   const label = (layer, at) =>
     h("th", { scope: "col", "aria-label": layer }, at % every === 0 && h("span", layer));
   const line = ({ name: module, cells }, kind) =>
     h(
       "tr",
       { class: kind },
-      h("th", { scope: "row" }, module),
+      h("th", { scope: "row", "aria-label": module }, breakable(module)),
       cells.map((cell) => h("td", box(cell, hasNumbers))),
     );
   const cells = h(
@@ -78,8 +79,14 @@ function grid({ name, layers, total, rows, omitted }, box) {
       rows.map((row) => line(row)),
     ),
   );
-  return part(h("h3.name", name), h("div.map-grid", cells), omitted, "module");
+  const isFolded = rows.some((row) => row.cells.some((cell) => cell?.count > 1));
+  const remark =
+    isFolded && h("small.muted", "A cell of several variables shows the most changed.");
+  const title = h("div.row.spread", h("h3.name", name), remark);
+  return part(title, h("div.map-grid", cells), omitted, "module");
 }
+
+const breakable = (name) => name.split(/(?<=[./])/).map((piece) => [piece, h("wbr")]);
 
 function list(title, { rows, omitted }, box) {
   const item = ({ name, cells }) => h("li", box(cells[0], true), h("span.name", name));
@@ -115,11 +122,14 @@ function describe(cell) {
   const { variable, layer, value, count, unexamined } = cell;
   const look = lookOf(cell);
   const measure = look === "changed" ? `relative L2 ${formatNumber(Number(value), 3)}` : null;
-  const among = count > 1 && !layer && (look === "untouched" ? "as are all" : "the most changed of");
+  const among =
+    count > 1 && !layer && (look === "untouched" ? "as are all" : "the most changed of");
   return [
     `${layer ?? variable.name_b ?? variable.name}: ${measure ?? LOOKS.get(look)[0]}`,
     among && look !== "unexamined" && `${among} ${formatCount(count)}`,
-    count > 1 && unexamined > 0 && `${formatCount(unexamined)} of ${formatCount(count)} not examined`,
+    count > 1 &&
+      unexamined > 0 &&
+      `${formatCount(unexamined)} of ${formatCount(count)} not examined`,
   ]
     .filter(Boolean)
     .join(", ");

@@ -3,15 +3,16 @@
 import { fill, h, keys, onResize, svg } from "../core/dom.js";
 import { arrowsAmong } from "../core/focus.js";
 
-const HEIGHT = 260;
-const MARGIN = { top: 44, right: 28, bottom: 28, left: 72 };
+const HEIGHT = 270;
+const MARGIN = { top: 58, right: 28, bottom: 28, left: 72 };
 const MOST_DOTS = 400;
 const MOST_LINEAR_RATIO = 50;
 const MARK_LINE = 15;
+const OFF_SCALE = 20;
 
 /**
- * A point is `{x, y, text, href, tone}`. One whose y is not finite breaks the line. A mark is
- * `{x, text, tone}`. The axis spans `xs`, so that the plots of one run line up.
+ * A point is `{x, y, text, href, tone}`. One whose y is not finite lies above the scale, and breaks
+ * the line. A mark is `{x, text, tone}`. The axis spans `xs`, so that the plots of a run line up.
  */
 export function linePlot({ label, points, marks, xs, formatX, formatY, wholeY, mayBeLog }, signal) {
   const frame = h("div.plot", { onkeydown: keys(arrowsAmong(() => frame, "a")) });
@@ -36,7 +37,10 @@ export function linePlot({ label, points, marks, xs, formatX, formatY, wholeY, m
     const xLabel = (tick) => svg("text.x", { x: across.place(tick), y: HEIGHT - 6 }, formatX(tick));
     const dot = ({ x, y, text, href, tone }, at) => {
       const tell = () => fill(readout, text);
-      const center = { cx: across.place(x), cy: Number.isFinite(y) ? up.place(y) : top };
+      const center = {
+        cx: across.place(x),
+        cy: Number.isFinite(y) ? up.place(y) : top - OFF_SCALE,
+      };
       return svg(
         "a",
         { href, tabindex: at ? -1 : 0, "aria-label": text, onpointerenter: tell, onfocus: tell },
@@ -49,6 +53,8 @@ export function linePlot({ label, points, marks, xs, formatX, formatY, wholeY, m
       { width: "100%", height: HEIGHT, role: "group", "aria-label": label },
       marks.map((mark, at) => onset(mark, across.place(mark.x), at, frame.clientWidth)),
       ys.length > 0 && up.ticks.map(gridLine),
+      ys.length < points.length &&
+        svg("text.y.bad", { x: left - 10, y: top - OFF_SCALE }, "not finite"),
       across.ticks.map(xLabel),
       svg("path.line", { d: path.join("") }),
       points.map(dot),
