@@ -1,6 +1,7 @@
 import json
 import shutil
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -110,6 +111,8 @@ def test_training_state_and_other_runs_are_not_compared(run, saved, tmp_path):
         [["run1/step-1.pt", "run1/step-3.pt"], ["run2/step-2.pt", "run2/step-4.pt"]],
         [["seed1_step1.pt", "seed1_step3.pt"], ["seed2_step2.pt", "seed2_step4.pt"]],
         [["epoch=0-step=5-loss=0.91.ckpt", "epoch=1-step=10-loss=0.52.ckpt"]],
+        [[f"step={n}-loss={x}.ckpt" for n, x in enumerate(["0.91", "-0.20", "inf", "nan"])]],
+        [[f"ema_{x}_step{n}.pt" for n in (5, 9)] for x in ("0.99", "0.999")],
         [["epoch_1/step_5.pt", "epoch_2/step_5.pt", "epoch_2/step_9.pt"]],
         [["exp_5/checkpoint-5/model.pt", "exp_5/checkpoint-9/model.pt"]],
         [["optimizer_sweep/5/model.pt", "optimizer_sweep/9/model.pt"]],
@@ -224,3 +227,38 @@ def test_a_run_in_an_archive_has_its_note_once(run, tmp_path):
     result = scan(archive, drift=True)
     assert [bool(each.drift) for each in result.checkpoints] == [False, True, True]
     assert len(result.notes) <= 1
+
+
+@pytest.mark.parametrize("leap", [None, 55])
+def test_steps_may_be_counted_anew_in_each_epoch(saved, tmp_path, leap):
+    for step, arrays in training(range(10, 91, 10), events={leap: {"b.weight": 3}}):
+        saved(arrays, f"epoch{(step - 1) // 30}-step{(step - 1) % 30 + 1}.safetensors")
+    jump = scan(tmp_path, drift=True, strict=True).first_jump
+    assert (jump and Path(jump.uri).stem) == (leap and "epoch1-step30")
+
+
+@pytest.mark.parametrize(
+    ("later", "complete"),
+    [("version_0/step-{}/other.safetensors", False), ("version_1/step-{}/model.safetensors", True)],
+)
+def test_a_break_in_a_run_is_said(saved, tmp_path, later, complete):
+    for step, arrays in training([10, 20, 30, 40]):
+        saved(
+            arrays, later.format(step) if step > 20 else f"version_0/step-{step}/model.safetensors"
+        )
+    result = scan(tmp_path, drift=True)
+    assert result.complete == complete
+    assert f"{later.format(30)!r} is not compared with 'version_0/step-20/" in result.notes[0]
+
+
+def test_keras_state_is_not_compared_and_its_statistics_never_leap(run):
+    state = "optimizer/vars/2", "metrics/mean/vars/0", "optimizer_weights/adam/w_momentum"
+    variance = "layers/batch_normalization_1/vars/3"
+    steps = (
+        (n, x | {name: np.full(20, 50.0 if n > 50 else 0.01) for name in (*state, variance)})
+        for n, x in training()
+    )
+    result = scan(run(steps), drift=True)
+    assert result.first_jump is None
+    moved = {each.name for row in result.checkpoints[1:] for each in row.drift.top}
+    assert moved & {*state, variance} == {variance}

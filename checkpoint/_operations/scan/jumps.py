@@ -20,7 +20,10 @@ _FACTOR = 5
 _LEAST_SHARE = 0.02
 _FEW_ELEMENTS = 16  # So few can all but stand still by chance.
 # These follow the data, or are set by a rule, at a pace that has nothing to do with the optimizer.
-_STATISTICS = re.compile(r"(running|moving)_(mean|var)|(^|[./])batch_stats[./]|amax|_scale_inv$")
+_STATISTICS = re.compile(
+    r"(running|moving)_(mean|var)|(^|[./])batch_stats[./]|amax|_scale_inv$"
+    r"|batch_normalization\w*/(vars/)?[23]$|\.(weight_u|_u|_v)$|activation_post_process\."
+)
 
 
 class _Record(NamedTuple):
@@ -50,11 +53,12 @@ class Pace:
 
     def __init__(self) -> None:
         self._records: dict[str, _Record] = {}
+        self._steps_of_past_epochs = 0
+        self._interval = 1
 
     def leapers(self, moves: Mapping[str, Movement], start: int, stop: int) -> list[str]:
         """Take in the movement between two steps, and name what leapt, the furthest first."""
-        if stop <= start:  # The steps are counted anew in each epoch, so take the saves as even.
-            start, stop = 0, 1
+        start, stop = self._since_the_run_began(start, stop)
         moves = {k: x for k, x in moves.items() if not _STATISTICS.search(k)}
         distances = {name: root(x.distance) / sqrt(x.elements) for name, x in moves.items()}
         moves = {name: moves[name] for name in sorted(moves, key=lambda name: -distances[name])}
@@ -75,6 +79,13 @@ class Pace:
             if distances[name]
             > _FACTOR * (own if own and moves[name].elements >= _FEW_ELEMENTS else fastest)
         ]
+
+    def _since_the_run_began(self, start: int, stop: int) -> tuple[int, int]:
+        """Where steps are counted anew in each epoch, take the saves around its end as even."""
+        self._interval = stop - start if stop > start else max(self._interval, stop)
+        start += self._steps_of_past_epochs
+        self._steps_of_past_epochs = start + self._interval - stop
+        return start, start + self._interval
 
 
 def _leapers_without_a_past(distances: dict[str, float], sizes: dict[str, float]) -> list[str]:

@@ -38,7 +38,7 @@ from ..stats.measure import measure
 from .drift import Trail, weights_of
 from .gaps import empty_saves, save_of, saves_without_weights, shrunken_saves
 from .live import unfinished_notes
-from .series import run_of, series_of_weights
+from .series import breaks_between, run_of, series_of_weights
 from .training_state import parameters_of, recorded_loss
 from .walk import Candidate, checkpoints_below, is_about_storage
 
@@ -110,12 +110,13 @@ def scan(
         read = partial(_read, executor, question, root.url)
         done: dict[str, _Reading] = {}
         alone: list[str] = []
+        followed: list[list[Candidate]] = []
         for series in series_of_weights(candidates) if drift else ():
             with closing(Trail(executor)) as trail:
                 done |= {candidate.path: read(candidate, trail) for candidate in series}
-                if trail.last_step is not None and not any(
-                    done[x.path].entry.drift for x in series
-                ):
+                if any(done[x.path].entry.drift for x in series):
+                    followed.append(series)
+                elif trail.last_step is not None:
                     alone.append(series[0].path)
         rest = [candidate for candidate in candidates if candidate.path not in done]
         readings = parallel_map(read, rest, min(2 * root._io.small_width, _MAX_OPEN))
@@ -143,6 +144,7 @@ def scan(
     elif alone:
         message = f"there is no other step to compare {some_names(alone)} with."
         examination.notes.append(Caveat(f"{root.url}: {message}"))
+    examination.notes += breaks_between(followed)
     result = ScanResult(root.url, (*entries,), culprit, (*masks,), first_jump=next(jumps, None))
     return examination.concluded(result)
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 
 from ..._support.file_roles import is_training_state
+from ..._support.notes import Caveat
 from .steps import split_at_step
 from .walk import Candidate
 
@@ -15,7 +17,8 @@ _EPOCH = re.compile(r"(?i)(epoch[-_=.]?)\d+")
 _SETTING = re.compile(
     r"(?i)(?<![a-z])(?:run|seed|rank|version|v|fold|trial|exp|lr|bs|wd)[-_=]?\d+(?:\.\d+)?(?:e-\d+)?"
 )
-_NUMBER = re.compile(r"\d+")
+# A loss that turns negative or NaN is still a number, and that is the step that matters most.
+_NUMBER = re.compile(r"(?i)(?<=[=_-])-?(?:\d+\.\d+|nan|inf)(?![a-z])|\d+")
 
 
 def series_of_weights(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
@@ -29,6 +32,20 @@ def series_of_weights(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
                 key = run, _NUMBER.sub("#", rest), *_SETTING.findall(rest)
                 alike[key].append((each, _NUMBER.findall(rest)))
     return [series for files in alike.values() for series in _told_apart(files)]
+
+
+def breaks_between(series: Sequence[Sequence[Candidate]]) -> list[str]:
+    """Note each series that begins after the one before it ends, as a resumed run's may."""
+    notes: list[str] = []
+    for before, after in pairwise(sorted(series, key=lambda each: each[0].step or 0)):
+        last, first = before[-1], after[0]
+        if max(each.step or 0 for each in before) < (first.step or 0):
+            note = f"{first.path!r} is not compared with {last.path!r}, as "
+            if run_of(first) == run_of(last):
+                notes.append(Caveat(f"{note}the file's name has changed."))
+            else:
+                notes.append(f"{note}it is in another folder. If it resumes that run, diff them.")
+    return notes
 
 
 def run_of(candidate: Candidate) -> str | None:

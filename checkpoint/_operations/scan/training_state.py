@@ -16,10 +16,12 @@ from .walk import is_about_storage
 
 _TRAINER_STATE = "trainer_state.json"
 _LOSS_KEYS = ("loss", "train_loss", "training_loss")
-# PyTorch's and TensorFlow's, for files in which the model view finds no model to tell them from.
+# PyTorch's, TensorFlow's and Keras's, where the wrappers show no model to tell them from.
 _SLOT = re.compile(
     r"(^|\.)state\.\d+\.\w+$|[./](exp_avg(_sq)?|momentum_buffer)$|\.OPTIMIZER_SLOT/"
     r"|/(Adam|Momentum|RMSProp|Adagrad|adam_[mv])(_\d)?$|^beta\d_power$|(^|[./])opt_state[./]"
+    r"|^(\w*optimizer|\w*metrics|_?loss_tracker)/(.*/)?vars/\d+$|^optimizer_weights/"
+    r"|(^|/)keras_api/metrics/"
 )
 _NUMBERED_STATE = re.compile(r"(|.*\.)state\.(\d+)\.[^.]+")
 
