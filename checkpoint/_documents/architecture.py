@@ -53,17 +53,6 @@ def architecture_of(config: Mapping[str, Any], metadata: Mapping[str, Any]) -> A
     return found
 
 
-def keras_buffers(metadata: Mapping[str, Any]) -> set[str]:
-    """Return the model view's names for the moving statistics, which Keras 3 only numbers."""
-    names = set()
-    for layer in _keras_layers(_keras_model(metadata)):
-        own = layer.get("config")
-        if layer.get("class_name") == "BatchNormalization" and isinstance(own, dict):
-            trained = bool(own.get("center", True)) + bool(own.get("scale", True))
-            names |= {f"{own.get('name')}/{trained + at}" for at in range(2)}
-    return names
-
-
 def _from(name: str | None, settings: Mapping[str, Any]) -> Architecture:
     return Architecture(
         architecture=name and to_json(name[:_MAX_TEXT]),

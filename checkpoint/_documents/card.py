@@ -19,8 +19,9 @@ from .._support.notes import Part
 from .._views import parameters
 from .._views.context import Context
 from .._views.quantized.signs import first_packed, is_narrow
+from .._views.tensorflow import keras_statistics
 from .._views.wrappers import unwrapped
-from .architecture import Architecture, architecture_of, keras_buffers
+from .architecture import Architecture, architecture_of
 from .listing import ListingSummary, checkpoint_document
 from .whole import whole_of
 
@@ -75,7 +76,7 @@ def model_card(checkpoint: Checkpoint) -> ModelCard:
     stored, opening = checkpoint._listing, checkpoint._opening
     doubts = _doubts(checkpoint)
     config: Mapping[str, Any] = {}
-    is_state = is_training_state(opening.entry.name)
+    is_state = is_training_state(opening.entry.name) or parameters.is_optimizer(stored)
     if not is_state and checkpoint.format not in ("gguf", "diffusers"):
         try:
             config = config_in(folder_of(opening.base or opening))
@@ -101,7 +102,7 @@ def model_card(checkpoint: Checkpoint) -> ModelCard:
         packed = live.where(is_narrow(x.dtype) and len(x.shape) > 1 for x in live.specs)
         live = live.where(name not in packed for name in live.names)
     trained = parameters.without_buffers(live)
-    if moving := keras_buffers(checkpoint.metadata):
+    if moving := keras_statistics(checkpoint.metadata, live):
         trained = trained.where(name not in moving for name in trained.names)
     ties = _ties(trained, config, doubts)
     own = trained.where(name not in ties for name in trained.names) if ties else trained
@@ -164,6 +165,11 @@ def _ties(trained: Listing, config: Mapping[str, Any], doubts: list[str]) -> dic
                 doubts.append(f"{copy!r} is taken to be tied, though {CONFIG} does not say.")
     classes = str(config.get("architectures"))
     embeddings = parameters.embeddings(trained)
+    is_unplaced = not (ties or embeddings) and any(
+        name.endswith(parameters.HEAD) for name in trained.names
+    )
+    if is_unplaced and settings.get("tie_word_embeddings"):
+        doubts.append(f"{CONFIG} ties the head to an embedding that was not found, so both count.")
     has_head = any(kind in classes for kind in ("CausalLM", "LMHead")) or (
         "ConditionalGeneration" in classes and any("shared." in name for name in embeddings)
     )

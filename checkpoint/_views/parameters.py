@@ -15,12 +15,32 @@ _BUFFER = re.compile(
     r"|((causal|attn|attention)_)?mask|(cos|sin)_cached|freqs_(cis|cos|sin)|rope[._]freqs(.weight)?"
     r"|final_logits_bias|_float_tensor|relative_coords_table|(en|de)coder\.version"
     r"|(input|k|v|kv)_scale|_extra_state|batch_normalization\w*/(vars/)?[23])(:0)?$"
-    r"|^batch_stats[./]"
+    r"|^batch_stats[./]|(?<![^.])parametrizations\.\w+\.\d+\._[uv]$"
+    r"|(?<![^.])(activation_post_process|weight_fake_quant)\."
 )
+# Buffers only beside the other name: of spectral norm, pruning, quantisation and Keras's
+# Normalization. Weight norm has a `weight_v` too, which is trained.
+_BUFFER_BESIDE = {
+    **dict.fromkeys(("weight_u", "weight_v", "weight_mask"), "weight_orig"),
+    "bias_mask": "bias_orig",
+    "scale": "zero_point",
+    "/mean": "/count",
+    "/variance": "/count",
+}
+_MOMENT = re.compile(r"state\.\d+\.(?!weight|bias)\w+")
 _AVERAGE = re.compile(r"(?i)(\w{,40}_)?(ema|swa)(_\w{,40})?[./]")
 _EMBEDDINGS = tuple(
     f".{name}.weight"
-    for name in ("shared", "embed_tokens", "wte", "word_embeddings", "embed_in", "tok_embeddings")
+    for name in (
+        "shared",
+        "embed_tokens",
+        "wte",
+        "word_embeddings",
+        "embed_in",
+        "tok_embeddings",
+        "tokens_embed",
+        "backbone.embeddings",
+    )
 )
 _HEADS = tuple(
     f".{name}.weight"
@@ -34,18 +54,34 @@ _BIAS_COPIES = {"predictions.decoder.bias": "predictions.bias", "head.decoder.bi
 
 def without_buffers(listing: Listing) -> Listing:
     """Keep the rows that look trained."""
+    endings = tuple(_BUFFER_BESIDE)
     weights = {spec for spec in listing.spec_counts() if _may_be_trained(spec)}
     return listing.where(
         spec in weights
         and not _BUFFER.search(name)
+        and not (name.endswith(endings) and _is_beside_its_sign(name, listing))
         and not (len(spec.shape) == 4 and name.endswith(".bias") and _is_causal_mask(spec.shape))
         for name, spec in zip(listing.names, listing.specs, strict=True)
     )
 
 
+def _is_beside_its_sign(name: str, listing: Listing) -> bool:
+    signs = _BUFFER_BESIDE.items()
+    return any(name.endswith(x) and name.removesuffix(x) + sign in listing for x, sign in signs)
+
+
+def is_optimizer(listing: Listing) -> bool:
+    """Tell whether it is the state dict of one of PyTorch's optimizers, and nothing else."""
+    return bool(listing) and all(map(_MOMENT.fullmatch, listing.names))
+
+
+def is_average(name: str) -> bool:
+    return _AVERAGE.match(name) is not None
+
+
 def without_averages(listing: Listing) -> Listing:
     """Drop a moving average of the weights, unless that is all there is."""
-    return listing.where(not _AVERAGE.match(name) for name in listing.names) or listing
+    return listing.where(not is_average(name) for name in listing.names) or listing
 
 
 def _may_be_trained(spec: TensorSpec) -> bool:

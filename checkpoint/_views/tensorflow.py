@@ -19,6 +19,7 @@ _GRAPH_SLOT = re.compile(
 )
 _GRAPH_COUNTER = re.compile(r"(.*/)?(global_step|beta[12]_power(_\d+)?)")
 _KERAS_STATE = re.compile(r"(\w*optimizer|_?metrics|_?compile_metrics|_?loss_tracker)/")
+_KERAS_NORM = re.compile(r"/((?:.*/)?(batch_)?normalization(?:_\d+)?/vars)")
 
 
 def without_suffixes(listing: Listing, context: Context) -> Listing:
@@ -51,6 +52,18 @@ def by_keras_layer(listing: Listing, context: Context) -> Listing:
     else:
         return listing
     return with_names(model, names, "named the weights after their Keras layers")
+
+
+def keras_statistics(attributes: Mapping[str, Any], model: Listing) -> set[str]:
+    """Return the model view's names for the statistics of Keras 3's layers, which only number them.
+
+    They are all that a Normalization has, and the last two of a BatchNormalization.
+    """
+    found: set[str] = set()
+    for group in filter(None, (_KERAS_NORM.fullmatch(str(key)) for key in attributes)):
+        names = (_keras_3_name(f"{group[1]}/{number}", attributes) for number in range(4))
+        found.update([name for name in names if name in model][-2 if group[2] else 0 :])
+    return found
 
 
 def _keras_2_name(path: str) -> str:

@@ -149,3 +149,42 @@ def test_folding_keeps_what_differs_apart(tmp_path):
         ("layers.5.experts.3.w1", 1),
     ]
     assert "50 variables, 99 parameters" in cli.call("ls", path, "--fold").stdout
+
+
+@pytest.mark.parametrize(
+    ("names", "trained"),
+    [
+        ("weight_orig weight_u weight_v", 1),
+        ("weight_g weight_v", 2),
+        ("parametrizations.weight.original parametrizations.weight.0._u", 1),
+        ("a.weight_orig a.weight_mask", 1),
+        ("a.weight a.scale a.weight_fake_quant.scale a.activation_post_process.min_val", 2),
+        ("state.0.exp_avg state.0.step", 0),
+        ("state.0.weight state.0.bias", 2),
+    ],
+)
+def test_what_is_not_trained_is_told_by_the_names_beside_it(tmp_path, names, trained):
+    assert (
+        card(saved(tmp_path, dict.fromkeys(names.split(), (3,)), {}))["parameters"] == 3 * trained
+    )
+
+
+@pytest.mark.parametrize(("name", "count"), [("backbone.embeddings", 40), ("unheard_of", 80)])
+def test_a_tie_that_cannot_be_placed_gives_an_estimate(tmp_path, name, count):
+    weights = {f"{name}.weight": (10, 4), "lm_head.weight": (10, 4)}
+    model = card(saved(tmp_path, weights, LLAMA | {"tie_word_embeddings": True}))
+    assert (model["parameters"], model["is_estimate"]) == (count, count == 80)
+
+
+@pytest.mark.full
+def test_the_statistics_of_keras_layers_are_no_parameters_whatever_their_names(tmp_path):
+    import keras
+
+    layers = keras.layers
+    inner = keras.Sequential([layers.Dense(5), layers.BatchNormalization(name="a")])
+    outer = [layers.Normalization(name="b"), inner, layers.BatchNormalization(scale=False)]
+    model = keras.Sequential([keras.Input((4,)), *outer])
+    model.save(tmp_path / "m.keras")
+    model.save(tmp_path / "m.h5")
+    model.save_weights(tmp_path / "m.weights.h5")
+    assert [card(path)["parameters"] for path in tmp_path.iterdir()] == [25 + 10 + 5] * 3
