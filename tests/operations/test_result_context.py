@@ -28,3 +28,8 @@ def test_a_check_against_a_lock_gives_the_view_that_it_took(saved, tmp_path):
     path = saved(ONES, "model.safetensors")
     fingerprint(path, view="model", out=tmp_path / "model.lock")
     assert verify(path, against=tmp_path / "model.lock").against.view == "model"
+
+
+def test_the_model_is_suggested_before_its_moving_average():
+    live = {"a": np.ones(1), "b": np.ones(1)}
+    assert diff({"ema": live, "model": live}, live).suggested_prefixes == ("model.",)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from itertools import islice, product
 
 from ..._model.listing import Listing
+from ..._views.parameters import is_average
 from ..._views.renaming import Rule, prefix_rules, renamed
 
 _MAX_PARTS = 4
@@ -55,7 +56,7 @@ def _suggestion(a: Collection[str], b: Collection[str]) -> list[str]:
         return []
     first, second = ({x: _bare(side, [x]) for x in _usual_prefixes(side)} for side in (a, b))
     counts = {(x, y): len(first[x] & second[y]) for x, y in product(first, second)}
-    best = max(counts, key=lambda pair: (counts[pair], -len("".join(pair))))
+    best = max(counts, key=lambda x: (counts[x], not any(map(is_average, x)), -len("".join(x))))
     if counts[best] <= max(paired, half):
         return []
     flags = " ".join(f"--strip-prefix {shlex.quote(prefix)}" for prefix in best if prefix)
