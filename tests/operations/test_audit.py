@@ -292,3 +292,10 @@ def test_verify_points_to_audit_and_the_service_answers(tmp_path):
     assert documented(get(client, "audit", uri="m://"))["findings"][0]["name"] == GETPID
     assert get(client, "audit", uri="m://", allow=GETPID).json()["ok"]
     assert get(client, "audit", uri=str(path)).is_client_error
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_keras_json_is_found_under_any_name(audited, encoding):
+    model = {"class_name": "Sequential", "config": {"layers": [{"class_name": "Lambda"}]}}
+    text = json.dumps(model, indent=2).encode(encoding)
+    assert names(audited(text, "architecture.json")) == ["a Lambda layer"]

@@ -50,6 +50,11 @@ _MODEL_NAME = re.compile(
 _TORCH_NAME = re.compile(r"(?i)(\.(pt|pth|bin|ckpt)|^data\.pkl)$")
 _PICKLE_NAME = re.compile(r"(?i)\.(pt|pth|bin|ckpt|pkl|pickle|joblib)$")
 _CONFIG_NAME = re.compile(r"(?i)(config|^model|^model_index)\.json$")
+# How Keras's `to_json()` starts, with its keys sorted or not.
+_KERAS_JSON = re.compile(
+    rb'(\xef\xbb\xbf)?\s*\{\s*("class_name":\s*"(Sequential|Functional|Model)"'
+    rb'|"module":\s*"(tf_)?keras|"backend":\s*"\w+",\s*"class_name")'
+)
 _PROGRAM_NAME = re.compile(r"(?i)\.(py|pyc|so|dll|dylib|sh)$")
 _STORAGE = re.compile(r"(.*/|)(?:(?:data|constants)/\d+|\.data/\d+\.storage)")
 _SCRIPT = re.compile(r"(?i)(.*/|)code/.*\.py")
@@ -139,7 +144,7 @@ class FileAudit:
         if packing:
             inner = decompressed(blob, self._unpacking)
             return self._examine(inner, unpacked_name(name), url, must_be_known or is_named)
-        if _CONFIG_NAME.search(name):
+        if _CONFIG_NAME.search(name) or _KERAS_JSON.match(head):
             self._config(self._read(blob, url), url)
             return "config"
         if name in ("saved_model.pb", "saved_model.pbtxt", "keras_metadata.pb"):
