@@ -152,3 +152,29 @@ def test_files_of_an_earlier_tokenizer_are_a_caveat():
     Path(saved("out", {"w": (1,)}), "vocab.txt").write_text("old")
     with pytest.raises(Incomplete, match=r"vocab\.txt"):
         convert(saved("m", {EMBEDDING: VALUES}), "out", loadable=True, force=True, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "wrapper", "names"),
+    [
+        ("bert", "model.", "embeddings.w encoder.w"),
+        ("bert", "bert.", "bert.w classifier.w"),
+        ("xlm-roberta", "model.", "roberta.w qa_outputs.w"),
+        ("deberta-v2", "backbone.", "deberta.w classifier.w"),
+        ("llama", "llm.", "model.norm.w lm_head.w"),
+        ("t5", "net.", "encoder.w decoder.w"),
+        ("llama", "", "model.embed_tokens.w model.norm.w"),
+        ("opt", "", "model.decoder.w"),
+        ("distilbert", "", "distilbert.embeddings.w distilbert.transformer.w"),
+    ],
+)
+def test_a_wrapper_is_told_from_the_models_own_body(kind, wrapper, names):
+    source = saved("in", {wrapper + name: (2,) for name in names.split()}, {"model_type": kind})
+    result = convert(source, "out", loadable=True, strict=True)
+    assert {each.name for each in result.variables} == set(names.split())
+
+
+@pytest.mark.parametrize("name", ["h.0.kernel", "tf_bert/pooler/bias", "layers.0.attention.wq.w"])
+def test_another_frameworks_names_are_not_called_loadable(name):
+    with pytest.raises(Incomplete, match="random weights"):
+        convert(saved("in", {name: (2,)}), "out", loadable=True, strict=True)

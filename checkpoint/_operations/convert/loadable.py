@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import Counter
 from collections.abc import Sequence
 from copy import deepcopy
@@ -35,6 +36,11 @@ _OTHERS = (
 )
 _QUANTIZATION = ("quantization_config", "compression_config", "quantization")
 _WRAPPERS = ("model", "net", "network", "module")
+# How the names of a model with a head start, and those of one without.
+_BODIES = ("model", "transformer", "lm_head")
+_BARE_PARTS = ("embeddings", "wte", "embedder", "feature_extractor", "classifier")
+# Flax's, TensorFlow's and Keras's, ONNX's, GGUF's, and those of Meta's and Mistral's own code.
+_FOREIGN = re.compile(r"[./]kernel$|/|^onnx::|^blk\.\d|^layers\.\d+\.attention\.wq\.")
 _MODEL_FLOATS = ("float64", "float32", "float16", "bfloat16")
 
 
@@ -45,7 +51,7 @@ class Companions:
         opening = source._opening
         if opening.is_adapter and opening.base is None:
             raise InvalidArgument(f"{source.uri}: is an adapter. Give its base with --base.")
-        if source.format == "gguf" and source._listing.names[0].startswith("blk."):
+        if source.format == "gguf" and any(x.startswith("blk.") for x in source):
             raise InvalidArgument(f"{source.uri}: Transformers' names for it are not known.")
         openings = [reference and reference._opening, opening.base, opening]
         self.folders = [folder_of(each) for each in openings if each]
@@ -64,12 +70,27 @@ class Companions:
         """Strip the attribute under which a training module, such as Lightning's, has the model."""
         first = next(iter(origins)).partition(".")[0]
         inner = {name.removeprefix(f"{first}."): old for name, old in origins.items()}
-        bodies = ("model", "transformer", "lm_head", self.config["model_type"])
-        is_whole = all(name.startswith(f"{first}.") for name in origins)
-        if first in _WRAPPERS and is_whole and any(x.partition(".")[0] in bodies for x in inner):
+        if all(name.startswith(f"{first}.") for name in origins) and self._wraps(first, inner):
             self.notes.append(f"Stripped {first + '.'!r}, which wraps the model.")
-            return inner
+            origins = inner
+        if foreign := [name for name in origins if _FOREIGN.search(name)]:
+            message = (
+                f"from_pretrained would not know {some_names(foreign)}, which another framework "
+                "named, and would use random weights. Fit them with --rename and --like."
+            )
+            self.notes.append(Caveat(message))
         return origins
+
+    def _wraps(self, first: str, inner: Origins) -> bool:
+        """Tell a wrapper from the model's own body, such as `roberta` in an `xlm-roberta`."""
+        kind = str(self.config["model_type"])
+        own = {kind, kind.replace("-", "_"), *re.split("[-_]", kind)}
+        parts = {name.partition(".")[0] for name in inner}
+        if first in own:
+            return first in parts
+        if first in _WRAPPERS and (first != "model" or parts.intersection(_BARE_PARTS)):
+            return True
+        return not parts.isdisjoint({*_BODIES, *own} - {"encoder", "decoder"})
 
     def settled(self, listing: Listing, entries: list[Entry]) -> list[Entry]:
         """Make the config true of the entries, and return them without a head that is tied."""
