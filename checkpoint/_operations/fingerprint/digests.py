@@ -22,6 +22,8 @@ from ..._model.batches import SMALL_BYTES, Batch
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._support.errors import UnsupportedFeature
+from ..._support.names import some_names
+from ..._support.notes import Caveat
 from ..execution.chunks import CHUNK_BYTES, UNREADABLE, element_bytes
 from ..execution.executor import Executor
 from ..execution.in_order import Run, runs_of
@@ -41,6 +43,17 @@ def digests_of(
     for rows, part in executor.map_batches(partial(_digest_batch, despite_damage), listing):
         found.update(zip(rows.tolist(), part, strict=True))
     return {name: found[row] for row, name in enumerate(listing.names)}
+
+
+def uncovered_scales(listing: Listing) -> list[str]:
+    """Return a caveat if tensors have scales that no variable holds, and so no digest covers."""
+    if not (scaled := listing.where(bool(x.traits.quantization) for x in listing.specs)):
+        return []
+    message = (
+        f"No digest covers the scales and zero points of {some_names(scaled.names)}, only the "
+        "stored integers. Hash with --view model, which applies them."
+    )
+    return [Caveat(message)]
 
 
 def digest_of_whole(variables: Iterable[VariableDigest]) -> str:

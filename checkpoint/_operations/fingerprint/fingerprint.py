@@ -12,7 +12,7 @@ from ..._opening.checkpoint import Checkpoint
 from ..._opening.request import Uri, ViewName, located
 from ..execution.executor import Executor
 from ..inputs import Examination, Globs, as_list
-from .digests import ALGORITHM, digest_of_whole, digests_of
+from .digests import ALGORITHM, digest_of_whole, digests_of, uncovered_scales
 from .lock import Lock, write_lock
 
 if TYPE_CHECKING:
@@ -58,6 +58,7 @@ def fingerprint(
         why = f" {skipped[0].name!r}: {skipped[0].reason}" if skipped else ""
         raise InvalidArgument(f"{checkpoint.uri}: holds no values to hash.{why}")
     examination.skip(skipped)
+    examination.notes += uncovered_scales(listing)
     digest = digest_of_whole(variables)
     result = FingerprintResult(checkpoint.uri, ALGORITHM, digest, variables, skipped)
     result = examination.concluded(result)

@@ -62,13 +62,15 @@ def read_lock(location: Location) -> Lock:
         )
     match document:
         case {
-            "algorithm": "blake3",
+            "algorithm": str(algorithm),
             "digest": str(digest),
             "view": "stored" | "model",
             "include": list(include),
             "exclude": list(exclude),
             "variables": dict(entries),
-        } if all(type(glob) is str for glob in include + exclude):
+        } if algorithm.lower() == ALGORITHM and all(
+            type(glob) is str for glob in include + exclude
+        ):
             variables = [_variable(url, *entry) for entry in entries.items()]
         case _:
             raise InvalidArgument(f"{url}: a field of the lock file is missing or malformed.")
