@@ -160,7 +160,8 @@ def test_a_lock_replaces_nothing_unasked_and_never_the_source(saved, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_lock_of_version_1_is_read_however_it_was_saved(saved, tmp_path, encoding, newline):
-    (lock := tmp_path / "model.lock").write_text(LOCK_V1.read_text(), encoding, newline=newline)
+    text = LOCK_V1.read_text().replace("blake3", "BLAKE3" if newline == "\r\n" else "blake3")
+    (lock := tmp_path / "model.lock").write_text(text, encoding, newline=newline)
     assert verify(saved(SMALL), against=lock, strict=True).against.matching == len(SMALL)
 
 
@@ -194,3 +195,11 @@ def test_the_service_reads_a_lock_only_from_a_mount(saved, tmp_path):
     assert (result["ok"], result["against"]["digest"]) == (True, digest)
     for lock in str(tmp_path / "outside.lock"), "m://../outside.lock", "m://link.lock":
         assert get(client, "verify", uri=uri, against=lock).is_client_error
+
+
+@pytest.mark.parametrize("view", ["stored", "model"])
+def test_scales_that_no_digest_covers_are_a_caveat(tmp_path, view):
+    path, lock = ROOT / "tests/fixtures/pytorch/quantized/model.pt", tmp_path / "model.lock"
+    for result in fingerprint(path, out=lock, view=view), verify(path, against=lock):
+        assert result.complete == (view == "model")
+        assert ("No digest covers the scales" in str(result.notes)) == (view == "stored")

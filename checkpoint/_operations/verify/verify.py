@@ -42,6 +42,7 @@ from ..._support.whole_parts import without_whole_parts
 from ..audit.allowed import ALLOWED, JOBLIB_ARRAY, NESTED_LOADER
 from ..execution.chunks import DAMAGE
 from ..execution.executor import Executor
+from ..fingerprint.digests import uncovered_scales
 from ..fingerprint.lock import read_lock
 from ..finite import mask_notes
 from ..inputs import Examination, Globs, as_list
@@ -107,6 +108,7 @@ def verify(
                 comparison, changes, unread = compare_with_lock(
                     work.executor, listing, lock, include, exclude
                 )
+                examination.notes += uncovered_scales(listing.select(lock.include, lock.exclude))
             main = work.examine(checkpoint, listing)
             if lock:
                 main.problems += changes
