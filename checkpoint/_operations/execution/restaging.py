@@ -16,6 +16,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
+from math import prod
 
 import numpy as np
 
@@ -63,7 +64,9 @@ class Restaged:
                 for place, offset in tiles:
                     self._write(offset, np.ascontiguousarray(values[place]))
 
-        parallel_each(copy, self._tiles(itemsize), 1 if layout.in_turn else _CHUNKS_AT_ONCE)
+        # The stored pieces of one chunk are decoded side by side, each with buffers of its own.
+        is_decoded = layout.in_turn or prod(layout.grain) > 1
+        parallel_each(copy, self._tiles(itemsize), 1 if is_decoded else _CHUNKS_AT_ONCE)
 
     def read_into(self, box: Region, out: Array) -> None:
         offset = self._starts[box]
