@@ -47,7 +47,9 @@ class Restaged:
         layout = layout_of(variable._resolve()).within(region)
         order, itemsize = layout.axis_order, variable.dtype.numpy.itemsize
         self._what = variable._what
-        self._chunks = list(layout.split(CROSSED_BYTES // itemsize))
+        # Compressed pieces are decoded side by side, with buffers of a few times their size.
+        is_decoded = prod(layout.grain) > 1
+        self._chunks = list(layout.split(CROSSED_BYTES // (2 if is_decoded else 1) // itemsize))
         starts = accumulate((box_size(box) * itemsize for box in boxes), initial=0)
         self._starts = dict(zip(boxes, starts, strict=False))
         self._lock = threading.Lock()  # Guards the file's position.
@@ -64,9 +66,7 @@ class Restaged:
                 for place, offset in tiles:
                     self._write(offset, np.ascontiguousarray(values[place]))
 
-        # The stored pieces of one chunk are decoded side by side, each with buffers of its own.
-        is_decoded = layout.in_turn or prod(layout.grain) > 1
-        parallel_each(copy, self._tiles(itemsize), 1 if is_decoded else _CHUNKS_AT_ONCE)
+        parallel_each(copy, self._tiles(itemsize), 1 if layout.in_turn or is_decoded else _CHUNKS_AT_ONCE)
 
     def read_into(self, box: Region, out: Array) -> None:
         offset = self._starts[box]
