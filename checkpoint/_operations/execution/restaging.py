@@ -66,7 +66,9 @@ class Restaged:
                 for place, offset in tiles:
                     self._write(offset, np.ascontiguousarray(values[place]))
 
-        parallel_each(copy, self._tiles(itemsize), 1 if layout.in_turn or is_decoded else _CHUNKS_AT_ONCE)
+        parallel_each(
+            copy, self._tiles(itemsize), 1 if layout.in_turn or is_decoded else _CHUNKS_AT_ONCE
+        )
 
     def read_into(self, box: Region, out: Array) -> None:
         offset = self._starts[box]
