@@ -262,3 +262,10 @@ def test_keras_state_is_not_compared_and_its_statistics_never_leap(run):
     assert result.first_jump is None
     moved = {each.name for row in result.checkpoints[1:] for each in row.drift.top}
     assert moved & {*state, variance} == {variance}
+
+
+@pytest.mark.parametrize("factor", [1, 10])
+def test_a_leap_between_the_first_two_saves_is_told_by_the_other_variables(run, factor):
+    steps = training([10, 20], events={15: {"b.weight": factor}})
+    jump = scan(run((n, x | {"norm": np.ones(16)}) for n, x in steps), drift=True).first_jump
+    assert (jump and jump.variables) == (("b.weight",) if factor > 1 else None)

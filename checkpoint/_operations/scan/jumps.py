@@ -17,6 +17,7 @@ from ..numeric.movement import Movement
 from ..numeric.numbers import root
 
 _FACTOR = 5
+_FACTOR_OVER_OTHERS = 50
 _LEAST_SHARE = 0.02
 _FEW_ELEMENTS = 16  # So few can all but stand still by chance.
 # These follow the data, or are set by a rule, at a pace that has nothing to do with the optimizer.
@@ -69,7 +70,7 @@ class Pace:
         }
         foreseen = {name: record.foreseen(start, stop) for name, record in records.items()}
         if not (paces := [*filter(None, foreseen.values())]):
-            return _leapers_without_a_past(distances, sizes)
+            return _leapers_without_a_past(moves, distances, sizes)
         # What has no gradient but rounding errors, like an attention key's bias, moves in fits.
         least, fastest = median(paces), max(paces)
         return [
@@ -88,7 +89,18 @@ class Pace:
         return start, start + self._interval
 
 
-def _leapers_without_a_past(distances: dict[str, float], sizes: dict[str, float]) -> list[str]:
-    """Name the variables that moved by several times the size of the largest."""
+def _leapers_without_a_past(
+    moves: Mapping[str, Movement], distances: dict[str, float], sizes: dict[str, float]
+) -> list[str]:
+    """Name what moved by several times the largest size, or by its own and far beyond the rest."""
     largest = max(sizes.values(), default=0.0)
-    return [name for name in sizes if distances[name] > _FACTOR * largest > 0]
+    far = {
+        k for k, x in moves.items() if x.elements >= _FEW_ELEMENTS and distances[k] > sizes[k] > 0
+    }
+    rest = max((x for name, x in distances.items() if name not in far), default=0.0)
+    return [
+        name
+        for name in moves
+        if distances[name] > _FACTOR * largest > 0
+        or (name in far and distances[name] > _FACTOR_OVER_OTHERS * rest > 0)
+    ]
