@@ -73,8 +73,11 @@ def _values(variable: Variable, ranges: Sequence[range], dtype: DType) -> Iterat
 
 
 def _read(run: Run, itemsize: int) -> Array:
-    with holding(run.size * itemsize):
-        return run.read()
+    with holding(nbytes := run.size * itemsize):
+        if nbytes > CHUNK_BYTES:
+            return run.read()
+        # The heap reuses one chunk for the next. Mapping each anew would halve a download's speed.
+        return run.read(np.empty([*map(len, run.box)], run.variable.dtype.numpy))
 
 
 def as_read(dtype: DType) -> DType | None:
