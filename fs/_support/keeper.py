@@ -39,7 +39,8 @@ class Keeper:
         self._lock = threading.Lock()  # Guards the rest, and every shelf. Never held while loading.
         self._order: OrderedDict[tuple[_Account, Any], None] = OrderedDict()  # Coldest first.
         self._nbytes = 0
-        # The collector can free a shelf while this thread holds the lock, so that only leaves word.
+        # The collector can free a shelf, or close its checkpoint, while this thread holds the lock.
+        # So those only leave word.
         self._gone: deque[_Account] = deque()
         reset_after_fork(self)
 
@@ -67,15 +68,16 @@ class Keeper:
     # The rest need the lock.
 
     def _settle(self) -> None:
-        while self._gone:
-            self._remove_all(self._gone.pop())
+        self._remove_gone()
         while self._nbytes > self.max_bytes and len(self._order) > 1:
             self._remove(*next(iter(self._order)))
             self.evictions += 1
 
-    def _remove_all(self, account: _Account) -> None:
-        for key in list(account.weights):
-            self._remove(account, key)
+    def _remove_gone(self) -> None:
+        while self._gone:
+            account = self._gone.pop()
+            for key in list(account.weights):
+                self._remove(account, key)
 
     def _remove(self, account: _Account, key: Any) -> Any:
         shelf = account()
@@ -122,6 +124,7 @@ class Shelf(Generic[Key, Value]):
     def put(self, key: Key, value: Value, nbytes: int) -> None:
         account, weight = self._account, nbytes + _BOOKKEEPING_BYTES
         with keeper._lock:
+            keeper._remove_gone()
             keeper._remove(account, key)
             keeper._order[account, key] = None
             self._values[key], account.weights[key] = value, weight
@@ -150,5 +153,6 @@ class Shelf(Generic[Key, Value]):
             return list(self._values)
 
     def clear(self) -> None:
-        with keeper._lock:
-            keeper._remove_all(self._account)
+        """Drop every value. It takes no lock, so a finalizer may call it."""
+        self._values.clear()
+        _leave_word(self._account)

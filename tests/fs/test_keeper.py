@@ -53,6 +53,20 @@ def test_taking_replacing_clearing_and_resizing_keep_the_weight_true():
     assert keeper.nbytes == 0
 
 
+def test_a_finalizer_may_clear_a_shelf_in_the_middle_of_a_change():
+    closed, other, evicted = Shelf(), Shelf(), np.zeros(1)
+    other.put("a", evicted, MIB)
+    closed.put("a", 1, MIB)
+    weakref.finalize(evicted, closed.clear)
+    del evicted
+    other.put("b", 2, 2 * MIB)
+    assert (closed.in_stock(), other.in_stock(), keeper.nbytes // MIB) == ([], ["b"], 2)
+
+    other.clear()
+    other.put("c", 3, MIB)
+    assert (other.in_stock(), keeper.nbytes // MIB) == (["c"], 1)
+
+
 def test_threads_share_one_load_and_an_error_is_not_kept():
     shelf, loads = Shelf(), []
 
