@@ -28,7 +28,8 @@ def parallel_each(
     job = current_job.get()
     count = len(items) if isinstance(items, Sized) else maxsize
     if job is not None and job.is_owner and count and job.take_worker():
-        _Task(job, lambda: parallel_each(work, items, width)).result()
+        # What the owner holds is not freed while it waits here, so the task must not wait for it.
+        _Task(job, lambda: parallel_each(work, items, width), is_reserved=is_holding.get()).result()
     elif min(width, count) <= 1:
         for item in items:
             check_cancelled()

@@ -160,3 +160,14 @@ def test_loops_stop_once_they_are_unwanted_with_or_without_a_job(job):
     assert len(gauge.seen) < 200
     assert bytes_in_flight() == 0
     assert parallel_map(abs, [-1, -2]) == [1, 2]
+
+
+def test_a_loop_does_not_wait_for_the_budget_that_its_owner_holds():
+    gauge, deadline = Gauge(), time.monotonic() + 10
+
+    def give_up_in_time(done, total):
+        assert time.monotonic() < deadline
+
+    with Job(LOCAL_IO, 2, give_up_in_time), holding(BUDGET_BYTES):
+        parallel_each(gauge.hold, [1, 2])
+    assert len(gauge.seen) == 2
