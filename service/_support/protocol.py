@@ -1,9 +1,9 @@
-"""uvicorn's HTTP protocol, changed to send a reply's head and its body with one system call."""
+"""uvicorn's HTTP protocol, changed to join small writes, and to tell a request its client left."""
 
 import asyncio
 from typing import Any, cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 _MOST_HELD = 64 << 10
 
@@ -44,5 +44,19 @@ class _JoiningTransport:
 
 
 class HttpProtocol(HttpToolsProtocol):
+    _answering: RequestResponseCycle | None = None
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast("asyncio.Transport", _JoiningTransport(transport)))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # uvicorn tells only the last request that has arrived, which may be waiting behind this.
+        if (cycle := self._answering) and not cycle.response_complete:
+            cycle.disconnected = True
+            cycle.message_event.set()
+        self._answering = None
+        super().connection_lost(exc)
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)

@@ -9,7 +9,8 @@ from types import SimpleNamespace
 
 from ckptlens.service._support import logs
 from ckptlens.service._support.protocol import _JoiningTransport
-from support.service import serve_command
+from support.builders import write_safetensors
+from support.service import API, metric, serve_command, wait_until
 
 
 def test_small_writes_are_joined_and_wait_no_longer_than_a_turn():
@@ -45,6 +46,18 @@ def test_interim_pipelined_and_closing_replies_all_arrive(root):
         connection.sendall(b"x" + head + b"\r\n" + head + b"Connection: close\r\n\r\n")
         received = b"".join(iter(lambda: connection.recv(1 << 16), b""))
     assert received.count(b"HTTP/1.1 200") == received.count(b"}") == 3
+
+
+def test_a_download_stops_when_its_client_leaves_with_another_request_in_line(tmp_path):
+    write_safetensors(tmp_path / "huge", {"w": (32768, 8192)})
+    request = f"GET {API}/tensor?uri=m://huge&name=w&format=raw HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    with serve_command("--mount", f"m={tmp_path}") as server:
+        with socket.create_connection(("127.0.0.1", server.client.base_url.port), 30) as connection:
+            connection.sendall(2 * request.encode())
+            assert connection.recv(12) == b"HTTP/1.1 200"
+        wait_until(lambda: metric(server.client, "requests_total", status="499") == 1)
+        assert metric(server.client, "sent_bytes_total") < 64_000_000
+        assert metric(server.client, "running") == 0
 
 
 def test_the_log_is_written_in_whole_lines_that_a_pipe_cannot_mix(monkeypatch):
