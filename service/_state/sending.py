@@ -4,7 +4,9 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from time import monotonic
 
+from ...fs._internal import check_cancelled
 from .._support.problems import busy
 
 PART_BYTES = 256 << 10
@@ -13,6 +15,7 @@ PART_BYTES = 256 << 10
 ADMITTED = "ckptlens.admitted"
 """The key in the scope of a request whose reply took too much work to be refused."""
 
+_SECONDS_BETWEEN_CHECKS = 0.05
 _NO_ROOM = "Too many large replies are waiting for their clients."
 
 
@@ -22,7 +25,7 @@ class SendingBudget:
     def __init__(self, max_bytes: int) -> None:
         self.nbytes = 0
         self._max_bytes = max_bytes
-        self._lock = threading.Lock()  # Guards `nbytes` and `_readers`.
+        self._changed = threading.Condition()  # Guards `nbytes` and `_readers`.
         self._readers: Counter[int] = Counter()
 
     def check_not_overdrawn(self) -> None:
@@ -30,11 +33,21 @@ class SendingBudget:
         if self.nbytes > self._max_bytes:
             raise busy(_NO_ROOM)
 
+    def wait_for_room(self, deadline: float) -> bool:
+        """Block until half of the budget is free, and return whether it was by `deadline`."""
+        with self._changed:
+            while self.nbytes > self._max_bytes // 2:
+                if monotonic() > deadline:
+                    return False
+                check_cancelled()
+                self._changed.wait(_SECONDS_BETWEEN_CHECKS)
+        return True
+
     @contextmanager
     def holding(self, content: object, nbytes: int, *, admitted: bool = False) -> Iterator[None]:
         """Count `content` for one reader. Those who read the same cached reply share its size."""
         key = id(content)
-        with self._lock:
+        with self._changed:
             added = PART_BYTES + (0 if self._readers[key] else nbytes)
             # It leaves as much room again, so that large replies cannot lock out smaller ones.
             # But one that is larger than the whole budget must have its turn too.
@@ -46,9 +59,10 @@ class SendingBudget:
         try:
             yield
         finally:
-            with self._lock:
+            with self._changed:
                 self._readers[key] -= 1
                 self.nbytes -= PART_BYTES
                 if not self._readers[key]:
                     del self._readers[key]
                     self.nbytes -= nbytes
+                self._changed.notify_all()

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from time import monotonic
 from typing import Annotated, Any, NamedTuple, TypeVar
 
 from fastapi import Depends, Request
@@ -27,6 +28,7 @@ Result = TypeVar("Result")
 
 _SHORT_PAGE_ROWS = 10_000
 _LONG_PAGES_AT_ONCE = 2
+_MAX_SECONDS_FOR_ROOM = 30
 _BYTES_PER_REPLY = 4096
 _LARGEST_SHARE = 4  # No reply may take more than a quarter of the cache.
 
@@ -184,10 +186,15 @@ class Service:
 
         async def respond(opened: OpenCheckpoint, tag: str) -> Response:
             is_long = min(rows, len(opened.checkpoint)) > _SHORT_PAGE_ROWS
-            pool = self._long_pages if is_long else self.pool(opened.request)
-            reply = await pool.run(
-                lambda: Reply(encode_json(with_notes(document(opened), notes)), tag)
-            )
+            deadline = monotonic() + min(self.settings.timeout_seconds / 4, _MAX_SECONDS_FOR_ROOM)
+
+            def make() -> Reply:
+                # Waiting takes no memory before the page is made, and spares it a refusal after.
+                if is_long and self.sending.wait_for_room(deadline):
+                    scope[ADMITTED] = True
+                return Reply(encode_json(with_notes(document(opened), notes)), tag)
+
+            reply = await (self._long_pages if is_long else self.pool(opened.request)).run(make)
             self.cache_reply(scope, opened, reply)
             return reply
 

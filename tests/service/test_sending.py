@@ -1,6 +1,7 @@
 """Large replies are sent as their clients take them, within one budget and one time-out."""
 
 import json
+import select
 import socket
 from contextlib import ExitStack
 from pathlib import Path
@@ -112,6 +113,17 @@ def test_replies_past_the_budget_are_refused_until_a_reader_leaves(cramped, kind
     wait_until(lambda: metric(cramped, "requests_total", status="499") == 1)
     assert being_sent(cramped) == 0
     assert get(cramped, route, **other).is_success
+
+
+def test_a_long_page_waits_for_room(cramped, monkeypatch):
+    monkeypatch.setattr("ckptlens.service._state.service._SHORT_PAGE_ROWS", 1000)
+    route, query = LARGE_REPLIES["listing"]
+    with ExitStack() as staying:
+        with asking(cramped, route, **query) as first:
+            assert first.recv(12) == b"HTTP/1.1 200"
+            second = staying.enter_context(asking(cramped, route, **query, another=1))
+            assert select.select([second], [], [], 0.5) == ([], [], [])
+        assert second.recv(12) == b"HTTP/1.1 200"
 
 
 def test_readers_of_one_cached_reply_share_its_size(cramped):
