@@ -54,7 +54,7 @@ class Download(Response):
             while self._pending:
                 await _write(send, self._pending.pop(0), more=True)
                 if not self._pending:
-                    await self._pool.run(self._read, admitted=True)
+                    await self._pool.run_reads(self._read, admitted=True)
             await _write(send, b"", more=False)
 
     def _read(self) -> None:

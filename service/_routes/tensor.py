@@ -182,7 +182,7 @@ async def _as_binary(
     with ExitStack() as held:
         held.enter_context(service.downloads.slot(mount_of(opened.request)))
         # The file's header and the first values are read before the status is settled.
-        first = await pool.run(lambda: [next(pieces), next(pieces, b"")])
+        first = await pool.run_reads(lambda: [next(pieces), next(pieces, b"")])
         held.callback(lambda: opened)  # The checkpoint stays open while something refers to it.
         return Download(first, pieces, headers, pool, held.pop_all())
 

@@ -13,6 +13,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from time import monotonic
 from typing import Any, TypeVar
 
 from ...fs._internal import cancelled_when
@@ -41,12 +42,18 @@ def _start(work: Callable[[], Result]) -> Future[Result]:
 
 
 @contextmanager
-def _while_awaited(work: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
+def _while_awaited(
+    work: Callable[[], Result], before_fetch: Callable[[], object] = lambda: None
+) -> Iterator[Callable[[], Result]]:
     """Give a version of `work` that stops if the block, which awaits it, is broken off."""
     is_abandoned = False
 
+    def is_unwanted() -> bool:
+        before_fetch()
+        return is_abandoned
+
     def run() -> Result:
-        with cancelled_when(lambda: is_abandoned):
+        with cancelled_when(is_unwanted):
             return work()
 
     try:
@@ -87,6 +94,26 @@ class MountPool:
         with _while_awaited(work) as run:
             return await self.wait(asyncio.wrap_future(self.submit(run, admitted=admitted)))
 
+    async def run_reads(self, work: Callable[[], Result], *, admitted: bool = False) -> Result:
+        """Run `work` with a time-out for each of its reads, as it may copy a whole tensor first."""
+        last_read = monotonic()
+
+        def note_a_read() -> None:
+            nonlocal last_read
+            last_read = monotonic()
+
+        with _while_awaited(work, note_a_read) as run:
+            future = asyncio.wrap_future(self.submit(run, admitted=admitted))
+            try:
+                while (left := last_read + self._timeout_seconds - monotonic()) > 0:
+                    await asyncio.wait([future], timeout=left)
+                    if future.done():
+                        return future.result()
+            finally:
+                future.cancel()
+                del future  # Its error leads back to this frame, and holds arrays.
+            raise self._timed_out()
+
     async def wait(self, future: asyncio.Future[Result]) -> Result:
         """Await `future`, and cancel it if it takes too long. `asyncio.timeout` is much slower."""
         timer = future.get_loop().call_later(self._timeout_seconds, future.cancel)
@@ -95,10 +122,12 @@ class MountPool:
         except asyncio.CancelledError:
             if (task := asyncio.current_task()) and task.cancelling():
                 raise
-            detail = f"{self._name} gave no answer within {self._timeout_seconds:g} seconds."
-            raise timed_out(detail) from None
+            raise self._timed_out() from None
         finally:
             timer.cancel()
+
+    def _timed_out(self) -> Exception:
+        return timed_out(f"{self._name} gave no answer within {self._timeout_seconds:g} seconds.")
 
     def submit(self, work: Callable[[], Result], *, admitted: bool = False) -> Future[Result]:
         """Queue `work`. A full queue refuses it, unless its reply was `admitted` earlier."""

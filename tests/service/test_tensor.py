@@ -2,6 +2,8 @@ import gc
 import io
 import json
 import logging
+import threading
+import time
 
 import httpx
 import ml_dtypes
@@ -156,3 +158,23 @@ def test_a_client_that_stops_reading_loses_its_slot(live, root):
     with client.stream("GET", f"{API}/tensor", params=LARGE | {"format": "raw"}):
         wait_until(lambda: metric(client, "requests_total", status="408") == 1)
         assert metric(client, "running") == 0
+
+
+def test_a_download_that_is_copied_first_times_out_only_if_storage_stalls(live, tmp_path):
+    values = np.arange(6 << 20, dtype=np.float32).reshape(-1, 1024)
+    np.savez(tmp_path / "columns.npz", w=np.asfortranarray(values))
+    query = {"uri": "m://columns.npz", "name": "w", "format": "raw"}
+    one_at_a_time, resume = threading.Lock(), threading.Event()
+
+    def slow(request, reply):
+        with one_at_a_time:
+            time.sleep(reply.length / 10e6)
+
+    with serve_folder(tmp_path) as storage:
+        client = live({"m": storage.url}, timeout_seconds=1.5, revalidate_seconds=60)
+        wait_until(lambda: get(client, "tensor", **query, slice="0,0").is_success)
+        storage.fault = slow
+        assert get(client, "tensor", **query).content == values.tobytes()
+        storage.fault = lambda request, reply: resume.wait(20)
+        problem(get(client, "tensor", **query), 504, "storage_timeout")
+        resume.set()
