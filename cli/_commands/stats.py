@@ -59,6 +59,7 @@ def run(arguments: argparse.Namespace, registry: Registry) -> int:
             finite=arguments.finite,
             allow_masks=arguments.allow_masks,
             slice=arguments.slice,
+            whole_bins=not arguments.json,
             **options,
             **work,
         )

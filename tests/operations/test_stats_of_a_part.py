@@ -72,3 +72,13 @@ def test_each_bin_is_labelled_with_what_it_holds(tmp_path, values, rows):
     lines = [line.split() for line in cli.call("stats", path, "--bins", "4").stdout.splitlines()]
     for words in map(str.split, rows):
         assert words in [line[: len(words)] for line in lines]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", "i8"])
+def test_integers_have_numpys_bins_unless_whole_ones_are_asked_for(tmp_path, dtype):
+    np.savez(path := tmp_path / "w.npz", w=(values := np.arange(3, 110, dtype=dtype)))
+    counts, edges = np.histogram(values, 20)
+    found = stats(path, histogram=True).variables[0].histogram
+    assert (found.edges, found.counts) == (pytest.approx(edges), tuple(counts))
+    whole = stats(path, histogram=True, whole_bins=True).variables[0].histogram
+    assert (whole.edges, whole.counts) == ((*range(3, 110, 6), 110), (6,) * 17 + (5,))

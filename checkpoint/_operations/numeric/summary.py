@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import isfinite, nan
+from math import ceil, isfinite, nan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,12 +134,13 @@ def _sums_about(values: Array, centre: float) -> tuple[float, float]:
     return total, squares
 
 
-def bin_edges(summary: Summary, bins: int) -> list[float]:
+def bin_edges(summary: Summary, bins: int, *, whole_bins: bool = False) -> list[float]:
     """Return the edges of equal bins from min to max, fewer if the values are too close.
 
-    A bin of integers holds a whole number of them, and the last edge is one past the max.
+    Integers get a bin each if there are bins enough, and with `whole_bins` always a whole number
+    of them to a bin. The last edge is then one past the max.
     """
-    if isinstance(summary.min, int):
+    if isinstance(summary.min, int) and (whole_bins or summary.max - summary.min < bins):
         stop = summary.max + 1
         whole = [*range(summary.min, stop, -((summary.min - stop) // bins)), stop]
         return [edge if abs(edge) > EXACT_INTEGERS else float(edge) for edge in whole]
@@ -157,7 +158,7 @@ def count_in_bins(values: Array, edges: Sequence[float]) -> list[int]:
     for piece in map(real, _pieces(values)):
         inner: Any = edges[1:-1]
         if piece.dtype.kind != "f":  # As floats, integers past 2**53 would fall in the wrong bins.
-            inner = np.array([*map(int, inner)], piece.dtype)
+            inner = np.array([*map(ceil, inner)], piece.dtype)
         for start in range(0, piece.size, BLOCK):
             ordered = np.sort(piece[start : start + BLOCK])
             below[0] += ordered.searchsorted(-np.inf, "right")

@@ -21,7 +21,10 @@ from ..._support.errors import UnsupportedFeature
 from ..execution.chunks import map_chunks
 from ..execution.executor import Executor
 from ..numeric.rows import FIGURES, MAX_ROW_LENGTH, summarise_rows
-from ..numeric.summary import bin_edges, count_in_bins, merged, summarise
+from ..numeric.summary import Summary, count_in_bins, merged, summarise
+
+Binning = Callable[[Summary], list[float]]
+"""Gives the edges of a variable's histogram."""
 
 
 class _Findings(NamedTuple):
@@ -40,12 +43,12 @@ class _Findings(NamedTuple):
 
 
 def measure(
-    executor: Executor, listing: Listing, bins: int = 0
+    executor: Executor, listing: Listing, binning: Binning | None = None
 ) -> tuple[RecordTable[VariableStats], tuple[Skipped, ...]]:
     """Return the statistics of the numeric rows, and why the others have none."""
     found = _Findings.blank(len(listing))
-    work = partial(_measure_batch, bins)
-    for rows, part in executor.map_batches(work, listing, passes=2 if bins else 1):
+    work = partial(_measure_batch, binning)
+    for rows, part in executor.map_batches(work, listing, passes=2 if binning else 1):
         found.figures[rows] = part.figures
         found.integers.update((int(rows[at]), x) for at, x in part.integers.items())
         found.histograms.update((int(rows[at]), x) for at, x in part.histograms.items())
@@ -76,12 +79,12 @@ def _columns(listing: Listing, found: _Findings, numbers: Array) -> list[Sequenc
     return [low, high, *moments, *counts, [*map(found.histograms.get, rows)]]
 
 
-def _measure_batch(bins: int, batch: Batch, listing: Listing) -> _Findings:
+def _measure_batch(binning: Binning | None, batch: Batch, listing: Listing) -> _Findings:
     found = _Findings.blank(len(batch.rows))
     if batch.is_plain:
         with holding(2 * batch.nbytes):
             for positions, values in batch.stacks(listing):
-                _measure_stack(found, positions, values.reshape(len(values), -1), bins)
+                _measure_stack(found, positions, values.reshape(len(values), -1), binning)
         return found
 
     batch.read_ahead()
@@ -96,25 +99,31 @@ def _measure_batch(bins: int, batch: Batch, listing: Listing) -> _Findings:
             elif 0 < variable.size <= MAX_ROW_LENGTH:
                 alike[variable.dtype.numpy, variable.size][position] = variable.read().reshape(-1)
             else:
-                _measure_one(found, position, variable, bins)
+                _measure_one(found, position, variable, binning)
         except UnsupportedFeature as error:
             found.skipped[position] = str(error)
     for group in alike.values():
-        _measure_stack(found, np.array(list(group)), np.stack(list(group.values())), bins)
+        _measure_stack(found, np.array(list(group)), np.stack(list(group.values())), binning)
     return found
 
 
-def _measure_stack(found: _Findings, positions: Array, values: Array, bins: int) -> None:
+def _measure_stack(
+    found: _Findings, positions: Array, values: Array, binning: Binning | None
+) -> None:
     is_done = np.zeros(len(values), bool)
     with computing():
         if values.shape[1] <= MAX_ROW_LENGTH:
             found.figures[positions], is_done = summarise_rows(values)
-        for at in range(len(values)) if bins else np.flatnonzero(~is_done):
-            _measure_one(found, int(positions[at]), values[at], bins, has_figures=is_done[at])
+        for at in range(len(values)) if binning else np.flatnonzero(~is_done):
+            _measure_one(found, int(positions[at]), values[at], binning, has_figures=is_done[at])
 
 
 def _measure_one(
-    found: _Findings, position: int, values: Variable | Array, bins: int, has_figures: bool = False
+    found: _Findings,
+    position: int,
+    values: Variable | Array,
+    binning: Binning | None,
+    has_figures: bool = False,
 ) -> None:
     def over_chunks(work: Callable[[Array], Any]) -> list[Any]:
         return map_chunks(work, values) if isinstance(values, Variable) else [work(values)]
@@ -125,8 +134,8 @@ def _measure_one(
         found.figures[position] = *ends, *summary.moments(), summary.nan, summary.inf, summary.zeros
         if isinstance(summary.min, int):
             found.integers[position] = summary.min, summary.max
-    if bins:
-        edges = bin_edges(summary, bins) if summary.finite else []
+    if binning:
+        edges = binning(summary) if summary.finite else []
         parts = over_chunks(partial(count_in_bins, edges=edges)) if edges else []
         counts = map(sum, zip(*parts, strict=True))
         found.histograms[position] = Histogram(tuple(edges), tuple(counts))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ....fs import InvalidArgument, Registry
@@ -17,6 +18,7 @@ from ..._support.notes import Caveat
 from ..execution.executor import Executor
 from ..finite import mask_notes, non_finite
 from ..inputs import Examination, Globs, as_list
+from ..numeric.summary import bin_edges
 from .measure import measure
 from .sliced import sliced
 
@@ -44,6 +46,7 @@ def stats(
     view: ViewName | None = None,
     base: Uri | None = None,
     slice: str | None = None,
+    whole_bins: bool = False,
 ) -> StatsResult:
     """Compute statistics of the variables that are in `names` or match `include`, or else of all.
 
@@ -51,6 +54,7 @@ def stats(
     `allow_masks` does too but spares masks. With a Dask `client`, its workers do the reading.
     `progress(done, total)` is called often, on this thread, and cancels the work by raising.
     With a `slice`, such as `"0:2,::4"`, only that part of each variable is read and measured.
+    `whole_bins` puts the edges of a histogram of integers on integers, in at most `bins` bins.
     """
     with Examination(registry, strict=strict, view=view, base=base) as examination:
         result = stats_in_columns(
@@ -66,6 +70,7 @@ def stats(
             client=client,
             progress=progress,
             slice=slice,
+            whole_bins=whole_bins,
         )
     return examination.concluded(replace(result, variables=tuple(result.variables)))
 
@@ -85,6 +90,7 @@ def stats_in_columns(
     progress: Progress | None = None,
     strict: bool = False,
     slice: str | None = None,
+    whole_bins: bool = False,
 ) -> StatsResult:
     """Do what `stats` does, but leave `variables` a `RecordTable`, at a fifth of the memory."""
     if not 1 <= bins <= _MAX_BINS:
@@ -107,7 +113,8 @@ def stats_in_columns(
     io = checkpoint._opening.io
     executor = Executor(io, client)
     with Job(io, workers, progress):
-        measured, skipped = measure(executor, listing, bins if histogram else 0)
+        binning = partial(bin_edges, bins=bins, whole_bins=whole_bins) if histogram else None
+        measured, skipped = measure(executor, listing, binning)
         result = StatsResult(checkpoint.uri, measured, skipped, slice=slice or None)
         if finite or allow_masks:
             suspects, masks = _non_finite_and_masks(executor, listing, measured)

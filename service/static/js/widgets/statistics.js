@@ -63,6 +63,7 @@ function measurement(slice, signal, onSeek) {
         slice: slice.isWhole ? null : slice.query.slice,
         histogram: true,
         bins: BINS,
+        whole_bins: true,
       };
       const [stats] = (await work("stats", query, own, onProgress)).variables;
       resolve(stats);
