@@ -75,6 +75,8 @@ class Reply:
     """Seconds of silence before hanging up at `cut_at`."""
     interim: tuple = ()
     """The 1xx statuses to send first."""
+    inode: int | None = None
+    """Of the file that the headers describe."""
 
     @property
     def length(self):
@@ -158,7 +160,7 @@ def file_reply(path, request):
     if request.headers.get("If-Match", etag) != etag:
         return Reply(412)
     headers["Accept-Ranges"] = "bytes"
-    reply = Reply(200, headers, file=path, span=(0, found.st_size))
+    reply = Reply(200, headers, file=path, span=(0, found.st_size), inode=found.st_ino)
     if request.range and request.method == "GET":
         if request.range[0] >= found.st_size:
             return Reply(416, {"Content-Range": f"bytes */{found.st_size}"})
@@ -205,6 +207,9 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_body(self, reply, length):
         began, chunked = time.monotonic(), reply.framing == "chunked"
         with open(reply.file, "rb") if reply.file else contextlib.nullcontext() as file:
+            if file and reply.inode not in (None, os.fstat(file.fileno()).st_ino):
+                self.close_connection = True  # Or new bytes would go out under the old ETag.
+                return
             for done in range(0, length, _PIECE):
                 count = min(_PIECE, length - done)
                 if self.server.bandwidth:
