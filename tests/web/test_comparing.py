@@ -133,3 +133,17 @@ def test_every_layer_is_in_sight_on_a_narrow_screen(tab, folder):
     compare(tab, folder, "deep", a, a | {"layers.31.post_attention_layernorm.weight": ONES * 2})
     box = tab.page.locator("a.cell.changed").bounding_box()
     assert 0 < box["x"] < box["x"] + box["width"] < 360
+
+
+def test_quantised_weights_are_a_click_from_the_model_view_which_back_and_the_crumb_keep(tab):
+    tab.open("diff", a="m://llama-base", b="m://llama-nf4")
+    tab.role("link", "Compare in the model view").click()
+    expect(verdict(tab)).to_have_text("28 of 39 variables changed")
+    tab.role("link", "model.layers.0.mlp.up_proj.weight in B").click()
+    expect(tab.page.locator("#crumbs a").last).to_have_attribute("href", re.compile("view=model"))
+    tab.page.go_back()
+    expect(verdict(tab)).to_contain_text("From earlier")
+    assert sum("/api/v1/diff" in url for url in tab.requests) == 2
+    with tab.page.expect_request(re.compile("/api/v1/diff")):
+        tab.role("button", "Compare").click()
+    expect(verdict(tab)).to_have_text("28 of 39 variables changed")

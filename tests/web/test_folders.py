@@ -72,3 +72,12 @@ def test_going_back_finds_a_folder_as_it_was_left(tab, folder):
     expect(tab.page.locator("tbody a").first).to_have_text("f299.log")
     tab.role("searchbox").fill("f1")
     expect(tab.page.locator("tbody a").first).to_have_text("f199.log")
+
+
+def test_a_name_has_a_line_to_itself_on_a_phone(tab):
+    tab.page.set_viewport_size({"width": 390, "height": 800})
+    tab.open("files", uri="m://llama-base")
+    names = "config.json", "model-00001-of-00003.safetensors"
+    short, long = (tab.role("link", name).bounding_box() for name in names)
+    assert long["height"] == short["height"]
+    expect(tab.role("cell", "24.2 kB")).to_be_in_viewport()

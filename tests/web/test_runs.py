@@ -104,3 +104,56 @@ def test_a_run_with_an_unreadable_step_is_not_green(tab, folder):
     expect(tab.page.locator(".callout.bad")).to_contain_text("1 checkpoint could not be read")
     expect(tab.role("main")).to_contain_text("No jump in what was examined")
     expect(tab.page.locator(".callout.good")).to_have_count(0)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "checkpoint-{}/model.safetensors",
+        "checkpoint-{0}/global_step{0}/model.safetensors",
+        "{}/params/model.safetensors",
+        "7/step-{}.safetensors",
+    ],
+)
+def test_plot_over_steps_finds_the_run_above_a_steps_folder(tab, folder, tmp_path, layout):
+    for step in 10, 20, 30:
+        write_safetensors(folder / tmp_path.name / layout.format(step), {"w": np.ones(2)})
+    tab.open("checkpoint", uri=f"m://{tmp_path.name}/{layout.format(20)}", name="w")
+    tab.role("link", "Plot over steps").click()
+    expect(tab.card("Over steps").locator(".dot")).to_have_count(3)
+    expect(tab.role("heading", "7" if layout[0] == "7" else tmp_path.name)).to_be_visible()
+
+
+def test_a_followed_variable_with_an_infinity_does_not_pass_for_finite(tab, folder):
+    for step, last in enumerate([1, np.inf], 1):
+        save(folder / "spot", step, 1, v=np.array([1, last], float))
+    tab.open("scan", uri="m://spot", name="v")
+    expect(tab.card("Over steps")).to_contain_text("leaves out NaN and Inf")
+    expect(tab.page.locator("tr", has=tab.page.locator(".bad"))).to_contain_text("checkpoint-2")
+    tab.open("scan", uri="m://spot", drift=1)
+    expect(tab.role("main")).to_contain_text("No jump before NaN or Inf")
+    tab.role("link", "Find where it went bad").click()
+    expect(tab.role("main")).to_contain_text("First NaN or Inf: step 2")
+
+
+@pytest.mark.parametrize("button", ["Scan", "Run again"])
+def test_back_shows_the_earlier_scan_as_such_until_it_is_run_again(tab, folder, button):
+    run = button.replace(" ", "")
+    for step in range(1, 15):
+        save(folder / run, step, 1)
+    tab.open("scan", uri=f"m://{run}", finite=1)
+    last = tab.role("link", "checkpoint-14/model.safetensors")
+    last.scroll_into_view_if_needed()
+    top = tab.page.evaluate("scrollY")
+    expect(tab.page.locator(".kept")).to_have_count(0)
+    last.click()
+    expect(tab.card("Summary")).to_be_visible()
+    save(folder / run, 15, np.nan)
+    tab.page.go_back()
+    expect(tab.page.locator(".kept")).to_contain_text("The files may have changed since.")
+    expect(last).to_be_in_viewport()
+    assert top > 0
+    assert sum("/api/v1/scan" in url for url in tab.requests) == 1
+    tab.role("button", button).click()
+    expect(tab.role("main")).to_contain_text("First NaN or Inf: step 15")
+    expect(tab.page.locator(".kept")).to_have_count(0)

@@ -52,7 +52,7 @@ function draw(view, uri, params) {
   watchVersions(withdraw);
   shown = { view, opened: queryOf(openedBy(params)), ...render(params, nextSignal()) };
   document.title = [shown.title, uri && nameOf(uri), "ckptlens"].filter(Boolean).join(" · ");
-  fill(document.getElementById("crumbs"), uri && crumbs(uri, view));
+  fill(document.getElementById("crumbs"), uri && crumbs(openedBy(params), view));
   fill(main, h("div.page", { class: `${view || "mounts"}-view` }, shown.content));
 }
 
@@ -68,16 +68,13 @@ function unknownView() {
   return { title: "Not found", content: empty("There is no such page.", linkButton("Start", "")) };
 }
 
-function crumbs(uri, view) {
-  const steps = ancestry(uri);
+function crumbs(opened, view) {
+  const steps = ancestry(opened.uri);
   const crumb = (step) => {
     const isLast = step === steps.at(-1);
-    const target = isLast && view !== "files" && view !== "scan" ? "checkpoint" : "files";
-    const current = isLast ? "location" : null;
-    return h(
-      "li",
-      h("a", { href: link(target, { uri: step.uri }), "aria-current": current }, step.name),
-    );
+    const isCheckpoint = isLast && view !== "files" && view !== "scan";
+    const href = isCheckpoint ? link("checkpoint", opened) : link("files", { uri: step.uri });
+    return h("li", h("a", { href, "aria-current": isLast ? "location" : null }, step.name));
   };
   return h("ol", steps.map(crumb));
 }

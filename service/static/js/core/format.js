@@ -35,6 +35,7 @@ export function formatNumber(value, digits = 5) {
   const rounded = Number(value.toPrecision(digits));
   if (!Number.isFinite(rounded)) return value.toPrecision(digits); // The largest would overflow.
   const size = Math.abs(rounded);
+  if (size >= 10 ** digits && size < 1e6) return String(Math.round(value)); // Shorter than 1.02e+4.
   return size < 1e-4 || size >= 10 ** digits ? rounded.toExponential() : String(rounded);
 }
 

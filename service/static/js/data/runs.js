@@ -1,5 +1,23 @@
 // Sorts the rows of a scan into lines: one file of one run, from step to step.
 
+import { ancestry } from "../core/route.js";
+
+const STEP_NAME = /(?:step|iter|iteration|update|epoch|checkpoint|ckpt)s?[-_=.]?\d|-ba\d|^\d+k?$/i;
+// As in `100/default/shard`. A number further up is more likely a year, or the name of the run.
+const MOST_BELOW_STEP = 2;
+
+/** The folder that holds the other steps of a checkpoint: for `run/checkpoint-9/a.pt`, `run`. */
+export function runOf(uri) {
+  const [root, ...below] = ancestry(uri);
+  const isStep = ({ name }) => STEP_NAME.test(name);
+  let at = below.findLastIndex(isStep);
+  if (at < 0 || below.length - 1 - at > MOST_BELOW_STEP) at = below.length - 1;
+  // As in `checkpoint-9/global_step9`.
+  const stepOf = ({ name }) => name.match(/(\d+)\D*$/)?.[1];
+  while (at > 0 && isStep(below[at - 1]) && stepOf(below[at - 1]) === stepOf(below[at])) at--;
+  return (below[at - 1] ?? root).uri;
+}
+
 /** The weights of each run. Where no path has a step, all rows make one line, in their order. */
 export function weightsOf(rows) {
   if (rows.every(({ step }) => step === null)) return [rows];
@@ -25,8 +43,10 @@ export const withoutStep = (path, step) =>
 /** Whether anything that was read of a checkpoint is NaN or Inf, other than a mask. */
 export function isSpoilt({ non_finite, drift, stats }) {
   if (non_finite) return non_finite.length > 0;
-  return drift?.relative_l2 === "NaN" || stats.some(({ nan, inf }) => nan > 0 || inf > 0);
+  return drift?.relative_l2 === "NaN" || stats.some(hasNonFinite);
 }
+
+export const hasNonFinite = ({ nan, inf }) => nan > 0 || inf > 0;
 
 /** The weights that were saved with `row`, which may itself be training state. */
 export function weightsAt(rows, row) {

@@ -22,10 +22,15 @@ export function diffReport(result, asked, params) {
   const map = () => changeMap(changeGrids(result, asked.strip_prefix), hrefOf, asked);
   return [
     verdict(result, asked),
-    notes(result),
+    notes(result, (note) => view !== "model" && note.includes("--view model") && toModelView()),
     hasMap && card("Change by layer and module", null, map()),
     diffTable(result, sides, params),
   ];
+}
+
+function toModelView() {
+  const href = amended({ view: "model", hide: null });
+  return h("div.row", h("a.button", { href }, "Compare in the model view"));
 }
 
 function verdict(result, { include }) {

@@ -2,6 +2,7 @@
 
 import { button, fill, h } from "../core/dom.js";
 import { formatCount, formatNumber, formatShape, formatShare } from "../core/format.js";
+import { inPageWords } from "../core/problems.js";
 import { link, remember } from "../core/route.js";
 import { byChange } from "../data/change-grid.js";
 import { matcher } from "../data/name-tree.js";
@@ -88,7 +89,7 @@ function names({ name, name_b, verdict, transposed, note, relative_l2, max_abs }
   return [
     variableLink(verdict === "added" ? b : a, name),
     name_b !== null && name_b !== name && [" → ", variableLink(b, name_b)],
-    remarks.length > 0 && h("p.muted.prose", remarks.join("; ")),
+    remarks.length > 0 && h("p.muted.prose", inPageWords(remarks.join("; "))),
   ];
 }
 

@@ -1,8 +1,9 @@
 // The choice of two checkpoints, and of how to compare them.
 
-import { get, work } from "../core/api.js";
+import { get } from "../core/api.js";
 import { button, h } from "../core/dom.js";
 import { parentOf } from "../core/route.js";
+import { keptWork } from "../widgets/kept-work.js";
 import { card, checkbox, heading, linkButton } from "../widgets/parts.js";
 import { empty, loading } from "../widgets/status.js";
 import { address, field, isOn, workForm } from "../widgets/work-form.js";
@@ -20,10 +21,9 @@ export function diffView(params, signal) {
     ...SWITCHES.map((key) => [key, isOn(params, key)]),
   ]);
   const asked = { a, b, ...viewing, ...options };
-  const compare = async (own, onProgress) =>
-    diffReport(await work("diff", asked, own, onProgress), asked, params);
+  const report = (compared) => diffReport(compared, asked, params);
   let result = empty("Name two checkpoints, in any formats, or tick two in a folder.");
-  if (a && b) result = loading("Comparing", signal, compare);
+  if (a && b) result = keptWork("Comparing", "diff", asked, signal, report);
   else if (a && parentOf(a))
     result = loading("Looking nearby", signal, (own) => neighbours(a, viewing, own));
   return { title: "Compare", content: [heading("Compare"), chooser(params, asked), result] };

@@ -3,7 +3,7 @@
 import { h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
 import { amended } from "../core/route.js";
-import { lastGood, weightsAt } from "../data/runs.js";
+import { isSpoilt, lastGood, weightsAt } from "../data/runs.js";
 import { allClear, someNames, within } from "../widgets/findings.js";
 import { callout } from "../widgets/status.js";
 
@@ -16,7 +16,7 @@ export function scanFindings(scan, { finite, drift, name }, links) {
   const reason =
     "Only -inf, or one infinite number, since the first step: not blamed unless it spreads.";
   return [
-    !finite && !drift && offer(),
+    !finite && (!drift || checkpoints.some(isSpoilt)) && offer(),
     paths.length > 0 &&
       callout("bad", `${plural(paths.length, "checkpoint")} could not be read`, someNames(paths)),
     scan.first_jump ? firstJump(scan, links) : noJump(scan, isComplete),

@@ -3,7 +3,7 @@
 import { button, fill, h } from "../core/dom.js";
 import { formatCount, formatNumber, formatSize } from "../core/format.js";
 import { remember } from "../core/route.js";
-import { isSpoilt, linesWith, statsOf, weightsOf, withoutStep } from "../data/runs.js";
+import { hasNonFinite, isSpoilt, linesWith, statsOf, weightsOf, withoutStep } from "../data/runs.js";
 import { within } from "../widgets/findings.js";
 import { linePlot } from "../widgets/line-plot.js";
 import { card } from "../widgets/parts.js";
@@ -81,7 +81,9 @@ function chosenMeasure(rows, names, params, draw, signal) {
       variable: () => name,
     };
     const [lines, drawn] = measure.of ? [weightsOf(rows), measure] : [linesWith(rows, name), own];
-    fill(body, draw(lines, [drawn], nextSignal()));
+    const leavesOut = !measure.whole && rows.some((row) => hasNonFinite(statsOf(row, name) ?? {}));
+    const remark = leavesOut && h("p.muted", "This measure leaves out NaN and Inf.");
+    fill(body, draw(lines, [drawn], nextSignal()), remark);
   }
 
   show();

@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { formatCount, formatNumber, formatSize } from "../core/format.js";
 import { inPageWords } from "../core/problems.js";
+import { isSpoilt } from "../data/runs.js";
 import { within } from "../widgets/findings.js";
 import { badge, card } from "../widgets/parts.js";
 import { table } from "../widgets/table.js";
@@ -58,9 +59,10 @@ function state(row, hasMasks) {
   return [row.drift?.leapt.length > 0 && [badge("jump", "warn"), " "], finiteness(row, hasMasks)];
 }
 
-function finiteness({ non_finite, drift, skipped, variables, complete }, hasMasks) {
+function finiteness(row, hasMasks) {
+  const { non_finite, drift, skipped, variables, complete } = row;
   if (non_finite?.length) return badge(`${formatCount(non_finite.length)} not finite`, "bad");
-  if (drift?.relative_l2 === "NaN") return badge("NaN or Inf", "bad");
+  if (drift?.relative_l2 === "NaN" || isSpoilt(row)) return badge("NaN or Inf", "bad");
   if (!non_finite) return h("span.muted", "not checked");
   if (skipped.length === variables) return badge("skipped", "warn");
   const clean = hasMasks ? "no new NaN or Inf" : "finite";

@@ -1,12 +1,12 @@
 // A run: every checkpoint below a folder in step order, and where it first went bad.
 
-import { get, work } from "../core/api.js";
+import { get } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { link, nameOf, openedBy } from "../core/route.js";
 import { weightsOf } from "../data/runs.js";
+import { keptWork } from "../widgets/kept-work.js";
 import { notes } from "../widgets/notes.js";
 import { heading, viewSwitch } from "../widgets/parts.js";
-import { loading } from "../widgets/status.js";
 import { field, isOn, option, workForm } from "../widgets/work-form.js";
 import { scanFindings } from "./scan-findings.js";
 import { scanPlots } from "./scan-plots.js";
@@ -32,8 +32,7 @@ export function scanView(params, signal) {
     ),
     suggestions,
   );
-  const result = loading("Scanning", signal, async (own, onProgress) => {
-    const scan = await work("scan", asked, own, onProgress);
+  const result = keptWork("Scanning", "scan", asked, signal, (scan, own) => {
     const links = linksFor(opened);
     const readable = weightsOf(scan.checkpoints)[0]?.findLast(({ error }) => !error);
     if (readable) suggest(suggestions, links.opens(readable), own);

@@ -2,8 +2,9 @@
 
 import { button, fill, h } from "../core/dom.js";
 import { formatShape, formatSize } from "../core/format.js";
-import { amend, parentOf } from "../core/route.js";
+import { amend } from "../core/route.js";
 import { isNumeric } from "../data/elements.js";
+import { runOf } from "../data/runs.js";
 import { Selection } from "../data/selection.js";
 import { downloads } from "../widgets/downloads.js";
 import { notes } from "../widgets/notes.js";
@@ -55,7 +56,7 @@ export function variablePanel(opened, variable, signal) {
     "div.row",
     [formatShape(shape), dtype, formatSize(nbytes)].map((fact) => badge(fact)),
   );
-  const run = { ...opened, uri: parentOf(opened.uri) ?? opened.uri };
+  const run = { ...opened, uri: runOf(opened.uri) };
   const actions = h(
     "div.row",
     numeric && linkButton("Plot over steps", "scan", { ...run, name }),

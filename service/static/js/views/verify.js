@@ -1,14 +1,14 @@
 // Whether a checkpoint is whole, and the one that a lock file records.
 
-import { work } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
 import { inPageWords } from "../core/problems.js";
 import { amended, link, nameOf, openedBy } from "../core/route.js";
 import { allClear, proseTable, skippedCard, someNames, within } from "../widgets/findings.js";
+import { keptWork } from "../widgets/kept-work.js";
 import { notes } from "../widgets/notes.js";
 import { badge, card, figures, variableLink } from "../widgets/parts.js";
-import { callout, loading } from "../widgets/status.js";
+import { callout } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
 import { address, field, isOn, option, workForm, workHeading } from "../widgets/work-form.js";
 
@@ -28,9 +28,7 @@ export function verifyView(params, signal) {
       h("button.primary", { id: "verify" }, "Verify"),
     ),
   );
-  const result = loading("Verifying", signal, async (own, onProgress) =>
-    report(await work("verify", asked, own, onProgress), asked),
-  );
+  const result = keptWork("Verifying", "verify", asked, signal, (found) => report(found, asked));
   return { title: "Verify", content: [workHeading(opened, "verify"), chooser, result] };
 }
 
@@ -38,9 +36,11 @@ function report(result, asked) {
   // A lock chooses the view, unless the address does.
   const view = asked.view ?? (result.against?.view === "model" ? "model" : null);
   const opened = { uri: result.uri, view, base: asked.base };
+  // The verdict itself offers to allow masks.
+  const remaining = result.notes.filter((note) => !note.includes("--allow-masks"));
   return [
     result.ok ? passed(result, asked) : failed(result, asked),
-    notes(result),
+    notes({ ...result, notes: remaining }),
     result.format && h("section.card", { "aria-label": "Summary" }, totals(result)),
     result.against && lockCard(result.against),
     !result.ok && problemsCard(result, opened),

@@ -1,6 +1,7 @@
 // The controls of long work. Asking again always runs it again, since the files may have changed.
 
 import { h } from "../core/dom.js";
+import { forgetPlace } from "../core/place.js";
 import { link } from "../core/route.js";
 import { checkbox, checkpointHeading, input } from "./parts.js";
 
@@ -49,6 +50,7 @@ export function option(label, key, params) {
 export const isOn = (params, key) => params.has(key) && !/^(0|false)$/i.test(params.get(key));
 export const address = (params, key) => params.get(key)?.trim() || null;
 
-function runAgain() {
+export function runAgain() {
+  forgetPlace();
   dispatchEvent(new HashChangeEvent("hashchange"));
 }
