@@ -147,3 +147,14 @@ def test_quantised_weights_are_a_click_from_the_model_view_which_back_and_the_cr
     with tab.page.expect_request(re.compile("/api/v1/diff")):
         tab.role("button", "Compare").click()
     expect(verdict(tab)).to_have_text("28 of 39 variables changed")
+
+
+def test_values_that_are_only_close_are_not_called_just_the_same(tab):
+    tab.open("diff", a="m://llama-base", b="m://llama-nf4", view="model", atol=1)
+    expect(verdict(tab)).to_contain_text("within the tolerance")
+
+
+def test_an_adapter_that_is_compared_as_stored_offers_the_model_view(tab):
+    tab.open("diff", a="m://llama-base", b="m://llama-lora")
+    tab.role("link", "Compare in the model view").click()
+    expect(verdict(tab)).to_have_text("8 of 39 variables changed")

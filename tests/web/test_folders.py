@@ -81,3 +81,11 @@ def test_a_name_has_a_line_to_itself_on_a_phone(tab):
     short, long = (tab.role("link", name).bounding_box() for name in names)
     assert long["height"] == short["height"]
     expect(tab.role("cell", "24.2 kB")).to_be_in_viewport()
+
+
+@pytest.mark.parametrize("way", ["Show the folder", "Scan as a run"])
+def test_a_run_that_is_opened_as_one_checkpoint_is_no_dead_end(tab, way):
+    tab.statuses = {422}
+    tab.open("checkpoint", uri="m://llama-run")
+    tab.role("link", way).click()
+    expect(tab.role("table")).to_contain_text("checkpoint-70")

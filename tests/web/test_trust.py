@@ -24,6 +24,7 @@ def test_verify_offers_to_allow_masks(tab, folder):
     write_safetensors(folder / "masked.safetensors", {"w": ONES, "causal": np.array([0, -np.inf])})
     tab.open("verify", uri="m://masked.safetensors", finite=1)
     expect(verdict(tab)).to_contain_text("1 problem foundThis looks like a mask")
+    expect(tab.page.locator(".callout")).to_have_count(1)
     tab.role("link", "Allow masks").click()
     expect(tab.page.locator(".callout.good")).to_contain_text("outside masks")
     expect(tab.role("checkbox", "Allow masks")).to_be_checked()

@@ -170,3 +170,8 @@ def test_a_very_large_variable_is_read_whole_only_when_asked(tab, folder):
     assert saved.url.startswith(tab.base)  # Left to the browser, and not held in the page.
     assert saved.path().stat().st_size == 2100 * 8192 * 4
     expect(tab.card("Download")).to_contain_text("Your browser is fetching w.bin")
+
+
+def test_a_mean_is_written_like_the_whole_numbers_beside_it(tab):
+    tab.open("checkpoint", uri="m://counted.npz", name="grid", slice="1,100:104")
+    expect(tab.figure("Mean")).to_have_text("10102")

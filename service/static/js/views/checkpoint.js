@@ -16,6 +16,7 @@ const REFUSALS = [
   "corrupt_checkpoint",
   "limit_exceeded",
 ];
+const HOLDS_SEVERAL = /Name one of them/;
 
 export function checkpointView(params, signal) {
   const opened = openedBy(params);
@@ -27,7 +28,12 @@ export function checkpointView(params, signal) {
     } catch (error) {
       const isRefusal = opened.base ? error.requestId : REFUSALS.includes(error.code);
       if (isModelView(opened) && isRefusal) return refusal(opened, error);
-      throw error;
+      if (error.code !== "unknown_format" || !HOLDS_SEVERAL.test(error.message)) throw error;
+      return failure(
+        error,
+        linkButton("Show the folder", "files", { uri: opened.uri }),
+        linkButton("Scan as a run", "scan", opened),
+      );
     }
     const view = panes(opened, tree, own);
     update = view.update;

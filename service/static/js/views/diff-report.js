@@ -10,6 +10,8 @@ import { card } from "../widgets/parts.js";
 import { callout } from "../widgets/status.js";
 import { diffTable } from "./diff-table.js";
 
+const MODEL_HINT = /--view model|--base/;
+
 export function diffReport(result, asked, params) {
   const view = asked.base ? "model" : asked.view;
   const sides = {
@@ -22,7 +24,7 @@ export function diffReport(result, asked, params) {
   const map = () => changeMap(changeGrids(result, asked.strip_prefix), hrefOf, asked);
   return [
     verdict(result, asked),
-    notes(result, (note) => view !== "model" && note.includes("--view model") && toModelView()),
+    notes(result, (note) => view !== "model" && MODEL_HINT.test(note) && toModelView()),
     hasMap && card("Change by layer and module", null, map()),
     diffTable(result, sides, params),
   ];
@@ -57,5 +59,6 @@ function verdict(result, { include }) {
   let title = "The same";
   if (structure_only) title += " structure";
   else if (result.metadata_differs.length) title += " tensors";
+  if (variables.some((each) => each.verdict === "close")) title += " within the tolerance";
   return callout(complete ? "good" : "warn", complete ? title : `${title} in part`, remarks);
 }
