@@ -20,7 +20,7 @@ export function auditView(params, signal) {
     h(
       "div.row.fields",
       field("Also allow these classes and functions", "allow", params, {
-        placeholder: "transformers.*, my_package.Config",
+        placeholder: "my_package.Config, my_package.Mode",
       }),
       h("button.primary", { id: "audit" }, "Audit"),
     ),
