@@ -64,7 +64,7 @@ class Reshaped(Wrapper):
 
         # Parts of one grain would each decode it, so a run is never cut finer than that.
         grain_lines = prod(self.grain[: len(outer)])
-        most = max(_MAX_RUN_BYTES // self._line_bytes, 2 * grain_lines)
+        most = max(_MAX_RUN_BYTES // self._line_bytes // grain_lines, 2) * grain_lines
         gap = max(self._storage_io.max_gap // self._line_bytes, grain_lines - 1)
         places = list(_runs(outer, self._pitches, gap, most))
         parallel_each(read_run, places, 1 if self.in_turn else self._storage_io.bulk_width)

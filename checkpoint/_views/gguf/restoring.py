@@ -9,6 +9,7 @@ from typing import Any
 
 from ....fs import limits
 from ..._engine.dtypes import DType
+from ..._engine.layout import Seams
 from ..._engine.reshaped import Reshaped
 from ..._engine.source import Source
 from ..._engine.wrappers import Converted, Transposed
@@ -85,7 +86,7 @@ class _Restorer:
                     f"the {heads:,} heads that the metadata gives."
                 )
             self.steps["put the rows of queries and keys back in order"] = None
-            return Row(row.name, row.spec, partial(_uninterleaved, row, heads))
+            return Row(row.name, row.spec, partial(_Uninterleaved, row, heads))
         if known.adds_one_to_norms and module.endswith("norm"):
             self.steps["took from the norms the 1 that the converter adds"] = None
             return Row(row.name, TensorSpec(shape, _FLOAT32), partial(_less_one, row))
@@ -111,10 +112,23 @@ class _Restorer:
             yield Row(pattern.format(number), spec, place)
 
 
-def _uninterleaved(row: Row, heads: int) -> Source:
-    rows, *rest = row.spec.shape
-    pairs = Reshaped(row.source(), (heads, rows // heads // 2, 2, *rest))
-    return Reshaped(Transposed(pairs, (0, 2, 1, *range(3, len(pairs.shape)))), row.spec.shape)
+class _Uninterleaved(Reshaped):
+    """Each head's even rows and then its odd ones. Half of a head costs as much as all of it."""
+
+    def __init__(self, row: Row, heads: int) -> None:
+        rows, *rest = row.spec.shape
+        self._head = rows // heads
+        pairs = Reshaped(row.source(), (heads, self._head // 2, 2, *rest))
+        super().__init__(Transposed(pairs, (0, 2, 1, *range(3, len(pairs.shape)))), row.spec.shape)
+
+    @property
+    def grain(self) -> tuple[int, ...]:
+        return max(self._head, 1), *self.shape[1:]
+
+    @property
+    def _seams(self) -> Seams:
+        head = self.grain[0]
+        return range(head, self.shape[0], head), *super()._seams[1:]
 
 
 def _less_one(row: Row) -> Source:
