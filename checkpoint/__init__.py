@@ -27,35 +27,32 @@ from ._support.errors import (
 )
 
 if TYPE_CHECKING:
-    from ._documents.results import (
-        ConvertedVariable,
-        ConvertResult,
-        DiffResult,
+    from ._documents.convert import ConvertedVariable, ConvertResult
+    from ._documents.diff import DiffResult, GroupDiff, VariableDiff
+    from ._documents.results import Skipped
+    from ._documents.scan import (
         Drift,
         FirstJump,
         FirstNonFinite,
-        GroupDiff,
-        Histogram,
-        LockComparison,
         OptimizerState,
-        OtherCheckpoint,
-        Problem,
-        PublishedChecksum,
         ScannedCheckpoint,
         ScanResult,
-        Skipped,
-        StatsResult,
-        VariableDiff,
         VariableDrift,
-        VariableStats,
-        VerifyResult,
     )
+    from ._documents.stats import Histogram, StatsResult, VariableStats
     from ._documents.trust import (
         AuditedFile,
         AuditFinding,
         AuditResult,
         FingerprintResult,
         VariableDigest,
+    )
+    from ._documents.verify import (
+        LockComparison,
+        OtherCheckpoint,
+        Problem,
+        PublishedChecksum,
+        VerifyResult,
     )
     from ._operations.audit.audit import audit
     from ._operations.convert.convert import convert
@@ -121,19 +118,19 @@ __all__ = [
     "verify",
 ]
 
-_OPERATIONS = {
-    "AuditedFile": "._documents.trust",
-    "AuditFinding": "._documents.trust",
-    "AuditResult": "._documents.trust",
-    "FingerprintResult": "._documents.trust",
-    "VariableDigest": "._documents.trust",
-    "audit": "._operations.audit.audit",
-    "convert": "._operations.convert.convert",
-    "diff": "._operations.diff.diff",
-    "fingerprint": "._operations.fingerprint.fingerprint",
-    "scan": "._operations.scan.scan",
-    "stats": "._operations.stats.stats",
-    "verify": "._operations.verify.verify",
+_LAZY = {
+    "_documents.convert": "ConvertedVariable ConvertResult",
+    "_documents.diff": "DiffResult GroupDiff VariableDiff",
+    "_documents.results": "Skipped",
+    "_documents.scan": "Drift FirstJump FirstNonFinite OptimizerState ScannedCheckpoint ScanResult "
+    "VariableDrift",
+    "_documents.stats": "Histogram StatsResult VariableStats",
+    "_documents.trust": "AuditedFile AuditFinding AuditResult FingerprintResult VariableDigest",
+    "_documents.verify": "LockComparison OtherCheckpoint Problem PublishedChecksum VerifyResult",
+    **{
+        f"_operations.{name}.{name}": name
+        for name in ("audit", "convert", "diff", "fingerprint", "scan", "stats", "verify")
+    },
 }
 
 if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one of these.
@@ -142,9 +139,10 @@ if not TYPE_CHECKING:  # Or a type checker would take any misspelt name for one 
         """The operations need NumPy, so they are imported when they are first asked for."""
         from importlib import import_module
 
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(_OPERATIONS.get(name, "._documents.results"), __name__), name)
+        for module, names in _LAZY.items():
+            if name in names.split():
+                return getattr(import_module(f".{module}", __name__), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():
         return sorted({*globals(), *__all__})

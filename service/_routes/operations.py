@@ -8,7 +8,11 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.types import Scope
 
 from ... import checkpoint
-from ...checkpoint._documents import results
+from ...checkpoint._documents.diff import DiffResult
+from ...checkpoint._documents.results import Result
+from ...checkpoint._documents.scan import ScanResult
+from ...checkpoint._documents.stats import StatsResult
+from ...checkpoint._documents.verify import VerifyResult
 from ...checkpoint._opening.request import OpenRequest, viewings_to_compare
 from ...checkpoint._operations.diff.groups import Order
 from ...checkpoint._operations.stats.stats import stats_in_columns
@@ -37,7 +41,7 @@ _AllowMasks = Annotated[bool, Query(description="Do not blame what looks like a 
 _Tolerance = Annotated[float, Query(ge=0, allow_inf_nan=False)]
 
 
-@router.get("/stats", response_model=results.StatsResult, responses=UNCHANGED)
+@router.get("/stats", response_model=StatsResult, responses=UNCHANGED)
 async def stats(
     request: Request,
     service: InjectedService,
@@ -99,7 +103,7 @@ async def stats(
     return ProgressLines(lambda progress: service.retrying(lambda: attempt(progress), wanted))
 
 
-@router.get("/diff", response_model=results.DiffResult)
+@router.get("/diff", response_model=DiffResult)
 async def diff(
     request: Request,
     service: InjectedService,
@@ -152,7 +156,7 @@ async def diff(
     return await _respond(request.scope, service, notes, stream, sides, operation, open_both)
 
 
-@router.get("/verify", response_model=results.VerifyResult)
+@router.get("/verify", response_model=VerifyResult)
 async def verify(
     request: Request,
     service: InjectedService,
@@ -183,7 +187,7 @@ async def verify(
     return await _respond(request.scope, service, notes, stream, [wanted], operation)
 
 
-@router.get("/scan", response_model=results.ScanResult)
+@router.get("/scan", response_model=ScanResult)
 async def scan(
     request: Request,
     service: InjectedService,
@@ -212,8 +216,8 @@ async def scan(
 
 
 def _on(
-    wanted: OpenRequest, operation: Callable[..., results.Result], **options: object
-) -> Callable[..., results.Result]:
+    wanted: OpenRequest, operation: Callable[..., Result], **options: object
+) -> Callable[..., Result]:
     """Bind an operation that opens its own input to the path, view and base that are wanted."""
     viewing = wanted.viewing
     return partial(operation, wanted.location, view=viewing.view, base=viewing.base, **options)
@@ -229,7 +233,7 @@ async def _respond(
     notes: list[str],
     stream: bool,
     used: list[OpenRequest],
-    operation: Callable[..., results.Result],
+    operation: Callable[..., Result],
     open_inputs: Callable[[], Awaitable[list[OpenCheckpoint]]] | None = None,
 ) -> Response:
     """Run `operation` as a job on what `open_inputs` gives. Both repeat if a file changes."""

@@ -9,7 +9,7 @@ from typing import Literal
 
 from ....fs import InvalidArgument, Location, Registry
 from ....fs._internal import Job, Progress, expect_progress, parallel_each, parse_size
-from ..._documents.results import ConvertedVariable, ConvertResult
+from ..._documents.convert import ConvertedVariable, ConvertResult
 from ..._engine.dtypes import DType
 from ..._engine.packed import Mislabelled
 from ..._model.listing import Listing

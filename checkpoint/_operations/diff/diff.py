@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 from ....fs import InvalidArgument, Registry
 from ....fs._internal import LOCAL_IO, Job, Progress, slowest_io
-from ..._documents.results import DiffResult, Skipped, VariableDiff, Verdict
+from ..._documents.diff import DiffResult, VariableDiff, Verdict
+from ..._documents.results import Skipped
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint

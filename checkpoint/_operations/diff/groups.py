@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
-from ..._documents.results import DiffResult, GroupDiff, VariableDiff
+from ..._documents.diff import DiffResult, GroupDiff, VariableDiff
 from ..numeric.comparison import Difference, combined
 
 SAME = ("equal", "close", "moved")

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from ....fs import limits
 from ....fs._internal import progress_step
-from ..._documents.results import Drift, Skipped, VariableDrift
+from ..._documents.results import Skipped
+from ..._documents.scan import Drift, VariableDrift
 from ..._engine.packed import Mislabelled
 from ..._engine.source import Array
 from ..._model.listing import Listing

@@ -13,14 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ....fs import CkptlensError, NotFound, Registry
 from ....fs._internal import Job, Progress, expect_progress, parallel_map, progress_step
-from ..._documents.results import (
-    FirstJump,
-    FirstNonFinite,
-    Problem,
-    ScannedCheckpoint,
-    ScanResult,
-    Skipped,
-)
+from ..._documents.results import Skipped
+from ..._documents.scan import FirstJump, FirstNonFinite, ScannedCheckpoint, ScanResult
+from ..._documents.verify import Problem
 from ..._model.listing import Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ....fs import CkptlensError
-from ..._documents.results import OptimizerState
+from ..._documents.scan import OptimizerState
 from ..._encodings.json_text import read_json
 from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint

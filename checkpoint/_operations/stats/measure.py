@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....fs._internal import check_cancelled, computing, holding
-from ..._documents.results import Histogram, RecordTable, Skipped, VariableStats
+from ..._documents.results import RecordTable, Skipped
+from ..._documents.stats import Histogram, VariableStats
 from ..._engine.packed import Mislabelled
 from ..._engine.source import Array
 from ..._model.batches import Batch

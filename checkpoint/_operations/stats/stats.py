@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from ....fs import InvalidArgument, Registry
 from ....fs._internal import Job, Progress
-from ..._documents.results import RecordTable, StatsResult, VariableStats
+from ..._documents.results import RecordTable
+from ..._documents.stats import StatsResult, VariableStats
 from ..._engine.indexing import parse_slice
 from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint

@@ -1,7 +1,8 @@
 """Compares a checkpoint's variables with a lock file."""
 
-from ..._documents.results import LockComparison, Problem, Skipped
+from ..._documents.results import Skipped
 from ..._documents.trust import VariableDigest
+from ..._documents.verify import LockComparison, Problem
 from ..._model.listing import Listing
 from ..._model.rows import TensorSpec
 from ..._support.errors import UnsupportedFeature

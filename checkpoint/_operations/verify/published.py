@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ....fs import AccessDenied, CkptlensError, FailedPrecondition, InvalidArgument, NotFound
 from ....fs._internal import expect_progress, parallel_map
-from ..._documents.results import Problem, PublishedChecksum
+from ..._documents.verify import Problem, PublishedChecksum
 from ..._encodings.digests import GIT_BLOB, file_digests
 from ..._formats.sniffing import diagnosis
 from ..._formats.target import Target

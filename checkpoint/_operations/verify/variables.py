@@ -7,7 +7,8 @@ from math import prod
 from typing import NamedTuple
 
 from ....fs._internal import holding, parallel_map
-from ..._documents.results import Problem, Skipped
+from ..._documents.results import Skipped
+from ..._documents.verify import Problem
 from ..._engine.chunking import CHUNK_BYTES
 from ..._model.listing import Check, Listing
 from ..._model.variable import Variable

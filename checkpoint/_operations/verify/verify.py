@@ -20,7 +20,8 @@ from ....fs import (
     StorageError,
 )
 from ....fs._internal import Job, Progress
-from ..._documents.results import OtherCheckpoint, Problem, Skipped, VerifyResult
+from ..._documents.results import Skipped
+from ..._documents.verify import OtherCheckpoint, Problem, VerifyResult
 from ..._formats.sniffing import is_stand_in
 from ..._formats.target import Target
 from ..._model.listing import FileCheck, Listing
