@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from fastapi.testclient import TestClient
 
 from ckptlens.checkpoint import (
     AlreadyExists,
+    CkptlensError,
     InvalidArgument,
     UnsupportedFeature,
     convert,
@@ -20,6 +23,7 @@ from ckptlens.checkpoint import (
     verify,
 )
 from support import cli
+from support.formats import FIXTURES, cases, expected
 from support.http_server import serve_folder
 from support.pytorch import FOUR_FLOATS, mapping, tensor, write_archive
 from support.service import app_for, documented, get
@@ -49,7 +53,7 @@ def digests(result):
 
 
 def test_the_digests_are_the_manuals_however_the_values_are_kept(saved, tmp_path):
-    path, expected = saved(WEIGHTS), by_the_manual(WEIGHTS)
+    path, wanted = saved(WEIGHTS), by_the_manual(WEIGHTS)
     turned = {k: np.array(x, x.dtype.newbyteorder(">"), order="F") for k, x in WEIGHTS.items()}
     np.savez(tmp_path / "turned.npz", **turned)
     np.savez_compressed(tmp_path / "deflated.npz", **WEIGHTS)
@@ -60,9 +64,33 @@ def test_the_digests_are_the_manuals_however_the_values_are_kept(saved, tmp_path
     assert len(shards.files) > 2
     for each in path, "turned.npz", "deflated.npz", "tiled.h5", shards.uri:
         for workers in 1, 4:
-            assert digests(fingerprint(tmp_path / each, workers=workers)) == expected, each
+            assert digests(fingerprint(tmp_path / each, workers=workers)) == wanted, each
     with serve_folder(tmp_path) as server:
-        assert digests(fingerprint(f"{server.url}/{path.name}")) == expected
+        assert digests(fingerprint(f"{server.url}/{path.name}")) == wanted
+
+
+def test_plain_numbers_are_hashed_without_numpy_and_to_the_same_digests(saved):
+    numbers = {name: x for name, x in WEIGHTS.items() if x.dtype != bool}
+    numbers["brain"] = np.arange(5).astype(ml_dtypes.bfloat16)
+    script = (
+        "import sys; from ckptlens.checkpoint import fingerprint\n"
+        "print(fingerprint(sys.argv[1]).digest, 'numpy' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, saved(numbers)], text=True)
+    assert printed.split() == [by_the_manual(numbers)[0], "False"]
+
+
+@pytest.mark.parametrize("case", cases())
+def test_both_ways_of_hashing_agree(case, monkeypatch):
+    def outcome():
+        try:
+            return fingerprint(FIXTURES / case / expected(case)["open"]).variables
+        except CkptlensError as error:
+            return str(error)
+
+    usual = outcome()
+    monkeypatch.setattr("ckptlens.checkpoint._operations.fingerprint.plain._MAX_ROWS", -1)
+    assert outcome() == usual
 
 
 @pytest.mark.parametrize(

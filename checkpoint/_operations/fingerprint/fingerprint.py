@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ....fs import AlreadyExists, InvalidArgument, Location, Registry
-from ....fs._internal import Job, Progress, require_writable
+from ....fs import AlreadyExists, CkptlensError, InvalidArgument, Location, Registry
+from ....fs._internal import IoProfile, Job, Progress, require_writable
 from ..._documents.results import Skipped
 from ..._documents.trust import FingerprintResult, VariableDigest
+from ..._model.listing import Listing
 from ..._opening.checkpoint import Checkpoint
 from ..._opening.request import Uri, ViewName, located
-from ..execution.executor import Executor
 from ..inputs import Examination, Globs, as_list
-from .digests import ALGORITHM, digest_of_whole, digests_of, uncovered_scales
+from .digests import ALGORITHM, digest_of_whole, uncovered_scales
 from .lock import Lock, write_lock
+from .plain import is_plain, plain_digests
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -48,7 +50,7 @@ def fingerprint(
             _check_destination(destination, checkpoint, force)
         io = checkpoint._opening.io
         with Job(io, workers, progress):
-            digests = digests_of(Executor(io, client), listing)
+            digests = _digests(listing, io, client)
     variables = tuple(
         VariableDigest(name, spec.shape, spec.dtype.name, x if isinstance(x, str) else None)
         for (name, x), spec in zip(digests.items(), listing.specs, strict=True)
@@ -67,6 +69,17 @@ def fingerprint(
         lock = Lock(destination.url, digest, view, include, exclude, variables)
         write_lock(lock, destination, force)
     return result
+
+
+def _digests(
+    listing: Listing, io: IoProfile, client: Client | None
+) -> Mapping[str, str | CkptlensError]:
+    if client is None and is_plain(listing):
+        return plain_digests(listing)
+    from ..execution.executor import Executor
+    from .values import digests_of
+
+    return digests_of(Executor(io, client), listing)
 
 
 def _check_destination(destination: Location, checkpoint: Checkpoint, force: bool) -> None:

@@ -8,8 +8,8 @@ from ..._model.rows import TensorSpec
 from ..._support.errors import UnsupportedFeature
 from ..._support.names import matcher
 from ..execution.executor import Executor
-from ..fingerprint.digests import digests_of
 from ..fingerprint.lock import Lock
+from ..fingerprint.values import digests_of
 
 
 def compare_with_lock(
