@@ -35,7 +35,9 @@ def test_a_read_is_one_request_that_names_the_generation(gcs, registry, data):
     blob.read(0, 1)
     gcs.reset()
     assert blob.read(900_000, 10) == data[900_000:900_010]
-    assert [request.target.endswith("generation=1") for request in gcs.requests] == [True]
+    # In opening, gcsfs races a listing against the stat, and the loser may arrive this late.
+    targets = [each.target for each in gcs.requests if "maxResults=1" not in each.target]
+    assert [target.endswith("generation=1") for target in targets] == [True]
 
 
 @pytest.mark.parametrize("is_emulator", [False, True])
