@@ -228,10 +228,11 @@ def _by_values(
         names = (pair[side] for pair in pairs.values() if alone_too or None not in pair)
         return (first, second)[side].named(name for name in names if name is not None)
 
-    for side in 0, 1:
-        rows(side, alone_too=by_content).check_expansion()
+    paired = [rows(side, alone_too=False) for side in (0, 1)]
+    for side, listing in enumerate(paired):
+        (rows(side, alone_too=True) if by_content else listing).check_expansion()
     work = partial(_judge, tolerance=tolerance, by_content=by_content)
-    compared = iter(executor.map(work, rows(0, alone_too=False), rows(1, alone_too=False)))
+    compared = iter(executor.map(work, *paired))
     judged = {
         name: _by_structure(first, second, pair) if None in pair else next(compared)
         for name, pair in pairs.items()
