@@ -6,7 +6,14 @@ It needs no NumPy, whose import takes a sixth of the time that hashing 668 MB do
 from blake3 import blake3
 
 from ....fs import Blob
-from ....fs._internal import LOCAL_IO, add_progress, expect_progress, holding, parallel_map
+from ....fs._internal import (
+    LOCAL_IO,
+    add_progress,
+    computing,
+    expect_progress,
+    holding,
+    parallel_map,
+)
 from ..._model.listing import Listing
 from ..._model.rows import Row, TensorSpec
 from ..._support.errors import parsing
@@ -43,7 +50,8 @@ def plain_digests(listing: Listing) -> dict[str, str]:
             buffer = memoryview(bytearray(room))
             for start in range(0, nbytes, _READ_BYTES):
                 blob.read_into(row.offset + start, part := buffer[: nbytes - start])
-                hasher.update(part)
+                with computing():
+                    hasher.update(part)
                 add_progress(len(part))
         return hasher.hexdigest()
 
