@@ -102,6 +102,9 @@ def test_a_redirect_is_followed_once_and_again_when_it_expires(server, other, op
     blob.read(100_000, 10)
     assert server.request_count == 1
     other.inject(status(403))
+    # A short read is one request. Of several side by side, any number might ask for the address.
+    assert blob.read(400_000, 10) == data[400_000:400_010]
+    assert server.request_count == 2
     assert blob.read() == data
     assert server.request_count == 2
 
