@@ -271,7 +271,8 @@ def test_closing_gives_the_temporary_copy_back(weights, tmp_path):
     gc.collect()
     before = len(os.listdir("/proc/self/fd"))
     kept = [assert_opens(path), assert_opens(path / "model.safetensors"), scan(tmp_path)]
-    assert (len(kept), len(os.listdir("/proc/self/fd"))) == (3, before)
+    assert len(kept) == 3
+    assert len(os.listdir("/proc/self/fd")) <= before  # A timer may close another test's copy.
 
 
 def test_a_temporary_folder_that_fails_is_not_damage(weights, tmp_path, monkeypatch):

@@ -32,6 +32,7 @@ from email.message import Message
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import ClassVar
 from urllib.parse import unquote
 
 _PIECE = 1 << 20
@@ -236,6 +237,8 @@ class FolderServer(ThreadingHTTPServer):
     request_queue_size = 256
     daemon_threads = False  # So that closing waits for them, and a test leaves no thread.
 
+    _used_ports: ClassVar = set()
+
     def __init__(self, root, *, latency=0.0, bandwidth=None, fault=None, tls=None, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
         self.root, self.latency, self.bandwidth, self.fault = Path(root), latency, bandwidth, fault
@@ -247,6 +250,16 @@ class FolderServer(ThreadingHTTPServer):
         self._connections = set()
         if tls:
             self.socket = tls.wrap_socket(self.socket, True, do_handshake_on_connect=False)
+
+    def server_bind(self):
+        """Take a port that is new to this process, as the default registry caches by URL."""
+        asked = self.server_address
+        super().server_bind()
+        while not asked[1] and self.server_port in self._used_ports:
+            self.socket.close()
+            self.socket, self.server_address = socket.socket(), asked
+            super().server_bind()
+        self._used_ports.add(self.server_port)
 
     @property
     def request_count(self):

@@ -32,7 +32,9 @@ def app_for(mounts, **settings):
 
 
 def client_for(url):
-    return httpx.Client(base_url=url, trust_env=False, timeout=60, verify=False)
+    # By default both sides give an idle connection 5 s, and it could close under a request.
+    limits = httpx.Limits(max_connections=100, max_keepalive_connections=20, keepalive_expiry=1)
+    return httpx.Client(base_url=url, trust_env=False, timeout=60, verify=False, limits=limits)
 
 
 @contextmanager
