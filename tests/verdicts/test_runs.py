@@ -4,6 +4,8 @@ import shutil
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -101,25 +103,39 @@ def test_a_count_of_ranks_is_no_step(saved, tmp_path, name):
 
 @contextmanager
 def growing(path, start, pause):
+    """A thread adds to the file after each `pause`, or never if that is None.
+
+    A thread can stall, so the file also grows for every 0.3 s that `scan` means to watch it.
+    """
     path.write_bytes(start)
-    stop = threading.Event()
+    stop, watched = threading.Event(), []
 
     def write():
-        with open(path, "ab", buffering=0) as file:
-            while not stop.is_set():
-                file.write(bytes(64))
-                time.sleep(pause)
+        while not stop.wait(pause):
+            file.write(bytes(64))
 
-    (writer := threading.Thread(target=write)).start()
-    try:
-        yield
-    finally:
-        stop.set()
-        writer.join()
+    def sleep(seconds):
+        watched.append(seconds)
+        if sum(watched) >= 0.3:
+            watched.clear()
+            file.write(bytes(64))
+
+    clock = SimpleNamespace(time=time.time, sleep=sleep)
+    with (
+        open(path, "ab", buffering=0) as file,
+        patch("ckptlens.checkpoint._operations.scan.live.time", clock),
+    ):
+        (writer := threading.Thread(target=write)).start()
+        try:
+            yield
+        finally:
+            stop.set()
+            writer.join()
 
 
 @pytest.mark.parametrize("name", ["step_400.pt.tmp", "step_400.pt", "tmp-step_400/model.pt"])
-@pytest.mark.parametrize(("start", "pause"), [(TORCH[:900], 0), (TORCH[:900], 0.03), (b"", 0.001)])
+@pytest.mark.parametrize("start", [TORCH[:900], b""], ids=["begun", "empty"])
+@pytest.mark.parametrize("pause", [0, 0.001, None])
 def test_a_live_run_reports_its_finished_saves(saved, tmp_path, name, start, pause):
     for step in 100, 200:
         saved(W, f"step_{step}.pt")
@@ -188,5 +204,5 @@ def test_a_folder_that_cannot_be_listed_is_scanned_in_part(saved, tmp_path):
 def test_a_checkpoint_that_is_a_folder_can_be_growing_too(saved, tmp_path):
     saved(W, "step-1/model.pt")
     folder = shutil.copytree(FIXTURES / "pytorch-dcp/two-ranks/step-40", tmp_path / "step-40")
-    with growing(folder / "__0_0.distcp", b"PK", 0.05):
+    with growing(folder / "__0_0.distcp", b"PK", None):
         assert "step-40: is being written" in scan(tmp_path).notes[0]
