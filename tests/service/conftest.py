@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 
+from ckptlens.service._state.threads import MountPool
 from support.builders import write_safetensors
 from support.service import app_for, running
 
@@ -32,6 +33,15 @@ def root(tmp_path, arrays):
 def client(root):
     """In process, with no lifespan events, and a new event loop for every request."""
     return TestClient(app_for({"m": root}))
+
+
+@pytest.fixture
+def patient_with_storage(monkeypatch):
+    """A short `timeout_seconds` then holds only for clients, and a slow machine causes no 504."""
+    monkeypatch.setattr(
+        "ckptlens.service._state.service.MountPool",
+        lambda name, threads, _: MountPool(name, threads, 60),
+    )
 
 
 @pytest.fixture

@@ -113,7 +113,7 @@ def test_work_is_admitted_up_to_a_limit_and_stops_when_its_client_leaves(live, r
         assert get(client, "stats", uri=MODEL, name="small").is_success
     wait_until(lambda: metric(client, "running", kind="jobs") == 0, 20)
     assert not [thread for thread in threading.enumerate() if thread.name == "ckptlens-worker"]
-    assert metric(client, "requests_total", status="499") == 1
+    wait_until(lambda: metric(client, "requests_total", status="499") == 1)
 
 
 def test_a_stalled_backend_delays_neither_health_nor_other_mounts(live, root):

@@ -13,7 +13,16 @@ import pytest
 from ckptlens.service._routes import json_values
 from ckptlens.service._routes import tensor as tensor_route
 from support.builders import write_safetensors
-from support.service import asking, documented, get, metric, problem, serve_command, wait_until
+from support.service import (
+    API,
+    asking,
+    documented,
+    get,
+    metric,
+    problem,
+    serve_command,
+    wait_until,
+)
 
 LARGE = "m://large"
 # Each is longer than what the kernel buffers.
@@ -72,10 +81,10 @@ def test_large_replies_arrive_whole(live, folder):
     wait_until(lambda: being_sent(client) == 0)
 
 
+@pytest.mark.usefixtures("patient_with_storage")
 @pytest.mark.parametrize("kind", LARGE_REPLIES)
 def test_a_reader_that_stalls_is_dropped(live, folder, kind):
     client, (route, query) = live({"m": folder}, timeout_seconds=1), LARGE_REPLIES[kind]
-    wait_until(lambda: get(client, "variable", uri=LARGE, name="w").is_success)
     with asking(client, route, **query):
         wait_until(lambda: metric(client, "requests_total", status="408") == 1)
         assert being_sent(client) == 0
@@ -86,9 +95,14 @@ def test_the_connection_of_a_reader_that_stalls_is_closed(folder, monkeypatch):
     monkeypatch.setenv("CKPTLENS_TIMEOUT_SECONDS", "1")
     with serve_command("--mount", f"m={folder}") as server:
         wait_until(lambda: get(server.client, "variable", uri=LARGE, name="w").is_success)
-        with asking(server.client, "tensor", uri=LARGE, name="w") as connection:
+        with socket.socket() as connection:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 << 10)
+            connection.connect(("127.0.0.1", server.client.base_url.port))
             ends = f":{connection.getpeername()[1]:04X} 0100007F:{connection.getsockname()[1]:04X}"
-            assert ends in Path("/proc/net/tcp").read_text()
+            # The table can skip a line while other sockets come and go.
+            wait_until(lambda: ends in Path("/proc/net/tcp").read_text(), 30)
+            target = f"{API}/tensor?uri={LARGE}&name=w"
+            connection.sendall(f"GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             wait_until(lambda: ends not in Path("/proc/net/tcp").read_text(), 30)
 
 

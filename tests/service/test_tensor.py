@@ -12,6 +12,7 @@ import pytest
 
 from ckptlens.checkpoint import open_checkpoint
 from ckptlens.service._routes.streams import Download
+from ckptlens.service._state.threads import MountPool
 from support.builders import write_safetensors
 from support.http_server import serve_folder, status
 from support.service import API, get, metric, problem, wait_until
@@ -152,6 +153,7 @@ def test_downloads_are_limited_and_end_with_their_client(live, root):
     assert metric(client, "sent_bytes_total", route=f"{API}/tensor") < 100 << 20
 
 
+@pytest.mark.usefixtures("patient_with_storage")
 def test_a_client_that_stops_reading_loses_its_slot(live, root):
     write_safetensors(root / "large.safetensors", {"w": (1 << 30,)})
     client = live({"m": root}, timeout_seconds=1)
@@ -160,21 +162,37 @@ def test_a_client_that_stops_reading_loses_its_slot(live, root):
         assert metric(client, "running") == 0
 
 
-def test_a_download_that_is_copied_first_times_out_only_if_storage_stalls(live, tmp_path):
+def test_a_download_that_is_copied_first_times_out_only_if_storage_stalls(
+    live, tmp_path, monkeypatch
+):
     values = np.arange(6 << 20, dtype=np.float32).reshape(-1, 1024)
     np.savez(tmp_path / "columns.npz", w=np.asfortranarray(values))
     query = {"uri": "m://columns.npz", "name": "w", "format": "raw"}
-    one_at_a_time, resume = threading.Lock(), threading.Event()
+    one_at_a_time, resume, waits = threading.Lock(), threading.Event(), []
+    # Only reads can time out, and only by what storage takes, however slow the machine is.
+    pool = MountPool("m://", 4, timeout_seconds=1.5)
+    monkeypatch.setattr(pool, "wait", lambda future: future)
+    monkeypatch.setattr("ckptlens.service._state.service.Service.pool", lambda *_: pool)
+    monkeypatch.setattr("ckptlens.service._state.threads.monotonic", lambda: sum(waits))
 
     def slow(request, reply):
         with one_at_a_time:
-            time.sleep(reply.length / 10e6)
+            time.sleep(seconds := reply.length / 10e6)
+            waits.append(seconds)
 
     with serve_folder(tmp_path) as storage:
-        client = live({"m": storage.url}, timeout_seconds=1.5, revalidate_seconds=60)
-        wait_until(lambda: get(client, "tensor", **query, slice="0,0").is_success)
+        client = live({"m": storage.url}, revalidate_seconds=600)
+        assert get(client, "tensor", **query, slice="0,0").is_success
         storage.fault = slow
         assert get(client, "tensor", **query).content == values.tobytes()
-        storage.fault = lambda request, reply: resume.wait(20)
-        problem(get(client, "tensor", **query), 504, "storage_timeout")
-        resume.set()
+        assert sum(waits) > 2
+
+        def stall(request, reply):
+            while not resume.wait(0.1):
+                waits.append(0.1)
+
+        storage.fault = stall
+        try:
+            problem(get(client, "tensor", **query), 504, "storage_timeout")
+        finally:
+            resume.set()
