@@ -26,15 +26,19 @@ from ckptlens.fs._scheduler.job import BUDGET_BYTES
 
 
 class Gauge:
-    """Records what was inside it at the same time."""
+    """Records what was inside it at the same time. Nobody leaves until `crowd` were seen there."""
 
-    def __init__(self):
+    def __init__(self, crowd=1):
         self.inside, self.seen = [], []
+        self._crowd, self._have_met = crowd, threading.Event()
 
     def visit(self, amount=1):
         self.inside.append(amount)
         time.sleep(0.002)
-        self.seen.append(list(self.inside))
+        self.seen.append(company := list(self.inside))
+        if len(company) >= self._crowd:
+            self._have_met.set()
+        assert self._have_met.wait(60)
         self.inside.remove(amount)
         return amount
 
@@ -61,7 +65,7 @@ def test_nested_work_keeps_its_order_and_raises_the_earliest_error():
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_nested_loops_together_use_the_workers_and_no_more(workers):
-    gauge = Gauge()
+    gauge = Gauge(crowd=workers)
     with Job(REMOTE_IO, workers):
         parallel_each(lambda _: parallel_each(gauge.visit, [1] * 8), range(8))
     assert gauge.most == workers
@@ -76,7 +80,7 @@ def test_a_chunk_over_the_budget_runs_alone():
 
 
 def test_jobs_share_one_budget_and_each_may_hold_one_chunk():
-    gauge, chunk = Gauge(), BUDGET_BYTES // 4
+    gauge, chunk = Gauge(crowd=4), BUDGET_BYTES // 4
 
     def run_job():
         with Job(REMOTE_IO):
@@ -87,14 +91,16 @@ def test_jobs_share_one_budget_and_each_may_hold_one_chunk():
         for job in jobs:
             step(job)
     assert len(gauge.seen) == 60
-    assert BUDGET_BYTES // 2 <= gauge.most <= BUDGET_BYTES + 2 * chunk
+    assert BUDGET_BYTES <= gauge.most <= BUDGET_BYTES + 2 * chunk
 
 
 def test_a_stream_keeps_its_order_and_runs_no_further_ahead_than_the_budget():
-    started, leads = [], []
+    started, leads, two = [], [], threading.Barrier(2, timeout=60)
 
     def work(number):
         started.append(number)
+        if number < 2:
+            two.wait()
         return number
 
     with Job(REMOTE_IO) as job:
@@ -163,7 +169,7 @@ def test_loops_stop_once_they_are_unwanted_with_or_without_a_job(job):
 
 
 def test_a_loop_does_not_wait_for_the_budget_that_its_owner_holds():
-    gauge, deadline = Gauge(), time.monotonic() + 10
+    gauge, deadline = Gauge(), time.monotonic() + 60
 
     def give_up_in_time(done, total):
         assert time.monotonic() < deadline

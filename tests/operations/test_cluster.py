@@ -24,6 +24,7 @@ from support import cli
 from support.archives import pack
 from support.http_server import serve_folder, without_headers
 from support.processes import free_ports, server_process
+from support.service import wait_until
 
 pytestmark = pytest.mark.full
 
@@ -152,6 +153,6 @@ def test_killing_a_worker_midway_changes_nothing(saved, tmp_path):
                 workers[0].kill()
 
         found = stats(f"{server.url}/model.safetensors", client=client, progress=kill_one)
-        assert len(client.nthreads()) == 1
+        wait_until(lambda: len(client.nthreads()) == 1)
     assert killed_at[0] < 1
     assert found.variables == wanted

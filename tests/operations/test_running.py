@@ -50,15 +50,24 @@ def test_progress_rises_to_its_total_on_the_calling_thread(saved, tmp_path, oper
     assert set(threads) == {threading.current_thread()}
 
 
+def cancelling_once(is_time, server, most_bytes):
+    """A `progress` that cancels. The server sends little over `most_bytes` until it has."""
+    cancelled = threading.Event()
+    server.fault = lambda *_: server.bytes_sent > most_bytes and cancelled.wait(60)
+
+    def progress(done, total):
+        if is_time(done):
+            cancelled.set()
+            raise Cancelled
+
+    return progress
+
+
 @each_operation
 def test_raising_from_progress_stops_the_reading(saved, tmp_path, operation):
     source = saved({"w": (20_000, 20_000)})
     with serve_folder(tmp_path, latency=0.02) as server:
-
-        def progress(done, total):
-            if done:
-                raise Cancelled
-
+        progress = cancelling_once(bool, server, 50_000_000)
         with pytest.raises(Cancelled):
             operation(f"{server.url}/{source.name}", tmp_path, progress=progress, workers=2)
         assert server.bytes_sent < 100_000_000
@@ -68,11 +77,7 @@ def test_raising_from_progress_stops_the_reading(saved, tmp_path, operation):
 def test_a_long_checksum_can_be_cancelled_too(tmp_path):
     np.savez(tmp_path / "w.npz", w=np.zeros(8_000_000))
     with serve_folder(tmp_path, latency=0.1) as server:
-
-        def progress(done, total):
-            if server.bytes_sent > 2_000_000:
-                raise Cancelled
-
+        progress = cancelling_once(lambda _: server.bytes_sent > 2_000_000, server, 2_000_000)
         with pytest.raises(Cancelled):
             verify(f"{server.url}/w.npz", progress=progress)
         assert server.bytes_sent < 50_000_000
@@ -159,12 +164,16 @@ def test_a_failure_frees_its_chunks_without_a_collection(tmp_path, name, workers
 @each_operation
 def test_workers_bound_the_requests_that_the_engine_makes_too(tmp_path, operation):
     np.save(tmp_path / "w.npy", np.zeros((3000, 3000), "f4", order="F"))
-    inside, most = set(), []
+    inside, most, have_met = set(), [], threading.Event()
 
     def count(request, reply):
         inside.add(id(request))
         threading.Event().wait(0.005)
-        most.append(len(inside))
+        most.append(company := len(inside))
+        if company > 1:
+            have_met.set()
+        if reply.status == 206 and reply.length > 500_000:
+            have_met.wait(20)
         inside.remove(id(request))
 
     with serve_folder(tmp_path) as server:
