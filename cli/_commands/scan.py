@@ -77,7 +77,7 @@ def _print(result: ScanResult, finite: bool) -> None:
         return ["-" if each.step is None else str(each.step), each.uri.removeprefix(prefix)]
 
     has_status = finite or any(each.error for each in checkpoints)
-    headings = ("STEP", "CHECKPOINT", "FORMAT", "VARIABLES", "PARAMETERS", "SIZE", "STATUS")
+    headings = ("STEP", "CHECKPOINT", "FORMAT", "VARIABLES", "ELEMENTS", "SIZE", "STATUS")
     rows = (
         [*place(each), *_facts(each), *[_status(each, finite)] * has_status] for each in checkpoints
     )
@@ -133,8 +133,7 @@ def _print_drift(weights: list[ScannedCheckpoint], places: list[list[Cell]], fin
         if drift := each.drift:
             cells[0] = (_number(drift.relative_l2), "bold")
             if drift.top:
-                most = next((x for x in drift.top if x.name in drift.leapt), drift.top[0])
-                cells[1:3] = most.name, _number(most.relative_l2)
+                cells[1:3] = drift.top[0].name, _number(drift.top[0].relative_l2)
         if each.drift and each.drift.leapt:
             cells[3] = f"jump in {plural(len(each.drift.leapt), 'variable')}", "red"
         elif finite:

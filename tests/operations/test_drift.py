@@ -58,7 +58,12 @@ def test_drift_is_the_relative_l2_of_the_floats_since_the_step_before(run):
         x, y = (np.concatenate([side[name].ravel() for name in names]) for side in sides)
         assert row.drift.relative_l2 == pytest.approx(np.linalg.norm(y - x) / np.linalg.norm(x))
         assert row.drift.previous == before.uri
-        assert [each.name for each in row.drift.top][::3] == ["a.bias"]
+        assert [each.name for each in row.drift.top][2:] == ["a.bias"]
+
+
+def test_a_bias_near_zero_moved_most_only_if_it_leapt(run):
+    rows = scan(run(training(events={65: {"a.bias": 30}})), drift=True).checkpoints
+    assert [x.step for x in rows[1:7] if x.drift.top[0].name == "a.bias"] == [70]
 
 
 @pytest.mark.parametrize("saves", [EVEN, [1, 2, 100], [1, 50, 51, 52, 100], [20, 45, 48, 50, 60]])
@@ -110,6 +115,16 @@ def test_training_state_and_other_runs_are_not_compared(run, saved, tmp_path):
     [
         [["run1/step-1.pt", "run1/step-3.pt"], ["run2/step-2.pt", "run2/step-4.pt"]],
         [["seed1_step1.pt", "seed1_step3.pt"], ["seed2_step2.pt", "seed2_step4.pt"]],
+        [["model1_step_10"], ["model2_step_15"]],
+        [["net_1-step1.pt", "net_1-step2.pt"], ["net_2-step3.pt", "net_2-step4.pt"]],
+        [["7b-step10/model.pt", "7b-step30/model.pt"], ["13b-step20/model.pt"]],
+        [["step10-resnet18.pt", "step30-resnet18.pt"], ["step20-resnet50.pt"]],
+        [["step500-tokens2B/model.pt", "step1000-tokens4B/model.pt"]],
+        [["ep0-ba10-rank0.pt", "ep1-ba20-rank0.pt"]],
+        [["gpt2_5k.pt", "gpt2_10k.pt"]],
+        [["ckpt-5/model_5.pt", "ckpt-9/model_9.pt"]],
+        [["net_20240105_1130_step5_val_acc91.pt", "net_20240106_0915_step9_val_acc93.pt"]],
+        [["step5_loss0.91.pt", "step9_loss1.20.pt"]],
         [["epoch=0-step=5-loss=0.91.ckpt", "epoch=1-step=10-loss=0.52.ckpt"]],
         [[f"step={n}-loss={x}.ckpt" for n, x in enumerate(["0.91", "-0.20", "inf", "nan"])]],
         [[f"ema_{x}_step{n}.pt" for n in (5, 9)] for x in ("0.99", "0.999")],

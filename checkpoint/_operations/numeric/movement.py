@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from math import nan
+from math import nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._engine.source import Array
 from .comparison import relative_norm, sum_of_squares
-from .numbers import BLOCK, native
+from .numbers import BLOCK, native, root
 from .summary import count_non_finite
 
 
@@ -30,6 +30,14 @@ class Movement(NamedTuple):
     @property
     def relative_l2(self) -> float:
         return nan if self.spoilt else relative_norm(self.distance, self.size)
+
+    @property
+    def rms_distance(self) -> float:
+        return root(self.distance) / sqrt(self.elements)
+
+    @property
+    def rms_size(self) -> float:
+        return root(self.size) / sqrt(self.elements)
 
 
 def together(parts: Iterable[Movement]) -> Movement:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from heapq import nlargest
-from math import isnan
+from statistics import median
 from typing import NamedTuple
 
 from ....fs import limits
@@ -30,6 +30,7 @@ from .jumps import Pace
 from .training_state import without_training_state
 
 _TOP = 5
+_NEAR_ZERO = 0.5
 
 
 class Moved(NamedTuple):
@@ -115,10 +116,9 @@ class Trail:
             self._is_spoilt = True
             notes.append("NaN or Inf has appeared, so no jump counts from here on.")
         leapt = [] if self._is_spoilt else self._pace.leapers(moves, self._last.number, step)
-        each = (VariableDrift(k, x.relative_l2) for k, x in moves.items() if x.distance or x.spoilt)
-        top = nlargest(_TOP, each, key=lambda x: (isnan(x.relative_l2), x.relative_l2))
+        top = _moved_most(moves, shapes, set(leapt))
         whole = together(moves.values()).relative_l2
-        return Moved(Drift(before.origin.url, whole, (*top,), (*leapt,)), moves, skipped, (*notes,))
+        return Moved(Drift(before.origin.url, whole, top, (*leapt,)), moves, skipped, (*notes,))
 
     def keep(self, weights: Listing, step: int, opened: ExitStack) -> None:
         """Make this the step to compare the next with, and take over closing it."""
@@ -128,6 +128,23 @@ class Trail:
     def close(self) -> None:
         self._open.close()
         self._last = None
+
+
+def _moved_most(
+    moves: Mapping[str, Movement], shapes: Mapping[str, tuple[int, ...]], leapt: set[str]
+) -> tuple[VariableDrift, ...]:
+    """Rank by relative L2, but last the vectors near zero, for which any step is a large one."""
+    matrices = {name: x.rms_size for name, x in moves.items() if len(shapes[name]) > 1}
+    floor = _NEAR_ZERO * median(matrices.values()) if matrices else 0
+
+    def rank(name: str) -> tuple[float, ...]:
+        move = moves[name]
+        if move.spoilt:
+            return True, move.spoilt / move.elements
+        return False, name in leapt, name in matrices or move.rms_size > floor, move.relative_l2
+
+    moved = (name for name, x in moves.items() if x.distance or x.spoilt)
+    return tuple(VariableDrift(x, moves[x].relative_l2) for x in nlargest(_TOP, moved, key=rank))
 
 
 def _values(variable: Variable) -> Array | None:

@@ -14,7 +14,6 @@ from statistics import median
 from typing import NamedTuple
 
 from ..numeric.movement import Movement
-from ..numeric.numbers import root
 
 _FACTOR = 5
 _FACTOR_OVER_OTHERS = 50
@@ -61,9 +60,9 @@ class Pace:
         """Take in the movement between two steps, and name what leapt, the furthest first."""
         start, stop = self._since_the_run_began(start, stop)
         moves = {k: x for k, x in moves.items() if not _STATISTICS.search(k)}
-        distances = {name: root(x.distance) / sqrt(x.elements) for name, x in moves.items()}
+        distances = {name: x.rms_distance for name, x in moves.items()}
         moves = {name: moves[name] for name in sorted(moves, key=lambda name: -distances[name])}
-        sizes = {name: root(x.size) / sqrt(x.elements) for name, x in moves.items()}
+        sizes = {name: x.rms_size for name, x in moves.items()}
         records = {name: self._records.get(name, _Record()) for name in moves}
         self._records |= {
             name: x.after(distances[name], start, stop) for name, x in records.items()

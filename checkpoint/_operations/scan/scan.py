@@ -106,7 +106,8 @@ def scan(
         done: dict[str, _Reading] = {}
         alone: list[str] = []
         followed: list[list[Candidate]] = []
-        for series in series_of_weights(candidates) if drift else ():
+        all_series = series_of_weights(candidates)
+        for series in all_series if drift else ():
             with closing(Trail(executor)) as trail:
                 done |= {candidate.path: read(candidate, trail) for candidate in series}
                 if any(done[x.path].entry.drift for x in series):
@@ -129,7 +130,8 @@ def scan(
     masks: list[str] = []
     if finite:
         entries, masks = _blame(candidates, readings)
-    entries = _with_notes(examination, question, candidates, _with_runs(candidates, entries))
+    entries = _with_runs(candidates, entries, all_series)
+    entries = _with_notes(examination, question, candidates, entries)
     first = next((entry for entry in entries if entry.non_finite), None)
     culprit = FirstNonFinite(first.uri, first.step, first.non_finite or ()) if first else None
     jumps = (FirstJump(x.uri, x.step, x.drift.leapt) for x in entries if x.drift and x.drift.leapt)
@@ -145,9 +147,11 @@ def scan(
 
 
 def _with_runs(
-    candidates: list[Candidate], entries: list[ScannedCheckpoint]
+    candidates: list[Candidate], entries: list[ScannedCheckpoint], series: list[list[Candidate]]
 ) -> list[ScannedCheckpoint]:
-    starts = {x.path: each[0].location.url for each in series_of_weights(candidates) for x in each}
+    listed = set(candidates)
+    series = [[x for x in each if x in listed] for each in series]
+    starts = {x.path: each[0].location.url for each in series for x in each}
     pairs = zip(candidates, entries, strict=True)
     return [replace(entry, run=run_of(x), series=starts.get(x.path)) for x, entry in pairs]
 

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from ..._support.file_roles import is_training_state
 from ..._support.notes import Caveat
@@ -13,24 +14,35 @@ from .steps import split_at_step
 from .walk import Candidate
 
 _EPOCH = re.compile(r"(?i)(epoch[-_=.]?)\d+")
-# Other numbers in a step's name, such as a loss or a time, change from save to save.
 _SETTING = re.compile(
-    r"(?i)(?<![a-z])(?:run|seed|rank|version|v|fold|trial|exp|lr|bs|wd)[-_=]?\d+(?:\.\d+)?(?:e-\d+)?"
+    r"(?i)(?<![a-z])(?:run|seed|rank|version|v|fold|trial|exp|job|lr|bs|wd)"
+    r"[-_=]?\d+(?:\.\d+)?(?:e-\d+)?"
 )
 # A loss that turns negative or NaN is still a number, and that is the step that matters most.
 _NUMBER = re.compile(r"(?i)(?<=[=_-])-?(?:\d+\.\d+|nan|inf)(?![a-z])|\d+")
+# A short whole number after a word, as in `model2`, names a run, unless the word counts or scores.
+_IN_A_NAME = re.compile(r"(?i)(?:^|(?<=[a-z])|(?<=[a-z][-_]))\d{1,5}(?!\.?\d)")
+_CHANGING = re.compile(
+    r"(?i)(?<![a-z])(?:e|ep|t|s|it|ba|batch|tok|f|val|ppl|bleu|wer|psnr|[a-z]*(?:step|iter|iteration"
+    r"|update|episode|token|sample|seen|loss|acc|accuracy|score|reward))s?[-_]?$"
+)
+
+
+class _File(NamedTuple):
+    candidate: Candidate
+    numbers: list[re.Match[str]]
 
 
 def series_of_weights(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
     """Return each series in step order. Files without a step, and training state, are in none."""
-    alike: dict[tuple[str, ...], list[tuple[Candidate, list[str]]]] = defaultdict(list)
+    alike: dict[tuple[str, ...], list[_File]] = defaultdict(list)
     for each in candidates:
         if each.step is not None:
             run, name, below = split_at_step(each.path, each.step)
             if not any(map(is_training_state, [name, *below.split("/")])):
                 run, rest = (_EPOCH.sub(r"\1", x) for x in (run, f"{name}/{below}"))
-                key = run, _NUMBER.sub("#", rest), *_SETTING.findall(rest)
-                alike[key].append((each, _NUMBER.findall(rest)))
+                key = run, _NUMBER.sub("\0", rest), *_SETTING.findall(rest)
+                alike[key].append(_File(each, [*_NUMBER.finditer(rest)]))
     return [series for files in alike.values() for series in _told_apart(files)]
 
 
@@ -55,14 +67,21 @@ def run_of(candidate: Candidate) -> str | None:
     return _EPOCH.sub(r"\1", split_at_step(candidate.path, candidate.step)[0])
 
 
-def _told_apart(files: list[tuple[Candidate, list[str]]]) -> list[list[Candidate]]:
-    """Split by the numbers that differ within one step, as those of shards and ranks do."""
-    seen: dict[tuple[int | None, int], set[str]] = defaultdict(set)
-    for each, numbers in files:
-        for place, number in enumerate(numbers):
-            seen[each.step, place].add(number)
-    places = {place for (_, place), numbers in seen.items() if len(numbers) > 1}
+def _told_apart(files: list[_File]) -> list[list[Candidate]]:
+    """Split by the numbers that name a run or differ within one step, as those of shards do."""
+    places = []
+    for place in range(len(files[0].numbers)):
+        found = [(each.step or 0, numbers[place]) for each, numbers in files]
+        is_step = all(x[0].isdigit() and step in (int(x[0]), 1000 * int(x[0])) for step, x in found)
+        differs = len({(step, x[0]) for step, x in found}) > len(dict(found))
+        if differs or (not is_step and all(_names_a_run(x) for _, x in found)):
+            places.append(place)
     series: dict[tuple[str, ...], list[Candidate]] = defaultdict(list)
     for each, numbers in files:
-        series[*(x for place, x in enumerate(numbers) if place in places)].append(each)
+        series[*(numbers[place][0] for place in places)].append(each)
     return list(series.values())
+
+
+def _names_a_run(number: re.Match[str]) -> bool:
+    name, at = number.string, number.start()
+    return bool(_IN_A_NAME.match(name, at)) and not _CHANGING.search(name[:at])
