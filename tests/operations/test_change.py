@@ -175,3 +175,9 @@ def test_a_mapping_imports_no_framework():
         "assert diff(w, w).same and 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("side", [np.ones(2), iter([("w", np.ones(2))])])
+def test_what_is_no_mapping_is_refused_with_advice(side):
+    with pytest.raises(InvalidArgument, match="Make a dict"):
+        diff(side, {"w": np.ones(2)}, view="model")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, get_args
 
 from ....fs import InvalidArgument, Registry
 from ....fs._internal import LOCAL_IO, Job, Progress, slowest_io
@@ -26,7 +26,7 @@ from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
 from ..inputs import Examination, Globs, as_list, nothing_selected
 from ..numeric.comparison import Difference, Tolerance
-from .groups import SAME, Judged, Order, arranged, grouped
+from .groups import SAME, Judged, Order, arranged, grouped, packed
 from .in_memory import MAPPING, listing_of
 from .matching import Match, confirm, match_by_content
 from .metadata import differing_metadata
@@ -39,8 +39,14 @@ if TYPE_CHECKING:
 ROUNDED = "only by rounding"
 
 Side: TypeAlias = Uri | Checkpoint | Mapping[str, Any]
-_Pair = tuple[str | None, str | None]
-"""A variable's name on each side that has it."""
+
+
+class _Pairs(NamedTuple):
+    """The names that pair variables, and each variable's own on each side that has it."""
+
+    names: list[str]
+    in_a: list[str | None]
+    in_b: list[str | None]
 
 
 def diff(
@@ -103,11 +109,14 @@ def diff(
         io = slowest_io([LOCAL_IO, *(side._opening.io for side in opened)])
         with Job(io, workers, progress):
             if structure_only:
-                judged = {name: _by_structure(first, second, x) for name, x in pairs.items()}
+                judged = {
+                    x: _by_structure(first, second, *pair) for x, *pair in zip(*pairs, strict=True)
+                }
             else:
                 executor, tolerance = Executor(io, client), Tolerance(rtol, atol)
                 judged = _by_values(executor, first, second, pairs, tolerance, by_content)
-                judged = {name: _with_scales(x, first, second) for name, x in judged.items()}
+                for name, each in judged.items():
+                    judged[name] = _with_scales(each, first, second)
         keys, metadata_notes = differing_metadata(*opened) if len(opened) == 2 else ([], [])
     entries = tuple(each.entry for each in judged.values())
     examination.notes += notes + metadata_notes
@@ -140,6 +149,11 @@ def _open_both(
     examination: Examination, a: Any, b: Any, registry: Registry | None
 ) -> list[Checkpoint | Listing]:
     """Open each side, or list it if it is in memory."""
+    for side in a, b:
+        if hasattr(side, "state_dict"):
+            raise InvalidArgument(f"A {type(side).__name__} is no mapping. Pass its state_dict().")
+        if hasattr(side, "shape") or isinstance(side, Iterator | list):
+            raise InvalidArgument(f"A {type(side).__name__} is no mapping. Make a dict of it.")
     asked = examination.viewing
     viewings: tuple[Viewing | None, ...] = (asked, asked)
     if asked and not _is_in_memory(a):
@@ -153,8 +167,6 @@ def _open_both(
                 listing = unwrapped(listing, Context(MAPPING, lambda name: None))
             examination.notes += listing.notes
             sides.append(listing)
-        elif hasattr(side, "state_dict"):
-            raise InvalidArgument(f"A {type(side).__name__} is no mapping. Pass its state_dict().")
         else:
             sides.append(examination.open(side, one_of_several=True, viewing=viewing))
     has_base = any(isinstance(side, Checkpoint) and side._opening.base for side in sides)
@@ -173,23 +185,25 @@ def _pairs(
     rules: list[Rule],
     include: list[str],
     exclude: list[str],
-) -> tuple[dict[str, _Pair], list[str]]:
+) -> tuple[_Pairs, list[str]]:
     """Pair the variables, in the natural order of the names that pair them, and give notes."""
     names_a, names_b, notes = paired_names(a, b, prefixes, rules)
     included: Callable[[str], bool] = matcher(include) if include else lambda name: True
     excluded = matcher(exclude)
-    pairs: dict[str, _Pair] = {}
+    pairs = _Pairs([], [], [])
     for name in natural_sorted([*(names_a | names_b)]):
         in_a, in_b = names_a.get(name), names_b.get(name)
         names = {name, in_a or name, in_b or name}
         if any(map(included, names)) and not any(map(excluded, names)):
-            pairs[name] = in_a, in_b
+            pairs.names.append(name)
+            pairs.in_a.append(in_a)
+            pairs.in_b.append(in_b)
     if include or exclude:
-        if not pairs:
+        if not pairs.names:
             both = f"{a.origin.url} and {b.origin.url}"
             raise nothing_selected(both, [*a.names, *b.names], include, exclude)
         notes += unmatched_patterns({*a.names, *b.names, *names_a, *names_b}, include, exclude)
-    if not pairs:
+    if not pairs.names:
         notes.append(Caveat("Neither checkpoint holds a variable to compare."))
     return pairs, notes
 
@@ -207,7 +221,7 @@ def _entry(a: Variable | None, b: Variable | None, verdict: Verdict, **more: Any
     )
 
 
-def _by_structure(first: Listing, second: Listing, pair: _Pair) -> Judged:
+def _by_structure(first: Listing, second: Listing, *pair: str | None) -> Judged:
     a, b = (None if x is None else side[x] for side, x in zip((first, second), pair, strict=True))
     if a is None or b is None:
         return Judged(_entry(a, b, "added" if a is None else "removed"))
@@ -220,12 +234,14 @@ def _by_values(
     executor: Executor,
     first: Listing,
     second: Listing,
-    pairs: dict[str, _Pair],
+    pairs: _Pairs,
     tolerance: Tolerance,
     by_content: bool,
 ) -> dict[str, Judged]:
     def rows(side: int, *, alone_too: bool) -> Listing:
-        names = (pair[side] for pair in pairs.values() if alone_too or None not in pair)
+        names = (
+            pair[side] for _, *pair in zip(*pairs, strict=True) if alone_too or None not in pair
+        )
         return (first, second)[side].named(name for name in names if name is not None)
 
     paired = [rows(side, alone_too=False) for side in (0, 1)]
@@ -234,8 +250,8 @@ def _by_values(
     work = partial(_judge, tolerance=tolerance, by_content=by_content)
     compared = iter(executor.map(work, *paired))
     judged = {
-        name: _by_structure(first, second, pair) if None in pair else next(compared)
-        for name, pair in pairs.items()
+        name: _by_structure(first, second, *pair) if None in pair else next(compared)
+        for name, *pair in zip(*pairs, strict=True)
     }
     if not by_content:
         return judged
@@ -300,5 +316,4 @@ def _measured(
         note=ROUNDED if found.differing and found.rounded else None,
         relative_l2=found.relative_l2,
     )
-    norms = Difference(max_abs=found.max_abs, aa=found.aa, dd=found.dd)  # Each sum takes 300 bytes.
-    return Judged(entry, norms, a.dtype.kind in ("float", "complex"))
+    return Judged(entry, packed(found), a.dtype.kind in ("float", "complex"))

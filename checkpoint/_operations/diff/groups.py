@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
+from math import inf
+from struct import Struct
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from ..._documents.diff import DiffResult, GroupDiff, VariableDiff
-from ..numeric.comparison import Difference, combined
+from ..numeric.comparison import Difference, relative_norm
 
 SAME = ("equal", "close", "moved")
 Order: TypeAlias = Literal["name", "change"]
@@ -18,14 +20,21 @@ Order: TypeAlias = Literal["name", "change"]
 _Entry = TypeVar("_Entry", VariableDiff, GroupDiff)
 _SEPARATOR = re.compile("[./]")
 _NUMBERED = re.compile(r"(?<![^./])([A-Za-z_-]*[_-])?\d+(?=[./])")
+_SQUARES = Struct("<QHQH")
 _TENSORFLOW_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class Judged(NamedTuple):
     entry: VariableDiff
-    difference: Difference | None = None
-    """What `relative_l2` needs, if they are numbers."""
+    squares: bytes = b""
+    """What a group's `relative_l2` needs, as `packed` gives it, if they are numbers."""
     is_float: bool = False
+
+
+def packed(difference: Difference) -> bytes:
+    """Keep the leading bits of the squared distance and norm, which whole take 300 bytes each."""
+    shifts = [(x, max(x.bit_length() - 64, 0)) for x in (difference.dd, difference.aa)]
+    return _SQUARES.pack(*(part for x, shift in shifts for part in (x >> shift, shift)))
 
 
 def group_of(name: str, depth: int | None) -> str:
@@ -46,10 +55,15 @@ def grouped(named: Iterable[tuple[str, Judged]], depth: int | None) -> tuple[Gro
 
 def _group(name: str, members: list[Judged]) -> GroupDiff:
     # A counter such as `num_batches_tracked` would drown the weights beside it.
-    measured = [each for each in members if each.is_float] or members
-    parts = [each.difference for each in measured if each.difference]
+    measured = [x for x in members if x.is_float] or [x for x in members if x.squares]
+    distance = size = 0
+    for each in measured:
+        dd, dd_shift, aa, aa_shift = _SQUARES.unpack(each.squares)
+        distance, size = distance + (dd << dd_shift), size + (aa << aa_shift)
+    is_infinite = any(each.entry.max_abs == inf for each in measured)
+    relative_l2 = inf if is_infinite else relative_norm(distance, size)
     changed = sum(each.entry.verdict not in SAME for each in members)
-    return GroupDiff(name, len(members), changed, combined(parts).relative_l2 if parts else None)
+    return GroupDiff(name, len(members), changed, relative_l2 if measured else None)
 
 
 def arranged(result: DiffResult, sort: Order, top: int | None) -> DiffResult:
