@@ -1,5 +1,6 @@
 """The inputs name only harmless functions, and nothing here loads them."""
 
+import bz2
 import gzip
 import io
 import json
@@ -248,6 +249,27 @@ def test_remote_code_is_a_caveat(audited):
     result = audited(b'\xef\xbb\xbf{"auto_map": {"AutoModel": "my.Model"}}', "config.json")
     assert (result.ok, result.complete, len(result.remote_code)) == (True, False, 1)
     assert "trust_remote_code" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "library"),
+    [
+        ("modules.json", '[{"path": "", "type": "%s.Transformer"}]', "sentence_transformers"),
+        ("model_index.json", '{"_class_name": "P", "unet": ["%s", "UNet"]}', "diffusers"),
+    ],
+)
+def test_a_module_from_outside_the_library_is_remote_code(audited, name, config, library):
+    assert audited((config % library).encode(), name).complete
+    assert audited((config % "custom").encode(), name).remote_code
+
+
+def test_bzip2_starts_as_an_opcode_does_and_is_no_broken_pickle(audited):
+    assert audited(bz2.compress(b"\x80\x02}."), "model.joblib").ok
+    assert names(audited(bz2.compress(BAD), "model.joblib")) == [GETPID]
+
+
+def test_pytorchs_version_is_a_string(audited):
+    assert audited(b"\x80\x02ctorch.torch_version\nTorchVersion\nU\x012\x85\x81.").ok
 
 
 def test_more_names_can_be_allowed(audited):

@@ -55,5 +55,6 @@ _BY_MODULE = {
     "torch.nn.parameter": "Parameter",
     "torch.serialization": "_get_layout",
     "torch.storage": "TypedStorage UntypedStorage",
+    "torch.torch_version": "TorchVersion",
 }
 ALLOWED = frozenset(f"{at}.{name}" for at, names in _BY_MODULE.items() for name in names.split())

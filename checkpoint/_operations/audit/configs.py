@@ -13,6 +13,10 @@ _KERAS_MODULES = re.compile(
 )
 _KERAS_TOP = re.compile(r"Model|Sequential|\w*DTypePolicy(Map)?|Input(Spec)?|KerasTensor")
 _REMOTE_CODE_KEYS = ("auto_map", "custom_pipelines", "trust_remote_code")
+_COMPONENT = re.compile(
+    r"_class_name|(unet|transformer|vae|scheduler|tokenizer|text_encoder)(_\d)?"
+)
+_LIBRARIES = ("diffusers", "transformers")
 
 
 def keras_code(config: Any) -> Iterator[str]:
@@ -42,8 +46,15 @@ def _is_of_keras(module: str, name: str) -> bool:
 def remote_code(config: Any) -> list[str]:
     """Return the keys by which a config asks for code that comes with the model."""
     keys = [key for entry in _objects(config) for key in _REMOTE_CODE_KEYS if entry.get(key)]
-    if isinstance(config, dict) and isinstance(config.get("_class_name"), list):
-        keys.append("_class_name")  # A pipeline's own module, and the class in it.
+    if isinstance(config, list):  # The modules of a Sentence Transformer.
+        kinds = (x["type"] for x in config if isinstance(x, dict) and "path" in x and "type" in x)
+        keys += ["type" for x in kinds if not str(x).startswith("sentence_transformers.")]
+    elif isinstance(config, dict) and "_class_name" in config:
+        # A pipeline names itself or a component by a module, and the class in it.
+        for key, value in config.items():
+            match value:
+                case [str(module), str()] if _COMPONENT.fullmatch(key) and module not in _LIBRARIES:
+                    keys.append(key)
     return list(dict.fromkeys(keys))
 
 

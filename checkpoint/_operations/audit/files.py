@@ -49,7 +49,7 @@ _MODEL_NAME = re.compile(
 )
 _TORCH_NAME = re.compile(r"(?i)(\.(pt|pth|bin|ckpt)|^data\.pkl)$")
 _PICKLE_NAME = re.compile(r"(?i)\.(pt|pth|bin|ckpt|pkl|pickle|joblib)$")
-_CONFIG_NAME = re.compile(r"(?i)(config|^model|^model_index)\.json$")
+_CONFIG_NAME = re.compile(r"(?i)(config|^model|^model_index|^modules)\.json$")
 # How Keras's `to_json()` starts, with its keys sorted or not.
 _KERAS_JSON = re.compile(
     rb'(\xef\xbb\xbf)?\s*\{\s*("class_name":\s*"(Sequential|Functional|Model)"'
@@ -63,7 +63,7 @@ _IMPORTABLE = re.compile(r"(?!copyreg\.extension_)[\w.-]+", re.ASCII)
 _CHUNK_NAME = re.compile(r"[0-9a-f]{32}|c|(c\.)?\d+(\.\d+)*")
 _ARRAY_STORE_MARKS = ("manifest.ocdbt", ".zarray", "zarr.json")
 _NO_LOADER_GOES_ON = re.compile(
-    "not an opcode|lacks its|has not stored|in the middle|in pickle pro"
+    "not an opcode|lacks its|has not stored|in the middle|in pickle pro|are needed, but it"
 )
 _OPAQUE = ("a 7z", "a RAR", "compressed by joblib")
 
