@@ -165,6 +165,11 @@ def test_files_of_an_earlier_tokenizer_are_a_caveat():
         ("t5", "net.", "encoder.w decoder.w"),
         ("llama", "", "model.embed_tokens.w model.norm.w"),
         ("opt", "", "model.decoder.w"),
+        ("llama", "backbone.", "embed_tokens.w norm.w"),
+        ("clip", "model.", "logit_scale text_model.w vision_model.w"),
+        ("mamba2", "", "backbone.embeddings.w backbone.norm_f.w"),
+        ("modernbert", "", "model.embeddings.w model.final_norm.w head.w"),
+        ("llava", "", "language_model.model.w language_model.lm_head.w vision_tower.w"),
         ("distilbert", "", "distilbert.embeddings.w distilbert.transformer.w"),
     ],
 )
@@ -172,6 +177,28 @@ def test_a_wrapper_is_told_from_the_models_own_body(kind, wrapper, names):
     source = saved("in", {wrapper + name: (2,) for name in names.split()}, {"model_type": kind})
     result = convert(source, "out", loadable=True, strict=True)
     assert {each.name for each in result.variables} == set(names.split())
+
+
+@pytest.mark.parametrize("other", ["loss_fn.weight", "teacher.roberta.w"])
+def test_what_a_training_module_has_beside_the_model_is_left_out(other):
+    weights = dict.fromkeys([other, "model.roberta.w"], (2,))
+    result = convert(saved("in", weights, {"model_type": "roberta"}), "out", loadable=True)
+    assert [each.name for each in result.variables] == ["roberta.w"]
+    assert other in result.caveats[0]
+
+
+@pytest.mark.parametrize(("head", "size"), [((6, 3), 6), ((4, 3), 4)])
+def test_the_config_follows_an_embedding_that_was_resized(head, size):
+    convert(saved("m", {EMBEDDING: (6, 3), HEAD: head}), "out", loadable=True, strict=True)
+    assert config_of("out")["vocab_size"] == size
+
+
+def test_missing_layers_are_a_caveat():
+    weights = {EMBEDDING: VALUES, "model.layers.0.w": (2,), "model.layers.1.w": (2,)}
+    source = saved("m", weights, CONFIG | {"num_hidden_layers": 2})
+    assert convert(source, "whole", loadable=True).complete
+    with pytest.raises(Incomplete, match="2 layers and the weights have 1"):
+        convert(source, "out", loadable=True, exclude="*.1.*", strict=True)
 
 
 @pytest.mark.parametrize("name", ["h.0.kernel", "tf_bert/pooler/bias", "layers.0.attention.wq.w"])

@@ -35,12 +35,14 @@ _OTHERS = (
     "video_preprocessor_config.json"
 )
 _QUANTIZATION = ("quantization_config", "compression_config", "quantization")
-_WRAPPERS = ("model", "net", "network", "module")
+_WRAPPERS = ("model", "net", "network", "module", "backbone", "student", "lm", "llm")
 # How the names of a model with a head start, and those of one without.
 _BODIES = ("model", "transformer", "lm_head")
-_BARE_PARTS = ("embeddings", "wte", "embedder", "feature_extractor", "classifier")
+_BARE_PARTS = ("embeddings", "wte", "embedder", "feature_extractor", "classifier", "logit_scale")
 # Flax's, TensorFlow's and Keras's, ONNX's, GGUF's, and those of Meta's and Mistral's own code.
 _FOREIGN = re.compile(r"[./]kernel$|/|^onnx::|^blk\.\d|^layers\.\d+\.attention\.wq\.")
+_LAYER = re.compile(r"\.(\d{1,9})\.")
+_SAVED_BY_TRANSFORMERS = re.compile(r"model[-.].*safetensors|pytorch_model[-.]")
 _MODEL_FLOATS = ("float64", "float32", "float16", "bfloat16")
 
 
@@ -63,15 +65,25 @@ class Companions:
             )
         self.config: dict[str, Any] = deepcopy(dict(config))
         self.notes: list[str] = []
-        self._is_merged = opening.base is not None
         self._is_resized = False
+        names = (url.rpartition("/")[2] for url in source.files)
+        if not (reference or opening.base or any(map(_SAVED_BY_TRANSFORMERS.match, names))):
+            self.notes.append("The names were not checked against the model's class. --like does.")
 
     def unwrapped(self, origins: Origins) -> Origins:
         """Strip the attribute under which a training module, such as Lightning's, has the model."""
-        first = next(iter(origins)).partition(".")[0]
-        inner = {name.removeprefix(f"{first}."): old for name, old in origins.items()}
-        if all(name.startswith(f"{first}.") for name in origins) and self._wraps(first, inner):
+        counts = Counter(name.partition(".")[0] for name in origins)
+        first = max(counts, key=lambda first: (first in _WRAPPERS, counts[first]))
+        inner = {
+            x.partition(".")[2]: old for x, old in origins.items() if x.startswith(f"{first}.")
+        }
+        beside = [name for name in origins if not name.startswith(f"{first}.")]
+        if self._wraps(first, inner, is_alone=not beside):
             self.notes.append(f"Stripped {first + '.'!r}, which wraps the model.")
+            if beside:
+                self.notes.append(
+                    Caveat(f"Left out, as they are outside it: {some_names(beside)}.")
+                )
             origins = inner
         if foreign := [name for name in origins if _FOREIGN.search(name)]:
             message = (
@@ -81,16 +93,18 @@ class Companions:
             self.notes.append(Caveat(message))
         return origins
 
-    def _wraps(self, first: str, inner: Origins) -> bool:
+    def _wraps(self, first: str, inner: Origins, *, is_alone: bool) -> bool:
         """Tell a wrapper from the model's own body, such as `roberta` in an `xlm-roberta`."""
         kind = str(self.config["model_type"])
         own = {kind, kind.replace("-", "_"), *re.split("[-_]", kind)}
         parts = {name.partition(".")[0] for name in inner}
-        if first in own:
-            return first in parts
-        if first in _WRAPPERS and (first != "model" or parts.intersection(_BARE_PARTS)):
-            return True
-        return not parts.isdisjoint({*_BODIES, *own} - {"encoder", "decoder"})
+        has_body = not parts.isdisjoint({*_BODIES, *own} - {"encoder", "decoder"})
+        if first in own or (first == "backbone" and "mamba" in kind):
+            return is_alone and first in parts
+        if not is_alone:  # What is beside it may be the model's own head, or a loss or a teacher.
+            return first in _WRAPPERS and has_body and not parts.intersection(_BARE_PARTS)
+        is_bare = first != "model" or not parts.isdisjoint(_BARE_PARTS)
+        return has_body or (first in _WRAPPERS and is_bare)
 
     def settled(self, listing: Listing, entries: list[Entry]) -> list[Entry]:
         """Make the config true of the entries, and return them without a head that is tied."""
@@ -101,14 +115,12 @@ class Companions:
         for holder in self._holders():
             for key in _QUANTIZATION:
                 holder.pop(key, None)
+        if len(sizes := {each.source.shape[0] for each in tokens}) == 1:
+            self._set_vocabulary(sizes.pop(), entries)
+            self._check_layers(entries)
         if len(tokens) != 1 or self.config.get("is_encoder_decoder"):
             return entries
         [embedding], head = tokens, by_name.get(HEAD)
-        rows, stated = embedding.source.shape[0], text_config(self.config).get("vocab_size")
-        if self._is_merged and stated not in (None, rows):
-            self._is_resized = True
-            self._set("vocab_size", rows)
-            self.notes.append(f"vocab_size is now {rows:,}, as the adapter has resized it.")
         is_tied = text_config(self.config).get("tie_word_embeddings")
         if head is None or is_tied is False:
             return entries
@@ -128,7 +140,7 @@ class Companions:
             raise InvalidArgument(
                 f"{destination.url}: is a source's folder, whose config is never replaced."
             )
-        # An adapter that added tokens was saved with the tokenizer that has them.
+        # What added tokens was saved with the tokenizer that has them.
         order = self.folders[::-1] if self._is_resized else self.folders
         tokenizer = next(filter(None, (_read(x, _TOKENIZER.split()) for x in order)), {})
         others = next(filter(None, (_read(x, _OTHERS.split()) for x in self.folders)), {})
@@ -144,11 +156,32 @@ class Companions:
             self.notes.append(Caveat(note))
         return files
 
+    def _set_vocabulary(self, rows: int, entries: list[Entry]) -> None:
+        stated = text_config(self.config).get("vocab_size")
+        # Some models embed a few more tokens than their head predicts.
+        heads = (x for x in entries if x.name.endswith(HEAD))
+        if stated not in (None, rows, *(size for x in heads for size in x.source.shape[:1])):
+            self._is_resized = True
+            self._set("vocab_size", rows)
+            self.notes.append(f"vocab_size is now {rows:,}, as the embedding has been resized.")
+
+    def _check_layers(self, entries: list[Entry]) -> None:
+        config = text_config(self.config)
+        stated = config.get("num_hidden_layers", config.get("n_layer"))
+        found = {match[1] for x in entries if (match := _LAYER.search(x.name))}
+        # ALBERT's layers share their weights.
+        if isinstance(stated, int) and len(found) < stated and "num_hidden_groups" not in config:
+            message = (
+                f"{CONFIG} has {stated:,} layers and the weights have {len(found):,}, so "
+                "from_pretrained would give the others random weights."
+            )
+            self.notes.append(Caveat(message))
+
     def _holders(self) -> list[dict[str, Any]]:
         return [self.config, *(x for x in self.config.values() if isinstance(x, dict))]
 
     def _set(self, key: str, value: object) -> None:
-        inner = self.config.get("text_config")
+        inner = self.config.get("text_config") or self.config.get("decoder")
         holders = [self.config, inner] if isinstance(inner, dict) else [self.config]
         for holder in [x for x in holders if key in x] or holders:
             holder[key] = value
