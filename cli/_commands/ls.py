@@ -139,7 +139,7 @@ def _print_totals(variables: Listing, out_of: int) -> None:
     chosen = "" if len(variables) == out_of else f"{len(variables):,} of "
     totals = (
         f"{chosen}{plural(out_of, 'variable')}",
-        plural(variables.totals().parameters, "parameter"),
+        plural(variables.totals().parameters, "element"),
         format_size(variables.totals().nbytes),
     )
     say()

@@ -50,7 +50,7 @@ def print_tree(variables: Listing, depth: int | None, sort: str) -> None:
                 yield from rows(child, below, levels - 1)
 
     tree = rows(_Branch("", list(variables), 0), None, min(depth or _MAX_LEVELS, _MAX_LEVELS))
-    print_table(("NAME", "SHAPE", "DTYPE", "PARAMETERS", "SIZE"), tree, "<<<>>")
+    print_table(("NAME", "SHAPE", "DTYPE", "ELEMENTS", "SIZE"), tree, "<<<>>")
 
 
 def print_folded(variables: Listing) -> None:
@@ -65,7 +65,7 @@ def print_folded(variables: Listing) -> None:
         ]
         for (name, spec, *_), count in zip(*folded(variables), strict=True)
     ]
-    print_table(("NAME", "COUNT", "SHAPE", "DTYPE", "PARAMETERS", "SIZE"), rows, "<><<>>")
+    print_table(("NAME", "COUNT", "SHAPE", "DTYPE", "ELEMENTS", "SIZE"), rows, "<><<>>")
 
 
 def _leaf_row(lead: str, variable: Row, prefix: int) -> list[Cell]:

@@ -47,7 +47,7 @@ def test_ls_prints_an_aligned_table_with_totals(model):
         "block.10.weight  [30, 40]  float32   4.8 kB\n"
         "step             []        int64        8 B\n"
         "\n"
-        "3 variables, 1,204 parameters, 4.8 kB\n"
+        "3 variables, 1,204 elements, 4.8 kB\n"
     )
 
 

@@ -148,7 +148,7 @@ def test_folding_keeps_what_differs_apart(tmp_path):
         ("layers.5.experts.{0-2}.w1", 3),
         ("layers.5.experts.3.w1", 1),
     ]
-    assert "50 variables, 99 parameters" in cli.call("ls", path, "--fold").stdout
+    assert "50 variables, 99 elements" in cli.call("ls", path, "--fold").stdout
 
 
 @pytest.mark.parametrize(

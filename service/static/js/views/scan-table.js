@@ -39,7 +39,7 @@ export function scanTable(scan, links) {
     hasDrift && { title: "Moved most", cell: movedMost },
     !hasDrift && { title: "Format", cell: ({ format }) => h("span.muted", format) },
     !hasDrift && number("Variables", ({ variables }) => variables),
-    !hasDrift && number("Parameters", ({ parameters }) => parameters),
+    !hasDrift && number("Elements", ({ parameters }) => parameters),
     number("Size", ({ nbytes }) => nbytes, formatSize),
     followsOne &&
       number(
