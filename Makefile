@@ -28,7 +28,7 @@ layers: .venv/.dev .typecheck/ckptlens
 	cd .typecheck && ../.venv/bin/lint-imports --config ../pyproject.toml --no-cache
 
 # BENCH_PEERS names a Python that has benchmarks/requirements.txt, to use in place of .venv-peers.
-NEEDS_PEERS := $(if $(BENCH_PEERS),,$(if $(ARGS),$(filter views%,$(ARGS)),all))
+NEEDS_PEERS := $(if $(BENCH_PEERS),,$(if $(ARGS),$(filter views% audit%,$(ARGS)),all))
 bench: .venv-all/.installed $(if $(NEEDS_PEERS),.venv-peers/.installed)
 	.venv-all/bin/python benchmarks/run.py $(ARGS)
 

@@ -15,6 +15,7 @@ HERE = Path(__file__).parent
 ROOT = HERE.parent
 DATA = Path(os.environ.get("BENCH_DATA", ROOT / ".bench"))
 BIN = Path(sys.executable).parent
+PEERS = os.environ.get("BENCH_PEERS", str(ROOT / ".venv-peers/bin/python"))
 CKPTLENS = str(BIN / "ckptlens")
 
 

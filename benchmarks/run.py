@@ -129,7 +129,7 @@ JOBS = [
     ("stats, bfloat16", "safetensors and NumPy", 2, partial(stats, "bfloat16")),
     ("stats, 200,000 tiny tensors", "safetensors and NumPy", 4, partial(stats, "tiny")),
     ("hash", "openssl sha256", 1.5, lambda: trust.race_hash(path("safetensors"))),
-    ("audit, remote", "a download alone", None, lambda: trust.race_audit(path("pytorch"))),
+    ("audit, remote", "picklescan on a download", None, lambda: trust.race_audit(path("pytorch"))),
 ]
 FLOORS = [
     (f"floor, {what}", "TensorFlow's CheckpointReader", 2.5, partial(floor, sketch))

@@ -1,11 +1,13 @@
-"""Races `hash` against a digest of the file, and a remote `audit` against a download."""
+"""Races `hash` against a digest of the file, and a remote `audit` against picklescan."""
 
 import json
+import shutil
 import sys
+import tempfile
 import time
 from urllib.request import urlopen
 
-from harness import CKPTLENS, ROOT, remote
+from harness import CKPTLENS, PEERS, ROOT, remote, timed
 from races import _alternate, _process
 
 sys.path.append(str(ROOT / "tests"))
@@ -21,16 +23,19 @@ def race_hash(path):
 
 
 def race_audit(path):
-    """The peer only downloads, which a scanner such as picklescan must do before it starts."""
+    """picklescan needs the whole file, so its time is that of a download and then a scan."""
 
     def audit(url):
         return _process([CKPTLENS, "audit", "--json", url], lambda x: json.loads(x)["ok"])
 
-    def download(url):
+    def picklescan(url):
         start = time.perf_counter()
-        with urlopen(url) as reply:
-            size = sum(map(len, iter(lambda: reply.read(1 << 20), b"")))
-        return time.perf_counter() - start, size == path.stat().st_size
+        with urlopen(url) as reply, tempfile.NamedTemporaryFile(suffix=path.suffix) as file:
+            shutil.copyfileobj(reply, file, 1 << 20)
+            file.flush()
+            report = timed([PEERS, "-m", "picklescan", "--path", file.name]).output
+            is_clean = "Scanned files: 1" in report and "Dangerous globals: 0" in report
+            return time.perf_counter() - start, is_clean
 
     with serve_folder(path.parent) as server:
         audit(f"{server.url}/{path.name}")()
@@ -40,4 +45,4 @@ def race_audit(path):
         raise AssertionError(f"audit must fetch under {_MAX_SHARE:.0%}")
     with remote(path.parent) as folder:
         url = f"{folder}/{path.name}"
-        return _alternate(audit(url), lambda: download(url))
+        return _alternate(audit(url), lambda: picklescan(url))

@@ -19,9 +19,16 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from harness import CKPTLENS, DATA, HERE, ROOT, compile_bytecode, print_heading, print_row, timed
+from harness import (
+    CKPTLENS,
+    DATA,
+    HERE,
+    compile_bytecode,
+    print_heading,
+    print_row,
+    timed,
+)
 
-PEERS = os.environ.get("BENCH_PEERS", str(ROOT / ".venv-peers/bin/python"))
 ROUNDS = 3
 MAX_PEAK_BYTES = 300e6
 
