@@ -23,7 +23,8 @@ def to_torch(listing: Listing, io: IoProfile, device: Any, dtype: Any) -> dict[s
     floats = getattr(torch, dtype, dtype) if isinstance(dtype, str) else dtype
     if floats is not None and not (isinstance(floats, torch.dtype) and floats.is_floating_point):
         raise InvalidArgument(f"{dtype!r} is not one of PyTorch's floating dtypes.")
-    device = torch.empty(0, device=device or "cpu").device  # A wrong one fails before any read.
+    # A wrong device fails before any read. 0 is the first accelerator.
+    device = torch.empty(0, device="cpu" if device is None else device).device
     if refused := listing.where(not spec.dtype._is_numeric for spec in listing.specs):
         raise UnsupportedFeature(
             f"{listing.origin.url}: a tensor cannot hold {some_names(refused.names)}, which are "

@@ -80,6 +80,11 @@ def test_tensors_are_those_that_torch_loads(tmp_path, monkeypatch):
     cast = {k: x.half() if x.is_floating_point() else x for k, x in state.items()}
     torch.testing.assert_close(ckpt.to_torch(dtype=torch.float16), cast, rtol=0, atol=0)
     assert all(x.is_meta for x in ckpt.to_torch(device="meta").values())
+    if torch.accelerator.is_available():
+        assert not ckpt.to_torch(device=0)["tied"].is_cpu
+    else:
+        with pytest.raises((RuntimeError, AssertionError)):
+            ckpt.to_torch(device=0)
     assert list(ckpt.to_torch(names=["tied", "scalar", "tied"])) == ["tied", "scalar"]
     loaded = ckpt.to_torch()
     file.write_bytes(bytes(file.stat().st_size))
