@@ -91,12 +91,13 @@ class ProgressLines(Response):
             announced = scope["ckptlens.headers"].get(VERSION_HEADER)
             told, told_at = None, 0.0
             while True:
+                has_ended = job.done()  # Asked first, or its last report could go untold.
                 if progress.latest != told or monotonic() > told_at + _KEEP_ALIVE_SECONDS:
                     told, told_at = progress.latest, monotonic()
                     done, total = told or (0, 0)
                     line = {"type": "progress", "done": done, "total": total}
                     await write(encode_json(line), more=True)
-                if job.done():
+                if has_ended:
                     break
                 await asyncio.wait([job], timeout=_PROGRESS_SECONDS)
             if error := job.exception():

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ....fs import NotFound
-from ....fs._internal import add_progress, computing, holding, parallel_map
+from ....fs._internal import add_progress, check_cancelled, computing, holding, parallel_map
 from ..._engine.source import Array, Region, layout_of
 from ..._model.batches import SMALL_BYTES
 from ..._model.variable import Variable
@@ -77,8 +77,12 @@ def chunks_of(variable: Variable) -> Chunks:
 
 
 def cut(boxes: Iterable[Region], itemsize: int, in_turn: bool) -> Chunks:
-    listed = list(boxes)
-    return Chunks(listed, max(map(box_size, listed)) * itemsize, in_turn)
+    listed, largest = [], 0
+    for box in boxes:
+        check_cancelled()  # Cutting a terabyte takes seconds.
+        listed.append(box)
+        largest = max(largest, box_size(box))
+    return Chunks(listed, largest * itemsize, in_turn)
 
 
 def box_size(box: Region) -> int:
