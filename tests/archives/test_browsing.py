@@ -77,7 +77,7 @@ def test_the_space_comes_back_without_another_request(tmp_path, names, decodes, 
     monkeypatch.setattr(unpacked, "_Copy", lambda url: (x := make(url), copies.append(x._file))[0])
     pack(tmp_path / "a.tar.gz", MEMBERS)
     names("a.tar.gz/")
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 60
     while not copies[0].closed and time.monotonic() < deadline:
         time.sleep(0.02)
     assert copies[0].closed

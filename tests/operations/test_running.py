@@ -19,6 +19,8 @@ from ckptlens.checkpoint import (
     stats,
     verify,
 )
+from ckptlens.checkpoint._operations.execution.chunks import cut
+from ckptlens.fs._scheduler import job
 from ckptlens.fs._scheduler.job import BUDGET_BYTES
 from support.http_server import serve_folder
 
@@ -72,6 +74,13 @@ def test_raising_from_progress_stops_the_reading(saved, tmp_path, operation):
             operation(f"{server.url}/{source.name}", tmp_path, progress=progress, workers=2)
         assert server.bytes_sent < 100_000_000
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_cutting_a_huge_tensor_can_be_cancelled():
+    boxes = ((range(start, start + 1),) for start in range(100_000))
+    with pytest.raises(job.Cancelled), job.cancelled_when(lambda: True):
+        cut(boxes, 4, in_turn=False)
+    assert next(boxes, None)
 
 
 def test_a_long_checksum_can_be_cancelled_too(tmp_path):

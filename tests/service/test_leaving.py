@@ -100,7 +100,7 @@ def test_little_is_fetched_once_the_client_has_left(live, folder, route, query):
         client = live({"m": storage.url})
         with held_in_the_bulk(storage) as held:
             with asking(client, route, **query):
-                wait_until(lambda: held, 20)
+                wait_until(lambda: held)
             wait_until(lambda: metric(client, "requests_total", status="499") == 1)
             asked = len(held) + storage.request_count
         wait_until(lambda: not is_at_work())
@@ -121,7 +121,7 @@ def test_so_it_is_when_a_cached_reply_meets_a_replaced_file(live, folder, tmp_pa
         with held_in_the_bulk(storage) as held:
             with asking(client, "variables", **query):
                 wait_until(lambda: held)
-            wait_until(lambda: metric(client, "requests_total", status="499") == 1, 20)
+            wait_until(lambda: metric(client, "requests_total", status="499") == 1)
         wait_until(lambda: not is_at_work())
         assert metric(client, "fetched_bytes_total") < MOST_BYTES
 

@@ -1,3 +1,5 @@
+import asyncio
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,6 +10,7 @@ import pytest
 
 from ckptlens.fs import StorageError
 from ckptlens.fs._backends.local.backend import LocalBackend
+from ckptlens.service._routes.streams import ProgressLines
 from support.builders import write_safetensors
 from support.formats import FIXTURES
 from support.http_server import serve_folder, status
@@ -81,6 +84,26 @@ def test_a_stream_has_progress_and_then_the_same_result(client, route):
         assert progress[-1]["done"] == progress[-1]["total"]
 
 
+def test_a_job_that_ends_while_a_line_is_being_sent_still_reports_its_end():
+    is_sending, has_ended, sent = asyncio.Event(), asyncio.Event(), []
+
+    async def job(progress):
+        progress(0, 1)
+        await is_sending.wait()
+        progress(1, 1)
+        has_ended.set()
+        return b"{}"
+
+    async def send(message):
+        if "body" in message:
+            sent.append(json.loads(message["body"]))
+            is_sending.set()
+            await has_ended.wait()
+
+    asyncio.run(ProgressLines(job)({"ckptlens.headers": {}}, None, send))
+    assert [line.get("done") for line in sent] == [0, 1, None]
+
+
 def test_a_stream_that_cannot_start_is_a_problem_reply(client):
     problem(get(client, "stats", uri="m://gone", stream=True), 404, "not_found")
 
@@ -111,7 +134,7 @@ def test_work_is_admitted_up_to_a_limit_and_stops_when_its_client_leaves(live, r
         problem(refused, 503, "busy")
         assert int(refused.headers["retry-after"]) > 0
         assert get(client, "stats", uri=MODEL, name="small").is_success
-    wait_until(lambda: metric(client, "running", kind="jobs") == 0, 20)
+    wait_until(lambda: metric(client, "running", kind="jobs") == 0)
     assert not [thread for thread in threading.enumerate() if thread.name == "ckptlens-worker"]
     wait_until(lambda: metric(client, "requests_total", status="499") == 1)
 

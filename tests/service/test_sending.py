@@ -100,10 +100,10 @@ def test_the_connection_of_a_reader_that_stalls_is_closed(folder, monkeypatch):
             connection.connect(("127.0.0.1", server.client.base_url.port))
             ends = f":{connection.getpeername()[1]:04X} 0100007F:{connection.getsockname()[1]:04X}"
             # The table can skip a line while other sockets come and go.
-            wait_until(lambda: ends in Path("/proc/net/tcp").read_text(), 30)
+            wait_until(lambda: ends in Path("/proc/net/tcp").read_text())
             target = f"{API}/tensor?uri={LARGE}&name=w"
             connection.sendall(f"GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-            wait_until(lambda: ends not in Path("/proc/net/tcp").read_text(), 30)
+            wait_until(lambda: ends not in Path("/proc/net/tcp").read_text())
 
 
 @pytest.fixture

@@ -113,7 +113,7 @@ def test_workers_end_when_their_supervisor_is_killed(root, tmp_path):
             wait_until(lambda: len(list(scratch.glob("ckptlens-*/counter_*.db"))) == 2)
             with server.client.stream("GET", f"{API}/tensor?{target}") as download:
                 server.process.kill()
-                wait_until(lambda: _refuses(port), seconds=10)
+                wait_until(lambda: _refuses(port))
                 socket.create_server(("127.0.0.1", port)).close()
                 assert len(download.read()) == 64 << 20
             server.process.stdout.read()  # It ends when the last worker has.
