@@ -98,14 +98,12 @@ def model_card(checkpoint: Checkpoint) -> ModelCard:
     live = parameters.without_averages(model)
     packed = live.take([])
     if not is_decoded and (settings or first_packed(live)):
-        live = live.where(not name.endswith(_SCALES) for name in live.names)
+        live = live.without(live.ending_in(*_SCALES))
         packed = live.where(is_narrow(x.dtype) and len(x.shape) > 1 for x in live.specs)
-        live = live.where(name not in packed for name in live.names)
-    trained = parameters.without_buffers(live)
-    if moving := keras_statistics(checkpoint.metadata, live):
-        trained = trained.where(name not in moving for name in trained.names)
+        live = live.without(packed.names)
+    trained = parameters.without_buffers(live).without(keras_statistics(checkpoint.metadata, live))
     ties = _ties(trained, config, doubts)
-    own = trained.where(name not in ties for name in trained.names) if ties else trained
+    own = trained.without(ties)
 
     count = own.totals().parameters + _unpacked(packed, settings)
     left_out = {
@@ -165,9 +163,7 @@ def _ties(trained: Listing, config: Mapping[str, Any], doubts: list[str]) -> dic
                 doubts.append(f"{copy!r} is taken to be tied, though {CONFIG} does not say.")
     classes = str(config.get("architectures"))
     embeddings = parameters.embeddings(trained)
-    is_unplaced = not (ties or embeddings) and any(
-        name.endswith(parameters.HEAD) for name in trained.names
-    )
+    is_unplaced = not (ties or embeddings) and trained.ending_in(parameters.HEAD)
     if is_unplaced and settings.get("tie_word_embeddings"):
         doubts.append(f"{CONFIG} ties the head to an embedding that was not found, so both count.")
     has_head = any(kind in classes for kind in ("CausalLM", "LMHead")) or (

@@ -3,10 +3,10 @@
 import re
 from collections import Counter, deque
 from itertools import chain, takewhile
-from operator import methodcaller
 from typing import Annotated, TypedDict
 
 from .._model.metadata import to_json
+from .._support.names import forms_of
 from .._views.name_tree import NameTree, Node
 from .listing import Notes
 from .tree import MAX_DEPTH, TreeEntry, prefix_notes, tree_entry
@@ -17,7 +17,6 @@ _WINDOW = 400
 _MAX_ROLES = 8
 
 _SAYS_NOTHING = re.compile(r"\d*|weight|kernel|bias|scale|w|b|vars|value|ATTRIBUTES|VARIABLE_VALUE")
-_WITHOUT_DIGITS = methodcaller("translate", None, b"0123456789")
 
 
 class SizedPart(TreeEntry):
@@ -106,7 +105,7 @@ def _roles(tree: NameTree, nodes: list[Node]) -> list[RoleSize]:
     names = [*chain.from_iterable(tree.names[node.start : node.stop] for node in nodes)]
     specs = chain.from_iterable(tree.specs[node.start : node.stop] for node in nodes)
     # One name speaks for all that differ from it only in digits, which spares a million searches.
-    forms = [*map(_WITHOUT_DIGITS, map(methodcaller("encode", "utf-8", "replace"), names))]
+    forms = forms_of(names)
     roles = {form: _role(name) for form, name in dict(zip(forms, names, strict=True)).items()}
     sizes: Counter[str] = Counter()
     for (form, spec), count in Counter(zip(forms, specs, strict=True)).items():

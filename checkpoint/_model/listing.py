@@ -157,7 +157,16 @@ class Listing:
 
     def where(self, wanted: Iterable[object]) -> Listing:
         """Keep the rows for which `wanted` is true."""
-        return self.take(array("q", compress(range(len(self)), wanted)))
+        rows = array("q", compress(range(len(self)), wanted))
+        return self if len(rows) == len(self) else self.take(rows)
+
+    def without(self, names: Collection[str]) -> Listing:
+        """Drop the rows with these names."""
+        return self.where(map(not_, map({*names}.__contains__, self.names))) if names else self
+
+    def ending_in(self, *endings: str) -> list[str]:
+        """Return the names that have one of these endings."""
+        return [*compress(self.names, map(str.endswith, self.names, repeat(endings)))]
 
     def named(self, names: Iterable[str]) -> Listing:
         """Keep the rows with these names, in this order."""

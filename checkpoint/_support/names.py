@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
+from itertools import compress
 
 _MAX_NAMED = 8
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def near_names(wanted: str, names: Iterable[str], count: int = 3) -> list[str]:
@@ -44,6 +46,18 @@ def matcher(patterns: str | Iterable[str]) -> Callable[[str], bool]:
     literal = {patterns} if isinstance(patterns, str) else set(patterns)
     glob = re.compile("|".join(map(fnmatch.translate, literal)) or "(?!)")
     return lambda name: name in literal or glob.match(name) is not None
+
+
+def forms_of(names: Iterable[str]) -> list[bytes]:
+    """Return each name with zeros for its digits. A million names mostly have few such forms."""
+    return [name.encode("utf-8", "surrogatepass").translate(_ZEROS) for name in names]
+
+
+def filter_by_form(test: Callable[[str], object], names: Sequence[str]) -> list[str]:
+    """Return the names that pass a test which treats all digits alike, asking once a form."""
+    forms = forms_of(names)
+    passing = {form for form, name in dict(zip(forms, names, strict=True)).items() if test(name)}
+    return [*compress(names, map(passing.__contains__, forms))]
 
 
 def unique_name(name: str, taken: Container[str]) -> str:

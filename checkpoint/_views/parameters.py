@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from itertools import compress
 from typing import Any
 
 from .._model.listing import Listing
 from .._model.rows import TensorSpec
+from .._support.names import filter_by_form
 
 HEAD = "lm_head.weight"
 
@@ -14,10 +16,11 @@ _BUFFER = re.compile(
     r"(?<![^./])((running|moving)_(mean|var|variance)|(original_)?inv_freq|masked_bias"
     r"|((causal|attn|attention)_)?mask|(cos|sin)_cached|freqs_(cis|cos|sin)|rope[._]freqs(.weight)?"
     r"|final_logits_bias|_float_tensor|relative_coords_table|(en|de)coder\.version"
-    r"|(input|k|v|kv)_scale|_extra_state|batch_normalization\w*/(vars/)?[23])(:0)?$"
+    r"|(input|k|v|kv)_scale|_extra_state)(:\d)?$"
     r"|^batch_stats[./]|(?<![^.])parametrizations\.\w+\.\d+\._[uv]$"
     r"|(?<![^.])(activation_post_process|weight_fake_quant)\."
 )
+_KERAS_NORM = re.compile(r"(?<![^./])batch_normalization\w*/(vars/)?[23]$")
 # Buffers only beside the other name: of spectral norm, pruning, quantisation and Keras's
 # Normalization. Weight norm has a `weight_v` too, which is trained.
 _BUFFER_BESIDE = {
@@ -54,15 +57,16 @@ _BIAS_COPIES = {"predictions.decoder.bias": "predictions.bias", "head.decoder.bi
 
 def without_buffers(listing: Listing) -> Listing:
     """Keep the rows that look trained."""
-    endings = tuple(_BUFFER_BESIDE)
     weights = {spec for spec in listing.spec_counts() if _may_be_trained(spec)}
-    return listing.where(
-        spec in weights
-        and not _BUFFER.search(name)
-        and not (name.endswith(endings) and _is_beside_its_sign(name, listing))
-        and not (len(spec.shape) == 4 and name.endswith(".bias") and _is_causal_mask(spec.shape))
-        for name, spec in zip(listing.names, listing.specs, strict=True)
-    )
+    squares = {spec for spec in weights if _is_causal_mask(spec.shape)}
+    masks = compress(listing.names, map(squares.__contains__, listing.specs))
+    buffers = [
+        *filter_by_form(_BUFFER.search, listing.names),
+        *filter(_KERAS_NORM.search, listing.ending_in("/2", "/3")),
+        *(x for x in listing.ending_in(*_BUFFER_BESIDE) if _is_beside_its_sign(x, listing)),
+        *(name for name in masks if name.endswith(".bias")),
+    ]
+    return listing.where(map(weights.__contains__, listing.specs)).without(buffers)
 
 
 def _is_beside_its_sign(name: str, listing: Listing) -> bool:
@@ -81,7 +85,7 @@ def is_average(name: str) -> bool:
 
 def without_averages(listing: Listing) -> Listing:
     """Drop a moving average of the weights, unless that is all there is."""
-    return listing.where(not is_average(name) for name in listing.names) or listing
+    return listing.without(filter_by_form(is_average, listing.names)) or listing
 
 
 def _may_be_trained(spec: TensorSpec) -> bool:
@@ -91,7 +95,7 @@ def _may_be_trained(spec: TensorSpec) -> bool:
 
 
 def _is_causal_mask(shape: tuple[int, ...]) -> bool:
-    return shape[:2] == (1, 1) and shape[2] == shape[3]
+    return len(shape) == 4 and shape[:2] == (1, 1) and shape[2] == shape[3]
 
 
 def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -106,7 +110,8 @@ def embeddings(listing: Listing) -> list[str]:
 
 
 def _matrices(listing: Listing, endings: tuple[str, ...]) -> list[str]:
-    named = (name for name in listing.names if f".{name}".endswith(endings))
+    near = listing.ending_in(*(ending[1:] for ending in endings))
+    named = (name for name in near if f".{name}".endswith(endings))
     return [name for name in named if len(listing.row(name).spec.shape) == 2]
 
 
@@ -132,7 +137,7 @@ def configured_ties(listing: Listing, config: Mapping[str, Any]) -> dict[str, st
     if text_config(config).get("tie_word_embeddings", True):
         copies += _matrices(listing, _HEADS)
         for copy, original in _BIAS_COPIES.items():
-            ties |= {x: x.removesuffix(copy) + original for x in listing.names if x.endswith(copy)}
+            ties |= {x: x.removesuffix(copy) + original for x in listing.ending_in(copy)}
     ties |= dict.fromkeys(copies, first)
     return {
         copy: original

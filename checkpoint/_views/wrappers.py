@@ -9,6 +9,7 @@ state is left out. What is doubtful is kept.
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import compress, count, repeat
 
 from .._model.listing import Listing
 from .._model.rows import TensorSpec
@@ -65,7 +66,7 @@ def unwrapped(listing: Listing, context: Context) -> Listing:
             stripped |= {match[0]: None for match in _INNER_WRAPPER.finditer(name)}
             names[at] = _INNER_WRAPPER.sub("", name)
     # DataParallel's wrapper covers the whole state dict, or else `module` is the model's own.
-    own = [at for at, name in enumerate(listing.names) if name.startswith(prefix)]
+    own = [*compress(count(), map(str.startswith, listing.names, repeat(prefix)))]
     for _ in range(_MAX_DEPTH):
         if own and all(names[at].startswith("module.") for at in own):
             stripped["module."] = None
@@ -111,9 +112,12 @@ def _model_and_state(listing: Listing) -> tuple[str, dict[str, str]]:
 
 def _grouped(names: list[str]) -> _Groups:
     groups: _Groups = defaultdict(list)
+    head, is_branch = "", False
     for name in names:
-        head = _HEAD.match(name)[0]  # type: ignore[index]
-        groups[head].append(name[len(head) :])
+        if not (is_branch and name.startswith(head)):  # Neighbours mostly share theirs.
+            head = _HEAD.match(name)[0]  # type: ignore[index]
+            is_branch, group = head.endswith((".", "/")), groups[head]
+        group.append(name.removeprefix(head))
     return groups
 
 

@@ -161,6 +161,8 @@ def test_folding_keeps_what_differs_apart(tmp_path):
         ("a.weight a.scale a.weight_fake_quant.scale a.activation_post_process.min_val", 2),
         ("state.0.exp_avg state.0.step", 0),
         ("state.0.weight state.0.bias", 2),
+        (" ".join(f"batch_normalization_7/vars/{number}" for number in range(4)), 2),
+        ("h.1.mask h.2.mask h.1.mask1 h.1.1mask bn_2/moving_mean:0 bn_2/gamma:0", 3),
     ],
 )
 def test_what_is_not_trained_is_told_by_the_names_beside_it(tmp_path, names, trained):

@@ -16,7 +16,8 @@ from .layers import FLOAT32, Layer, model_dtype, replaced
 
 
 def view(listing: Listing, context: Context) -> Listing:
-    names = [row.name for row in listing if row.spec.traits.quantization]
+    scaled = {spec for spec in listing.spec_counts() if spec.traits.quantization}
+    names = listing.where(map(scaled.__contains__, listing.specs)).names if scaled else []
     return replaced(listing, "scaled integers", names, partial(_weight, model_dtype(context)))
 
 

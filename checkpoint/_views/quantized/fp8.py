@@ -30,7 +30,7 @@ def view(listing: Listing, context: Context, settings: Settings) -> Listing:
     names = [name.removesuffix(_SCALE) for name in listing.names if name.endswith(_SCALE)]
     activations = {x + end for x in prefixes(listing, "weight_scale_inv") for end in _ACTIVATIONS}
     if activations:
-        listing = listing.where(name not in activations for name in listing.names)
+        listing = listing.without(activations)
     return replaced(listing, "FP8", names, partial(_weight, sides, model_dtype(context)))
 
 

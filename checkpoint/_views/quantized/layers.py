@@ -112,8 +112,7 @@ def unsupported(listing: Listing, what: str) -> UnsupportedFeature:
 
 def prefixes(listing: Listing, *suffixes: str) -> list[str]:
     """Return what comes before the suffixes, in the names whose last part is one of them."""
-    dotted = tuple(f".{suffix}" for suffix in suffixes)
-    names = (name for name in listing.names if name.endswith(dotted) or name in suffixes)
+    names = (name for name in listing.ending_in(*suffixes) if name.rpartition(".")[2] in suffixes)
     return list(dict.fromkeys(name[: name.rfind(".") + 1] for name in names))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import compress
 
 from ..._engine.dtypes import DType
 from ..._model.listing import Listing
@@ -40,7 +41,7 @@ def is_narrow(dtype: DType) -> bool:
 
 def packed_by_bitsandbytes(listing: Listing) -> list[str]:
     """Return the names of the weights that have a state of bitsandbytes' 4-bit schemes."""
-    states = [name for name in listing.names if name.endswith(_BITSANDBYTES)]
+    states = listing.ending_in(*_BITSANDBYTES)
     ends = ((name, end) for name in states for end in _BITSANDBYTES if name.endswith(end))
     return list(dict.fromkeys(name.removesuffix(end) for name, end in ends))
 
@@ -52,7 +53,7 @@ def first_packed(listing: Listing) -> tuple[str, str] | None:
 
 def _packed(listing: Listing) -> Iterator[tuple[str, str]]:
     narrow = {spec for spec in listing.spec_counts() if is_narrow(spec.dtype) and spec.shape}
-    for name in listing.where(spec in narrow for spec in listing.specs).names:
+    for name in compress(listing.names, map(narrow.__contains__, listing.specs)):
         if scheme := _PACKED.get(name.rpartition(".")[2]):
             yield name, scheme
         for end, scale, scheme in _SCALED:
@@ -81,7 +82,7 @@ def may_be_quantised(listing: Listing) -> bool:
 
 def floats_with_scales(listing: Listing) -> list[str]:
     """Return the names of the weights that have scales, yet are too wide to need them."""
-    scales = (x for x in listing.names if x.endswith(("weight_scale", "weight_scale_inv")))
+    scales = listing.ending_in("weight_scale", "weight_scale_inv")
     weights = (name.rpartition("_scale")[0] for name in scales)
     return [x for x in weights if x in listing and not is_narrow(listing.row(x).spec.dtype)]
 
