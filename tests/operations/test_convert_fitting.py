@@ -187,9 +187,9 @@ def test_what_a_training_module_has_beside_the_model_is_left_out(other):
     assert other in result.caveats[0]
 
 
-@pytest.mark.parametrize(("head", "size"), [((6, 3), 6), ((4, 3), 4)])
+@pytest.mark.parametrize(("head", "size"), [(HEAD, 6), (HEAD, 4), ("lm_heads.0.weight", 4)])
 def test_the_config_follows_an_embedding_that_was_resized(head, size):
-    convert(saved("m", {EMBEDDING: (6, 3), HEAD: head}), "out", loadable=True, strict=True)
+    convert(saved("m", {EMBEDDING: (6, 3), head: (size, 3)}), "out", loadable=True, strict=True)
     assert config_of("out")["vocab_size"] == size
 
 

@@ -158,9 +158,11 @@ class Companions:
 
     def _set_vocabulary(self, rows: int, entries: list[Entry]) -> None:
         stated = text_config(self.config).get("vocab_size")
-        # Some models embed a few more tokens than their head predicts.
-        heads = (x for x in entries if x.name.endswith(HEAD))
-        if stated not in (None, rows, *(size for x in heads for size in x.source.shape[:1])):
+        if any(holder.get("vocab_size") == rows for holder in self._holders()):
+            return
+        # Some models embed other tokens than their heads predict.
+        heads = (x for x in entries if "head" in x.name)
+        if stated not in (None, *(size for x in heads for size in x.source.shape[:1])):
             self._is_resized = True
             self._set("vocab_size", rows)
             self.notes.append(f"vocab_size is now {rows:,}, as the embedding has been resized.")
@@ -173,7 +175,7 @@ class Companions:
         if isinstance(stated, int) and len(found) < stated and "num_hidden_groups" not in config:
             message = (
                 f"{CONFIG} has {stated:,} layers and the weights have {len(found):,}, so "
-                "from_pretrained would give the others random weights."
+                "from_pretrained may give the others random weights."
             )
             self.notes.append(Caveat(message))
 
