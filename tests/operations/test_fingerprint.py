@@ -18,6 +18,7 @@ from ckptlens.checkpoint import (
     InvalidArgument,
     UnsupportedFeature,
     convert,
+    diff,
     fingerprint,
     open_checkpoint,
     verify,
@@ -231,3 +232,14 @@ def test_scales_that_no_digest_covers_are_a_caveat(tmp_path, view):
     for result in fingerprint(path, out=lock, view=view), verify(path, against=lock):
         assert result.complete == (view == "model")
         assert ("No digest covers the scales" in str(result.notes)) == (view == "stored")
+
+
+def test_a_tied_weight_that_one_side_leaves_out_is_explained(tmp_path):
+    matrix = tensor(shape=(2, 2), strides=(2, 1))
+    both = write_archive(tmp_path / "both.pt", mapping(embed=matrix, head=matrix))
+    convert(both, once := tmp_path / "once.safetensors", exclude="head")
+    for locked, other, words in (both, once, "equals 'embed'"), (once, both, "tied to 'embed'"):
+        fingerprint(locked, out=tmp_path / "lock", force=True)
+        [problem] = verify(other, against=tmp_path / "lock").problems
+        assert words in problem.message
+        assert diff(locked, other).variables[1].note == "tied to embed"

@@ -44,11 +44,11 @@ def _is_of_keras(module: str, name: str) -> bool:
 
 
 def remote_code(config: Any) -> list[str]:
-    """Return the keys by which a config asks for code that comes with the model."""
+    """Return the keys or classes by which a config asks for code that comes with the model."""
     keys = [key for entry in _objects(config) for key in _REMOTE_CODE_KEYS if entry.get(key)]
     if isinstance(config, list):  # The modules of a Sentence Transformer.
         kinds = (x["type"] for x in config if isinstance(x, dict) and "path" in x and "type" in x)
-        keys += ["type" for x in kinds if not str(x).startswith("sentence_transformers.")]
+        keys += [str(x) for x in kinds if not str(x).startswith("sentence_transformers.")]
     elif isinstance(config, dict) and "_class_name" in config:
         # A pipeline names itself or a component by a module, and the class in it.
         for key, value in config.items():

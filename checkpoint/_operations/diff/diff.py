@@ -20,6 +20,7 @@ from ..._support.names import matcher
 from ..._support.notes import Caveat, unmatched_patterns
 from ..._support.order import natural_sorted
 from ..._views.context import Context
+from ..._views.parameters import recorded_ties
 from ..._views.renaming import Rule, Rules, parse_rules
 from ..._views.wrappers import unwrapped
 from ..execution.chunks import UNREADABLE
@@ -118,7 +119,8 @@ def diff(
                 for name, each in judged.items():
                     judged[name] = _with_scales(each, first, second)
         keys, metadata_notes = differing_metadata(*opened) if len(opened) == 2 else ([], [])
-    entries = tuple(each.entry for each in judged.values())
+    ties = {"removed": recorded_ties(first), "added": recorded_ties(second)}
+    entries = tuple(_with_tie(each.entry, ties) for each in judged.values())
     examination.notes += notes + metadata_notes
     examination.skip([Skipped(x.name, str(x.note)) for x in entries if x.verdict == "unreadable"])
     is_whole = not (first.problems or second.problems)
@@ -134,6 +136,12 @@ def diff(
         base_b=_base_of(sides[1]),
     )
     return examination.concluded(arranged(result, sort, top))
+
+
+def _with_tie(entry: VariableDiff, ties: Mapping[str, Mapping[str, str]]) -> VariableDiff:
+    """Explain a name that one side lacks, as a format that saves tied weights once does."""
+    original = ties.get(entry.verdict, {}).get(entry.name)
+    return replace(entry, note=f"tied to {original}") if original else entry
 
 
 def _base_of(side: Checkpoint | Listing) -> str | None:

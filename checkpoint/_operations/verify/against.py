@@ -7,6 +7,7 @@ from ..._model.listing import Listing
 from ..._model.rows import TensorSpec
 from ..._support.errors import UnsupportedFeature
 from ..._support.names import matcher
+from ..._views.parameters import recorded_ties
 from ..execution.executor import Executor
 from ..fingerprint.lock import Lock
 from ..fingerprint.values import digests_of
@@ -42,8 +43,15 @@ def compare_with_lock(
     missing = tuple(name for name in locked if name not in specs)
     extra = tuple(name for name in specs if name not in locked)
     problems = [Problem("changed", f"{x!r} {changes[x]}.", x) for x in changed]
-    problems += (Problem("missing", f"{x!r} is in the lock only.", x) for x in missing)
-    problems += (Problem("extra", f"{x!r} is not in the lock.", x) for x in extra)
+    # Some formats save tied weights once, and others under each name.
+    twins = {locked[x].digest: x for x in shared if len(locked[x].shape) > 1 and locked[x].digest}
+    for name in missing:
+        twin = f", where it equals {same!r}" if (same := twins.get(locked[name].digest)) else ""
+        problems.append(Problem("missing", f"{name!r} is in the lock only{twin}.", name))
+    ties = recorded_ties(listing)
+    for name in extra:
+        twin = f", and is tied to {ties[name]!r}" if name in ties else ""
+        problems.append(Problem("extra", f"{name!r} is not in the lock{twin}.", name))
     comparison = LockComparison(lock.url, lock.digest, matching, changed, missing, extra, lock.view)
     return comparison, problems, skipped
 
