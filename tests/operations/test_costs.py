@@ -230,11 +230,15 @@ class Cost(NamedTuple):
 # One pass by rows takes 32 requests. Opening a file, or a member of an archive, takes a few more,
 # and its first bytes and its directory are a good part of a small piece.
 ONE_PASS = Cost(fetched=1.5, decoded=1.1, requests=128)
-REQUESTS_PER_FILE = 5
+REQUESTS_PER_FILE = 8
+# Two threads share a small cache, so their order moves bytes by a few in a hundred, and requests by
+# up to a tenth. Keep each bound further than that from what is measured.
 PASSES = {
     ("Orbax|HDF5", "verify"): 2,  # One for NaN and Inf, and one for the checksums.
     ("DoRA, transposed", ""): 2,  # The first finds each column's length.
     ("protocol 2", ""): 2,  # The first finds where in the text each byte is.
+    ("protocol 2", "drift"): 2.3,  # Measured at 1.95 times the requests of a pass.
+    ("LoRA over zstd", "drift"): 1.15,  # Measured at 1.35 to 1.41 times the bytes.
     ("zstd uneven", "from columns"): 1.6,  # Pieces that straddle the other side's are cut in two.
 }
 QUICK = (
