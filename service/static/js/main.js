@@ -1,11 +1,11 @@
 // Shows the view that the address names. Leaving a view aborts all that it has under way.
 
-import { fill, h } from "./core/dom.js";
+import { button, fill, h } from "./core/dom.js";
 import { focusMain, keepingFocus } from "./core/focus.js";
 import { addMastheadTools } from "./core/masthead.js";
 import { ancestry, currentRoute, link, nameOf, openedBy, queryOf } from "./core/route.js";
-import { auditView } from "./views/audit.js";
 import { watchVersions } from "./core/versions.js";
+import { auditView } from "./views/audit.js";
 import { checkpointView } from "./views/checkpoint.js";
 import { diffView } from "./views/diff.js";
 import { filesView } from "./views/files.js";
@@ -13,9 +13,8 @@ import { hashView } from "./views/hash.js";
 import { mountsView } from "./views/mounts.js";
 import { scanView } from "./views/scan.js";
 import { verifyView } from "./views/verify.js";
-import { fileChanged } from "./widgets/file-changed.js";
 import { linkButton } from "./widgets/parts.js";
-import { empty, successive } from "./widgets/status.js";
+import { empty, failure, successive } from "./widgets/status.js";
 
 // A view takes (params, signal) and gives {title, content}. With `update` too, it is kept for as
 // long as only parameters other than `uri`, `view` and `base` change.
@@ -60,8 +59,10 @@ function draw(view, uri, params) {
 function withdraw() {
   nextSignal();
   shown = null;
-  fill(main, h("div.page", fileChanged(showRoute)));
-  main.querySelector("button").focus();
+  const message = "It was replaced after this page read it, so what was shown is out of date.";
+  const reload = button("Reload", showRoute);
+  fill(main, h("div.page", failure({ title: "This file changed", message }, reload)));
+  reload.focus();
 }
 
 function unknownView() {

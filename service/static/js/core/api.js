@@ -9,8 +9,6 @@ import { checkVersion } from "./versions.js";
 const PAGE_SIZE = 100_000;
 const BUSY_RETRIES = 5;
 
-export { Problem };
-
 export const apiUrl = (route, values) => `api/v1/${route}?${queryOf(values)}`;
 
 /** The reply, whatever its status, after asking for the token and waiting out a busy service. */
@@ -43,7 +41,7 @@ export async function request(url, signal) {
 
 export async function get(route, values, signal) {
   const reply = await request(apiUrl(route, values), signal);
-  return parseJson(await reply.text());
+  return parseJson(await reply.text().catch(unreachable));
 }
 
 /** A paged document, with every page's entries under `key`. */

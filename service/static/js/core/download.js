@@ -1,7 +1,8 @@
 // Saves a reply as a file. A link cannot carry the token, so the page fetches the bytes itself.
 
-import { Problem, request } from "./api.js";
+import { request } from "./api.js";
 import { h } from "./dom.js";
+import { Problem } from "./problems.js";
 import { currentToken } from "./token.js";
 
 const LARGE_BYTES = 64 << 20;

@@ -3,12 +3,12 @@
 // The norms of variables cannot be added up from their ratios. So a cell of several, as of experts,
 // stands for the one that changed most, and only the service's groups give a whole layer's change.
 
+import { TENSORFLOW_SUFFIX, naturally } from "./names.js";
+
 // The first numbered part of a name, as the service's groups have it: `.12.` or `/block_12/`.
 const LAYER = /(?<![^./])((?:[A-Za-z_-]*[_-])?)(\d+)(?=[./])/;
 const EXPERT = /(?<=experts?[./_-])\d+/gi;
 const INNER_NUMBER = /(?<![^./_-])\d+(?![^./])/g;
-const TENSORFLOW_SUFFIX = /\/\.ATTRIBUTES\/VARIABLE_VALUE$/;
-const NATURAL = new Intl.Collator("en", { numeric: true });
 
 const MOST_STACKS = 12;
 const MOST_COLUMNS = 128;
@@ -43,7 +43,7 @@ export function changeGrids({ variables, groups, structure_only }, prefixes) {
   const loose = placed.filter(({ stack }) => !drawn.has(stack));
   return {
     stacks: stacks
-      .sort(([first], [second]) => NATURAL.compare(first, second))
+      .sort(([first], [second]) => naturally(first, second))
       .map(([name, members]) => stack(name, members, totals, cellOf)),
     rest: mostChanged(loose.map((each) => ({ name: each.name, cells: [cellOf([each])] }))),
   };
@@ -85,7 +85,7 @@ function stack(name, members, totals, cellOf) {
   let modules = fold(EXPERT);
   if (modules.size > MOST_ROWS) modules = fold(INNER_NUMBER);
   const rows = [...modules]
-    .sort(([first], [second]) => NATURAL.compare(first, second))
+    .sort(([first], [second]) => naturally(first, second))
     .map(([module, chosen]) => ({ name: module, cells: across(chosen, cellOf) }));
   const total = across(members, wholeLayer);
   return {

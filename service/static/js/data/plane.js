@@ -1,7 +1,8 @@
 // The part of a slice that fits a screen: its two longest axes, at one index of each of the others.
 
-import { Problem, get } from "../core/api.js";
+import { get } from "../core/api.js";
 import { formatShape } from "../core/format.js";
+import { Problem } from "../core/problems.js";
 import { fixedAt, formatSlice, indexAt } from "./slices.js";
 
 export class Plane {

@@ -1,6 +1,6 @@
 // The document of /sizes as nested nodes, for a treemap.
 
-const IDLE_END = /(^|[./])(weight|\.ATTRIBUTES\/VARIABLE_VALUE)$/;
+import { TENSORFLOW_SUFFIX } from "./names.js";
 
 /**
  * A node has `parts` entries, which start after `skipped` larger ones. Its `children` are only
@@ -27,5 +27,5 @@ export const branchLabel = (name, prefix) => name.slice(prefix.length, -1) || '"
 /** What follows `prefix` in a variable's name, without the steps at its end that say nothing. */
 export function shortName(name, prefix) {
   const rest = name.slice(prefix.length);
-  return rest.replace(IDLE_END, "") || rest;
+  return rest.replace(TENSORFLOW_SUFFIX, "").replace(/[./]weight$/, "") || rest;
 }

@@ -30,12 +30,13 @@ export function tryIt({ method, path, parameters = [], requestBody }, api) {
     const url = [target, queryOf(query)].filter(Boolean).join("?");
     const headers = {
       ...(body && { "Content-Type": "application/json" }),
-      ...(admin && { Authorization: `Bearer ${admin}` }),
+      ...(admin && { Authorization: `Bearer ${admin.trim()}` }),
     };
     const exchange = async (signal) => {
       const reply = await send(url, { method, headers, body, signal });
-      const refusal =
-        admin && reply.status === 401 && h("p.bad", { role: "alert" }, WRONG_ADMIN_TOKEN);
+      // The ordinary token is known to the service, and so is refused in another way.
+      const isRefused = admin && (reply.status === 401 || (await codeOf(reply)) === "admin_only");
+      const refusal = isRefused && h("p.bad", { role: "alert" }, WRONG_ADMIN_TOKEN);
       return [refusal, h("pre", curl(method, url, body)), await shown(reply)];
     };
     fill(output, loading("Waiting for the reply", nextSignal(), exchange));
@@ -45,18 +46,23 @@ export function tryIt({ method, path, parameters = [], requestBody }, api) {
   const adminBox = input("admin", "", {
     id: null,
     type: "password",
-    pattern: "[!-~]+",
+    pattern: " *[!-~]+ *",
     required: true,
   });
   return form(
     "form.stack.tight",
     submit,
-    parameters.map(parameter),
+    parameters.toSorted((first, second) => second.required - first.required).map(parameter),
     bodySchema && [row("body", "JSON", bodyBox), describeSchema(bodySchema, api)],
     method !== "GET" && row("admin token", "CKPTLENS_ADMIN_TOKEN", adminBox),
     h("div.row", h("button.primary", "Send")),
     output,
   );
+}
+
+async function codeOf(reply) {
+  const isProblem = reply.headers.get("Content-Type")?.includes("problem+json");
+  return isProblem && (await reply.clone().json()).code;
 }
 
 function row(name, type, control, description) {

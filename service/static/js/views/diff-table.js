@@ -5,7 +5,7 @@ import { formatCount, formatNumber, formatShape, formatShare } from "../core/for
 import { inPageWords } from "../core/problems.js";
 import { link, remember } from "../core/route.js";
 import { byChange } from "../data/change-grid.js";
-import { matcher } from "../data/name-tree.js";
+import { matcher } from "../data/names.js";
 import { badge, card, searchBox, variableLink } from "../widgets/parts.js";
 import { empty } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
@@ -37,7 +37,8 @@ export function diffTable(result, sides, params) {
 
   function show() {
     const matches = matcher(search.value);
-    const rows = variables.filter(({ verdict, name }) => !hidden.has(verdict) && matches(name));
+    const isNamed = ({ name, name_b }) => matches(name) || matches(name_b ?? name);
+    const rows = variables.filter((row) => !hidden.has(row.verdict) && isNamed(row));
     fill(
       listing,
       rows.length ? table("Variables", columns(sides), rows) : empty("Nothing matches."),

@@ -2,7 +2,7 @@
 
 import { get } from "../core/api.js";
 import { button, h } from "../core/dom.js";
-import { parentOf } from "../core/route.js";
+import { isModelView, parentOf } from "../core/route.js";
 import { keptWork } from "../widgets/kept-work.js";
 import { card, checkbox, heading, linkButton } from "../widgets/parts.js";
 import { empty, loading } from "../widgets/status.js";
@@ -32,12 +32,11 @@ export function diffView(params, signal) {
 function chooser(params, asked) {
   const place = { required: true, placeholder: "mount://path/to/checkpoint" };
   const tolerance = { type: "number", min: 0, step: "any", placeholder: "0" };
-  const isModel = asked.view === "model" || asked.base !== null;
   const views = h(
     "select",
     { id: "view", name: "view", "aria-label": "View", onchange: changeView },
     h("option", { value: "" }, "Stored"),
-    h("option", { value: "model", selected: isModel }, "Model"),
+    h("option", { value: "model", selected: isModelView(asked) }, "Model"),
   );
   const hasOptions = [...OPTIONS, ...SWITCHES, "base"].some((key) => params.has(key));
   return workForm(

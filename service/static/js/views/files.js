@@ -5,7 +5,7 @@ import { button, fill, h } from "../core/dom.js";
 import { formatCount, formatSize, formatTime } from "../core/format.js";
 import { keptPlace } from "../core/place.js";
 import { link, nameOf, remember } from "../core/route.js";
-import { matcher } from "../data/name-tree.js";
+import { matcher } from "../data/names.js";
 import { badge, card, heading, linkButton, searchBox } from "../widgets/parts.js";
 import { empty, loading } from "../widgets/status.js";
 import { table } from "../widgets/table.js";
@@ -67,6 +67,7 @@ function folder({ uri, format, entries }, params, state) {
     {
       title: "Modified",
       numeric: true,
+      minor: true,
       cell: ({ modified }) => modified !== null && h("span.muted", formatTime(modified)),
       key: ({ modified }) => modified,
     },

@@ -6,7 +6,7 @@ import { saveBlob } from "../core/download.js";
 import { formatCount, formatShape, plural } from "../core/format.js";
 import { nameOf, openedBy } from "../core/route.js";
 import { lockText } from "../data/lock.js";
-import { matcher } from "../data/name-tree.js";
+import { matcher } from "../data/names.js";
 import { proseTable, skippedCard } from "../widgets/findings.js";
 import { notes } from "../widgets/notes.js";
 import { badge, card, searchBox, variableLink } from "../widgets/parts.js";

@@ -55,8 +55,8 @@ function detailCards(opened, summary, signal) {
 
 function dtypeTable({ dtypes, nbytes }) {
   const columns = [
-    { title: "Dtype", cell: ({ dtype }) => h("span.name", dtype) },
-    { title: "Variables", numeric: true, cell: ({ variables }) => formatCount(variables) },
+    { title: "Dtype", cell: ({ dtype }) => h("code", dtype) },
+    { title: "Variables", numeric: true, minor: true, cell: (row) => formatCount(row.variables) },
     { title: "Elements", numeric: true, cell: ({ parameters }) => formatCount(parameters) },
     { title: "Size", numeric: true, cell: (row) => formatSize(row.nbytes) },
     { title: "Share", numeric: true, cell: (row) => formatShare(row.nbytes, nbytes) },

@@ -3,10 +3,17 @@
 import { button, fill, h } from "../core/dom.js";
 import { formatCount, formatNumber, formatSize } from "../core/format.js";
 import { remember } from "../core/route.js";
-import { hasNonFinite, isSpoilt, linesWith, statsOf, weightsOf, withoutStep } from "../data/runs.js";
+import {
+  hasNonFinite,
+  isSpoilt,
+  linesWith,
+  statsOf,
+  weightsOf,
+  withoutStep,
+} from "../data/runs.js";
 import { within } from "../widgets/findings.js";
 import { linePlot } from "../widgets/line-plot.js";
-import { card } from "../widgets/parts.js";
+import { card, setLeft } from "../widgets/parts.js";
 import { successive } from "../widgets/status.js";
 
 const RUNS_AT_ONCE = 6;
@@ -79,6 +86,7 @@ function chosenMeasure(rows, names, params, draw, signal) {
       ...measure,
       of: (row) => statsOf(row, name)?.[measure.key],
       variable: () => name,
+      followed: name,
     };
     const [lines, drawn] = measure.of ? [weightsOf(rows), measure] : [linesWith(rows, name), own];
     const leavesOut = !measure.whole && rows.some((row) => hasNonFinite(statsOf(row, name) ?? {}));
@@ -110,8 +118,7 @@ function runs(scan, lines, measures, links, signal) {
 
   function showMore() {
     shown.append(...waiting.splice(0, RUNS_AT_ONCE).map(section));
-    more.hidden = !waiting.length;
-    fill(more, `Show more (${formatCount(waiting.length)} left)`);
+    setLeft(more, waiting.length);
   }
 
   showMore();
@@ -122,6 +129,9 @@ function plot(scan, line, measure, links, signal) {
   const { title, format = (value) => formatNumber(value, 7) } = measure;
   // Some loops count their steps anew in each epoch.
   const hasSteps = line.every(({ step }, at) => step !== null && !(step <= line[at - 1]?.step));
+  // Another variable that the glob matches, such as a mask, is no reason to mark this plot.
+  const spoilt = (row) =>
+    isSpoilt({ ...row, stats: row.stats.filter(({ name }) => name === measure.followed) });
   const xs = line.map(({ step }, at) => (hasSteps ? Number(step) : at + 1));
   const point = (row, at) => {
     const name = measure.variable?.(row);
@@ -131,7 +141,7 @@ function plot(scan, line, measure, links, signal) {
       y: Number(measure.of(row)),
       text: parts.filter(Boolean).join(" · "),
       href: links.to(row, name),
-      tone: (isSpoilt(row) && "bad") || (row.drift?.leapt.length > 0 && "warn"),
+      tone: (spoilt(row) && "bad") || (row.drift?.leapt.length > 0 && "warn"),
     };
   };
   const mark = (text, tone, test) => {
@@ -139,10 +149,9 @@ function plot(scan, line, measure, links, signal) {
     const where = hasSteps && at >= 0 ? `: step ${formatCount(xs[at])}` : "";
     return at >= 0 && { x: xs[at], text: text + where, tone };
   };
-  const spoiltState = scan.checkpoints.filter((row) => row.series === null && isSpoilt(row));
+  const spoiltState = scan.checkpoints.filter((row) => row.series === null && spoilt(row));
   const isBad = (row) =>
-    isSpoilt(row) ||
-    (hasSteps && spoiltState.some((x) => x.run === row.run && x.step === row.step));
+    spoilt(row) || (hasSteps && spoiltState.some((x) => x.run === row.run && x.step === row.step));
   const options = {
     label: title,
     points: line.flatMap((row, at) => (has(measure)(row) ? point(row, at) : [])),
@@ -151,7 +160,6 @@ function plot(scan, line, measure, links, signal) {
       mark("first NaN or Inf", "bad", isBad),
     ].filter(Boolean),
     xs,
-    formatX: formatCount,
     formatY: format,
     wholeY: measure.whole,
     mayBeLog: measure.mayBeLog,

@@ -34,6 +34,7 @@ export function scanTable(scan, links) {
       cell: (row) => h("a.name", { href: links.to(row) }, path(row)),
       key: path,
     },
+    { title: "State", cell: (row) => state(row, scan.masks.length > 0) },
     number("Loss", ({ loss }) => loss, short),
     number("Drift", ({ drift }) => drift?.relative_l2, comparison),
     hasDrift && { title: "Moved most", cell: movedMost },
@@ -47,7 +48,6 @@ export function scanTable(scan, links) {
         ({ stats }) => stats[0]?.l2,
         (value) => formatNumber(value),
       ),
-    { title: "State", cell: (row) => state(row, scan.masks.length > 0) },
   ];
   return card("Checkpoints", null, table("Checkpoints", columns.filter(Boolean), rows));
 }

@@ -44,11 +44,7 @@ export function scanView(params, signal) {
     ];
   });
   const subtitle = "Every checkpoint below this folder, in step order.";
-  const top = heading(
-    nameOf(opened.uri),
-    subtitle,
-    viewSwitch(opened.base ? "model" : opened.view),
-  );
+  const top = heading(nameOf(opened.uri), subtitle, viewSwitch(opened));
   return { title: "Scan", content: [top, chooser, result] };
 }
 

@@ -63,7 +63,10 @@ function passed({ complete, against, masks, no_checksum, variables, others }, { 
 }
 
 function failed({ problems, masks }, { allow_masks }) {
-  const look = masks.length === 1 ? "This looks like a mask" : "These look like masks";
+  const isOne = masks.length === 1;
+  const some = `${formatCount(masks.length)} of them`;
+  const which = masks.length < problems.length ? some : isOne ? "This" : "These";
+  const look = `${which} ${isOne ? "looks like a mask" : "look like masks"}`;
   const offer = [
     h("p", `${look}: only -inf, or one infinite number. Models store such values on purpose.`),
     someNames(masks),
@@ -105,10 +108,9 @@ function lockCard({ lock, digest, view, matching, changed, missing, extra }) {
 
 function problemsCard({ problems, masks }, opened) {
   const masked = new Set(masks);
-  const kind = ({ code, variable }) =>
-    code === "non_finite" && masked.has(variable)
-      ? badge("like a mask", "warn")
-      : badge(code.replaceAll("_", " "), "bad");
+  const isMask = ({ code, variable }) => code === "non_finite" && masked.has(variable);
+  const kind = (each) =>
+    isMask(each) ? badge("like a mask", "warn") : badge(each.code.replaceAll("_", " "), "bad");
   const name = ({ code, variable }) =>
     code === "missing" ? h("span.name", variable) : variableLink(opened, variable);
   const columns = [
@@ -116,7 +118,8 @@ function problemsCard({ problems, masks }, opened) {
     { title: "Variable", cell: (problem) => problem.variable !== null && name(problem) },
     { title: "What is wrong", cell: ({ message }) => h("span.prose", inPageWords(message)) },
   ];
-  return card("Problems", null, proseTable("Problems", columns, problems));
+  const masksLast = problems.toSorted((first, second) => isMask(first) - isMask(second));
+  return card("Problems", null, proseTable("Problems", columns, masksLast));
 }
 
 function othersCard({ others }, asked) {

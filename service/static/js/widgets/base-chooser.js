@@ -13,7 +13,7 @@ export function baseChooser(base) {
     !base && h("p.muted", "An adapter changes another model. Give that one to see the result."),
     form(
       "form.row.base",
-      (fields) => use(fields.base?.trim()),
+      (fields) => use(fields.base),
       input("base", base, field),
       h("button.primary", "Apply"),
       base && button("Without a base", () => use(null)),

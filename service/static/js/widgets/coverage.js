@@ -1,8 +1,8 @@
 // Says what a heat map leaves out, so that a picture of a sample never passes for a clean whole.
 
-import { Problem } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { formatCount, plural } from "../core/format.js";
+import { Problem } from "../core/problems.js";
 import { canBeNonFinite } from "../data/elements.js";
 import { sizeOf } from "../data/selection.js";
 import { NON_FINITE } from "./finder.js";

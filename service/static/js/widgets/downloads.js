@@ -1,9 +1,10 @@
 // The buttons that save a slice as a file.
 
-import { Problem, apiUrl } from "../core/api.js";
+import { apiUrl } from "../core/api.js";
 import { button, fill, h } from "../core/dom.js";
 import { download } from "../core/download.js";
 import { plural } from "../core/format.js";
+import { Problem } from "../core/problems.js";
 import { link } from "../core/route.js";
 import { isNumeric } from "../data/elements.js";
 import { card } from "./parts.js";

@@ -17,7 +17,7 @@ export function finder(slice, counted, signal, onFound) {
     [...NON_FINITE].map(([kind, label]) => [kind, button(`Next ${label}`, () => go(kind))]),
   );
   const element = h("div.row.finder", { hidden: true }, [...buttons.values()], status);
-  // For each kind: how many there are and have been visited, those found ahead, and where to search on from.
+  // For each kind: its total, how many were visited, those found ahead, and where to search next.
   const walks = new Map();
 
   async function step(kind, own, onProgress) {

@@ -7,7 +7,7 @@ import { card } from "./parts.js";
 import { callout } from "./status.js";
 import { table } from "./table.js";
 
-const FIRST_NAMES = 8;
+const FIRST_NAMES = 4;
 const MORE_NAMES = 200;
 
 /** The verdict that nothing was found, which is green only if everything was examined. */

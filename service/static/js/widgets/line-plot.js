@@ -2,6 +2,7 @@
 
 import { fill, h, keys, onResize, svg } from "../core/dom.js";
 import { arrowsAmong } from "../core/focus.js";
+import { formatCount } from "../core/format.js";
 
 const HEIGHT = 270;
 const MARGIN = { top: 58, right: 28, bottom: 28, left: 72 };
@@ -14,8 +15,10 @@ const OFF_SCALE = 20;
  * A point is `{x, y, text, href, tone}`. One whose y is not finite lies above the scale, and breaks
  * the line. A mark is `{x, text, tone}`. The axis spans `xs`, so that the plots of a run line up.
  */
-export function linePlot({ label, points, marks, xs, formatX, formatY, wholeY, mayBeLog }, signal) {
-  const frame = h("div.plot", { onkeydown: keys(arrowsAmong(() => frame, "a")) });
+export function linePlot({ label, points, marks, xs, formatY, wholeY, mayBeLog }, signal) {
+  // With its height from the start it is drawn once, and moves nothing below it.
+  const style = { height: `${HEIGHT}px` };
+  const frame = h("div.plot", { style, onkeydown: keys(arrowsAmong(() => frame, "a")) });
   const readout = h("p.readout", "Point at a checkpoint to read it, or click to open it.");
   const ys = points.map(({ y }) => y).filter(Number.isFinite);
   const [low, high] = extent(ys);
@@ -34,7 +37,8 @@ export function linePlot({ label, points, marks, xs, formatX, formatY, wholeY, m
       svg("line.grid", { x1: left, x2: right, y1: up.place(tick), y2: up.place(tick) }),
       svg("text.y", { x: left - 10, y: up.place(tick) }, formatY(tick)),
     ];
-    const xLabel = (tick) => svg("text.x", { x: across.place(tick), y: HEIGHT - 6 }, formatX(tick));
+    const xLabel = (tick) =>
+      svg("text.x", { x: across.place(tick), y: HEIGHT - 6 }, formatCount(tick));
     const dot = ({ x, y, text, href, tone }, at) => {
       const tell = () => fill(readout, text);
       const center = {

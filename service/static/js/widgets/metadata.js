@@ -2,8 +2,9 @@
 
 import { get } from "../core/api.js";
 import { button, fill, h } from "../core/dom.js";
-import { formatCount, plural } from "../core/format.js";
+import { plural } from "../core/format.js";
 import { longList } from "./long-list.js";
+import { setLeft } from "./parts.js";
 import { literal, quoted } from "./quoted.js";
 import { loading } from "./status.js";
 
@@ -35,9 +36,7 @@ function members(container, draw) {
     for (const [key, value] of entries.slice(start, start + BATCH)) {
       list.append(h("div", h("dt", key), h("dd", draw(value, key))));
     }
-    const left = entries.length - list.children.length;
-    more.hidden = !left;
-    fill(more, `Show more (${formatCount(left)} left)`);
+    setLeft(more, entries.length - list.children.length);
   }
   showMore();
   return [list, more];

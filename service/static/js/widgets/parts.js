@@ -1,6 +1,7 @@
 // The small pieces that views are put together from.
 
-import { h } from "../core/dom.js";
+import { fill, h } from "../core/dom.js";
+import { formatCount } from "../core/format.js";
 import { amended, isAddress, isModelView, link, nameOf } from "../core/route.js";
 
 export function heading(title, subtitle, ...actions) {
@@ -27,14 +28,13 @@ export function checkpointHeading(opened, current) {
   );
   // An audit is of the files, which are the same in both views.
   if (current === "audit") return heading(nameOf(uri), null, tabs);
-  const shown = isModelView(opened) ? "model" : view;
-  return heading(nameOf(uri), base && `Applied to ${base}`, viewSwitch(shown), tabs);
+  return heading(nameOf(uri), base && `Applied to ${base}`, viewSwitch(opened), tabs);
 }
 
 /** Chooses between the tensors as they are stored and the model that they make. */
-export function viewSwitch(view) {
+export function viewSwitch(opened) {
   const choice = (label, value, title) => {
-    const isCurrent = (view === "model") === (value === "model");
+    const isCurrent = isModelView(opened) === (value === "model");
     // The views name their variables differently.
     const other = { view: value, base: null, name: null, slice: null, zoom: null, skip: null };
     return h(
@@ -78,6 +78,11 @@ export function linkButton(label, view, values) {
   return h("a.button", { href: link(view, values) }, label);
 }
 
+/** Labels a button that shows more, or hides it when nothing is left. */
+export function setLeft(more, count) {
+  fill(more, `Show more (${formatCount(count)} left)`).hidden = !count;
+}
+
 export function variableLink(opened, name) {
   return h("a.name", { href: link("checkpoint", { ...opened, name }) }, name || '""');
 }
@@ -97,13 +102,16 @@ export function checkbox(label, name, checked, attributes = {}) {
   return h("label.check", input(name, "1", { type: "checkbox", checked, ...attributes }), label);
 }
 
-/** `onSubmit` gets the fields that are not empty. */
+/** `onSubmit` gets the fields that are not empty, each as a list if several share a name. */
 export function form(selector, onSubmit, ...content) {
   const onsubmit = (event) => {
     event.preventDefault();
-    const tidied = ([key, value]) => [key, isAddress(key) ? value.trim() : value];
-    const fields = [...new FormData(event.target)].map(tidied);
-    onSubmit(Object.fromEntries(fields.filter(([, value]) => value)));
+    const fields = {};
+    for (const [key, typed] of new FormData(event.target)) {
+      const value = isAddress(key) ? typed.trim() : typed;
+      if (value) fields[key] = key in fields ? [fields[key], value].flat() : value;
+    }
+    onSubmit(fields);
   };
   return h(selector, { onsubmit }, content);
 }

@@ -1,8 +1,8 @@
 // The states of anything that is fetched: loading, in progress, stopped, failed, or empty.
 
-import { Problem } from "../core/api.js";
 import { button, fill, h } from "../core/dom.js";
 import { restoreFocus } from "../core/focus.js";
+import { Problem } from "../core/problems.js";
 
 /** A source of signals. Taking one aborts the one before, and `parent` aborts them all. */
 export function successive(parent) {

@@ -2,14 +2,13 @@
 
 import { h } from "../core/dom.js";
 import { formatCount, formatShape, formatSize, plural } from "../core/format.js";
+import { TENSORFLOW_SUFFIX } from "../data/names.js";
 import { isVariable } from "../data/outline.js";
 import { memberCount } from "../data/repeats.js";
 
 const INDENT = 12;
 const MAX_INDENTS = 10;
 const LEAST_PERCENT_DRAWN = 5;
-// Every name in a TensorFlow checkpoint ends alike, so that end is the first thing to cut.
-const IDLE_END = /\/\.ATTRIBUTES\/VARIABLE_VALUE$/;
 
 /** `onTurn(by)` shows another repeat of a folded branch. */
 export function rowCells(outline, node, onTurn) {
@@ -38,7 +37,7 @@ export function awaitedCells(level) {
 function label(node) {
   const rest = (node.entry.folded ?? node.entry.name).slice(node.level.prefix.length);
   const text = (isVariable(node) ? rest : rest.slice(0, -1)) || '""';
-  const end = text.match(IDLE_END)?.[0];
+  const end = text.match(TENSORFLOW_SUFFIX)?.[0];
   const start = h("span.start", h("bdi", { dir: "ltr" }, end ? text.slice(0, -end.length) : text));
   return [start, end && h("span.end", end)];
 }

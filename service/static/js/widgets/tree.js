@@ -145,6 +145,11 @@ export class Tree {
     this.#redraw(this.#list.isInSight(cursorRow));
   }
 
+  #nodeAt(row) {
+    const { level, position } = this.#outline.placeAt(row);
+    return level.nodes.get(position);
+  }
+
   #drawRow(row) {
     const outline = this.#outline;
     const place = outline.placeAt(row);
@@ -172,9 +177,9 @@ export class Tree {
         "aria-expanded": isVariable(node) ? null : outline.isOpen(node),
         "aria-selected": isVariable(node) ? name === this.#selected : null,
         "aria-keyshortcuts": folded && "+ -",
-        onclick: () => this.#activate(node).catch(this.#onError),
+        onclick: () => this.#activate(this.#nodeAt(row)).catch(this.#onError),
       },
-      rowCells(outline, node, (by) => this.#turn(node, by)),
+      rowCells(outline, node, (by) => this.#turn(this.#nodeAt(row), by)),
     );
   }
 }

@@ -10,9 +10,11 @@ const MAX_HEIGHT = 8_000_000;
 export class VirtualList {
   #content = h("div.rows", { role: "presentation" });
   #count = 0;
+  #rows = new Map();
   #element;
   #drawRow;
 
+  /** A row that looks as it did is kept, with its listeners, so those must go by the index. */
   constructor(element, signal, drawRow) {
     this.#element = fill(element, this.#content);
     this.#drawRow = drawRow;
@@ -53,14 +55,20 @@ export class VirtualList {
     const offset = scrollTop * this.#speed;
     const first = Math.floor(offset / ROW_HEIGHT);
     const end = Math.min(this.#count, first + this.rowsInSight + SPARE_ROWS);
-    const rows = [];
+    const rows = new Map();
     for (let index = Math.max(0, first - SPARE_ROWS); index < end; index++) {
       const row = this.#drawRow(index);
       row.style.top = `${index * ROW_HEIGHT - offset + scrollTop}px`;
       row.style.height = `${ROW_HEIGHT}px`;
-      rows.push(row);
+      const before = this.#rows.get(index);
+      rows.set(index, row.isEqualNode(before ?? null) ? before : row);
     }
-    fill(this.#content, rows);
+    // A row that left the page between a press and its release would lose the click.
+    for (const [index, row] of this.#rows) if (rows.get(index) !== row) row.remove();
+    [...rows.values()].forEach((row, at) => {
+      if (!row.parentNode) this.#content.insertBefore(row, this.#content.children[at] ?? null);
+    });
+    this.#rows = rows;
   }
 
   get #speed() {

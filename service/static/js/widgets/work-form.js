@@ -3,24 +3,16 @@
 import { h } from "../core/dom.js";
 import { forgetPlace } from "../core/place.js";
 import { link } from "../core/route.js";
-import { checkbox, checkpointHeading, input } from "./parts.js";
-
-const ADDRESSES = ["a", "b", "base", "against"];
+import { checkbox, checkpointHeading, form, input } from "./parts.js";
 
 /** A form that goes to `page` with its fields and the `fixed` values. */
 export function workForm(page, fixed, ...content) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    const fields = {};
-    for (const [key, typed] of new FormData(event.target)) {
-      const value = ADDRESSES.includes(key) ? typed.trim() : typed;
-      if (value) (fields[key] ??= []).push(value);
-    }
+  const submit = (fields) => {
     const before = location.href;
     location.hash = link(page, { ...fixed, ...fields });
     if (location.href === before) runAgain();
   };
-  return h("form.card", { onsubmit }, content);
+  return form("form.card", submit, content);
 }
 
 /** The heading of a checkpoint, in which the current tab runs its work again. */

@@ -1,4 +1,9 @@
-// Searches names in the page, by the rules that /tree has for its `search`.
+// Names of variables and files: their order, and the search that /tree also has.
+
+/** Every name in a TensorFlow checkpoint ends alike, so that end is the first thing to cut. */
+export const TENSORFLOW_SUFFIX = /\/\.ATTRIBUTES\/VARIABLE_VALUE$/;
+
+export const naturally = new Intl.Collator("en", { numeric: true }).compare;
 
 /** A test of names. Every word must occur, in either case; `*` stands for anything. */
 export function matcher(search) {
