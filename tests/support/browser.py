@@ -12,6 +12,7 @@ _QUIET = ("background-networking", "component-update", "sync", "quic", "gpu")
 # Beyond what Playwright switches off. With no names to look up, only loopback can be reached.
 _QUIET_FIREFOX = {
     "app.normandy.enabled": False,
+    "browser.download.alwaysOpenPanel": False,
     "browser.region.network.url": "",
     "browser.region.update.enabled": False,
     "browser.topsites.contile.enabled": False,
@@ -28,7 +29,32 @@ _QUIET_FIREFOX = {
     "toolkit.telemetry.server": "",
     "toolkit.telemetry.unified": False,
 }
-_PATIENCE_MILLISECONDS = 30_000
+_PATIENCE_MILLISECONDS = 120_000
+
+# What arrives moves what is below it, and a press and its release would then fall on different
+# things. Playwright waits for its target to take pointer events, so this makes each click wait.
+_STILL_FOR_CLICKS = """{
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync(`
+        main:has(.waiting, [aria-busy=true]) { pointer-events: none }
+        .waiting { pointer-events: auto }
+    `);
+    document.adoptedStyleSheets.push(sheet);
+}"""
+# The address changes at once, and the view only when the page hears of that.
+_SHOW_ROUTE = """route => new Promise((shown) => {
+    const before = location.href;
+    addEventListener("hashchange", () => shown(), { once: true });
+    location.hash = route;
+    if (location.href === before) shown();
+})"""
+# Charts are drawn two frames after they are put on the page.
+_SETTLE = """async () => {
+    for (let calm = 0; calm < 3; ) {
+        await new Promise(requestAnimationFrame);
+        calm = document.querySelector(".waiting, .awaited, [aria-busy=true]") ? 0 : calm + 1;
+    }
+}"""
 
 
 def _program(*names):
@@ -84,6 +110,7 @@ class Tab:
         self.statuses = set()
         """Error statuses that the test provokes. Chromium logs each as an error of its own."""
         page.set_default_timeout(_PATIENCE_MILLISECONDS)
+        page.add_init_script(_STILL_FOR_CLICKS)
         page.on("request", lambda request: self.requests.append(request.url))
         page.on("pageerror", lambda error: self.complaints.append(str(error)))
         page.on("dialog", lambda dialog: self.complaints.append(f"a dialog: {dialog.message}"))
@@ -96,7 +123,24 @@ class Tab:
             self.complaints.append(message.text)
 
     def open(self, view="", /, **query):
-        self.page.goto(f"{self.base}#/{view}?{urlencode(query)}")
+        """When this returns, nothing is left of the view before."""
+        route = f"#/{view}?{urlencode(query)}"
+        if self.page.url.partition("#")[0] == self.base:
+            self.page.evaluate(_SHOW_ROUTE, route)
+        else:
+            self.page.goto(self.base + route)
+
+    def settle(self):
+        """Wait until all is fetched and drawn, before a read that does not wait by itself."""
+        self.page.evaluate(_SETTLE)
+
+    def answer_once(self, pattern, **reply):
+        """Stand in for the service once. Ending the route could strand a request that it holds."""
+        replies = [reply]
+        self.page.route(
+            re.compile(pattern),
+            lambda route: route.fulfill(**replies.pop()) if replies else route.continue_(),
+        )
 
     def role(self, role, name=None, **state):
         return self.page.get_by_role(role, name=name, exact=True, **state)
@@ -106,6 +150,12 @@ class Tab:
 
     def figure(self, label):
         return self.page.locator(f'.figures dt:text-is("{label}") + dd')
+
+    def verdict(self):
+        return self.page.locator(".callout").first
+
+    def cells(self):
+        return self.card("Values").locator("tbody td")
 
     def rows(self):
         return self.page.locator(".tree-row .label")

@@ -171,6 +171,8 @@ def test_the_theme_follows_the_system_until_one_is_chosen(browser, client):
         ("#/checkpoint?uri=m://tensorflow", ".tile"),
         ("#/checkpoint?uri=m://counted.npz&name=cube", ".heatmap"),
         ("#/verify?uri=m://tensorflow", ".figures"),
+        ("#/audit?uri=m://run/step-100.pt", "table"),
+        ("#/hash?uri=m://tensorflow", "table"),
         ("#/diff?a=m://tensorflow/ckpt-100&b=m://tensorflow/ckpt-200", "table"),
         ("#/scan?uri=m://diverged&finite=1", ".dot"),
         ("docs#diff", ".operation"),
@@ -184,4 +186,5 @@ def test_each_view_fits_a_phone_and_works_under_a_prefix(browser, folder, path, 
         tab.page.goto(tab.base + path)
         expect(tab.page.locator(last_to_load).first).to_be_visible()
         expect(tab.page).to_have_title(re.compile("ckptlens$"))
+        tab.settle()
         assert tab.page.evaluate("document.documentElement.scrollWidth") <= phone["width"]

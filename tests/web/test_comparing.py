@@ -20,10 +20,6 @@ def compare(tab, folder, name, a, b, **query):
     tab.open("diff", a=f"m://{name}/a.safetensors", b=f"m://{name}/b.safetensors", **query)
 
 
-def verdict(tab):
-    return tab.page.locator(".callout").first
-
-
 def row(tab, stack, module):
     header = tab.page.get_by_role("rowheader", name=module, exact=True)
     return tab.role("grid", stack).get_by_role("row").filter(has=header).locator(".cell")
@@ -74,7 +70,7 @@ def test_many_layers_share_columns_and_many_loose_variables_give_way(tab, folder
 
 def test_what_cannot_be_read_is_undecided_and_never_untouched(tab):
     tab.open("diff", a=UNREADABLE, b=UNREADABLE)
-    expect(verdict(tab)).to_contain_text("Undecided")
+    expect(tab.verdict()).to_contain_text("Undecided")
     expect(tab.role("main")).not_to_contain_text("changed")
     expect(tab.page.locator("a.cell.unexamined")).to_have_count(1)
     expect(tab.page.locator(".callout.good")).to_have_count(0)
@@ -89,7 +85,7 @@ def test_suggested_prefixes_are_stripped_with_a_click_and_kept(tab, folder):
     a, b = ({f"{prefix}{name}": ONES for name in "uvw"} for prefix in ("module.", "net."))
     compare(tab, folder, "wrapped", a, b | {"net.w": ONES * 2})
     tab.role("link", "Strip “module.” and “net.”").click()
-    expect(verdict(tab)).to_have_text("1 of 3 variables changed")
+    expect(tab.verdict()).to_have_text("1 of 3 variables changed")
     with tab.page.expect_request(re.compile("strip_prefix=module.&strip_prefix=net.")):
         tab.role("button", "Compare").click()
     for name, mean in ("module.w in A", "1"), ("net.w in B", "2"):
@@ -112,19 +108,19 @@ def test_typed_addresses_are_trimmed_and_survive_a_swap(tab):
     tab.open("diff", a=base)
     tab.page.get_by_label("After (B)").fill(f" {tuned} ")
     tab.role("button", "Swap A and B").click()
-    expect(verdict(tab)).to_contain_text("14 of 27 variables changed")
+    expect(tab.verdict()).to_contain_text("14 of 27 variables changed")
     expect(tab.page.get_by_label("Before (A)")).to_have_value(tuned)
     expect(tab.page.get_by_label("After (B)")).to_have_value(base)
 
 
 def test_comparing_again_sees_a_replaced_file(tab, folder):
     compare(tab, folder, "replaced", {"w": ONES}, {"w": ONES})
-    expect(verdict(tab)).to_have_text("The same")
+    expect(tab.verdict()).to_have_text("The same")
     for count in 1, 2:  # The first press may respell the address, and the second cannot.
         arrays = {f"w{'x' * n}": ONES * 2 for n in range(count)}
         write_safetensors(folder / "replaced/b.safetensors", arrays)
         tab.role("button", "Compare").click()
-        expect(verdict(tab)).to_contain_text(f"{count} of {count} variable")
+        expect(tab.verdict()).to_contain_text(f"{count} of {count} variable")
 
 
 def test_every_layer_is_in_sight_on_a_narrow_screen(tab, folder):
@@ -138,23 +134,23 @@ def test_every_layer_is_in_sight_on_a_narrow_screen(tab, folder):
 def test_quantised_weights_are_a_click_from_the_model_view_which_back_and_the_crumb_keep(tab):
     tab.open("diff", a="m://llama-base", b="m://llama-nf4")
     tab.role("link", "Compare in the model view").click()
-    expect(verdict(tab)).to_have_text("28 of 39 variables changed")
+    expect(tab.verdict()).to_have_text("28 of 39 variables changed")
     tab.role("link", "model.layers.0.mlp.up_proj.weight in B").click()
     expect(tab.page.locator("#crumbs a").last).to_have_attribute("href", re.compile("view=model"))
     tab.page.go_back()
-    expect(verdict(tab)).to_contain_text("From earlier")
+    expect(tab.verdict()).to_contain_text("From earlier")
     assert sum("/api/v1/diff" in url for url in tab.requests) == 2
     with tab.page.expect_request(re.compile("/api/v1/diff")):
         tab.role("button", "Compare").click()
-    expect(verdict(tab)).to_have_text("28 of 39 variables changed")
+    expect(tab.verdict()).to_have_text("28 of 39 variables changed")
 
 
 def test_values_that_are_only_close_are_not_called_just_the_same(tab):
     tab.open("diff", a="m://llama-base", b="m://llama-nf4", view="model", atol=1)
-    expect(verdict(tab)).to_contain_text("within the tolerance")
+    expect(tab.verdict()).to_contain_text("within the tolerance")
 
 
 def test_an_adapter_that_is_compared_as_stored_offers_the_model_view(tab):
     tab.open("diff", a="m://llama-base", b="m://llama-lora")
     tab.role("link", "Compare in the model view").click()
-    expect(verdict(tab)).to_have_text("8 of 39 variables changed")
+    expect(tab.verdict()).to_have_text("8 of 39 variables changed")

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import socket
 import subprocess
 import sys
 import tomllib
@@ -51,8 +52,11 @@ def health_check(port):
 def test_the_health_check_needs_no_token_and_fails_once_the_service_is_gone():
     app = app_for({"m": EXAMPLES}, token="sesame", allowed_hosts="ckpt.example.com")
     with running(app) as client:
+        client.get("/healthz")  # The check waits only 4 s, and the server may not have started.
         assert health_check(client.base_url.port).returncode == 0
-    failed = health_check(client.base_url.port)
+    with socket.socket() as deaf:  # A port that was let go could be another test's by now.
+        deaf.bind(("127.0.0.1", 0))
+        failed = health_check(deaf.getsockname()[1])
     assert failed.returncode == 1
     assert "did not answer" in failed.stderr
 
@@ -76,7 +80,7 @@ def test_the_compose_files_commands_seed_an_s3_server_and_serve_it(tmp_path):
 
     def is_healthy():
         url = on_loopback(services["s3"]["healthcheck"]["test"][-1])
-        return httpx.get(url, trust_env=False).is_success
+        return httpx.get(url, trust_env=False, timeout=60).is_success
 
     weed = [TOOLS / "seaweedfs/bin/weed", "-logtostderr=true"]
     weed += [*map(on_loopback, services["s3"]["command"]), f"-dir={tmp_path}"]

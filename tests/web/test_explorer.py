@@ -1,6 +1,5 @@
 """The tree and the treemap, which fetch only what is looked at."""
 
-import re
 
 import numpy as np
 import pytest
@@ -24,6 +23,7 @@ def files(folder):
 
 def fetched(tab):
     """The size of each reply of the API, by route."""
+    tab.settle()
     script = "performance.getEntriesByType('resource').map(x => [x.name, x.decodedBodySize])"
     sizes = {}
     for url, size in tab.page.evaluate(script):
@@ -114,14 +114,29 @@ def test_a_page_that_fails_to_come_is_asked_for_again_only_by_hand(tab):
     tab.statuses = {502}
     tab.open("checkpoint", uri=HUGE)
     expect(row(tab, "wide.")).to_be_visible()
-    tab.page.route(re.compile("/tree"), lambda route: route.fulfill(status=502))
+    tab.answer_once("/tree", status=502)
     row(tab, "wide.").click()
     expect(tab.card("Explorer").get_by_role("alert")).to_be_visible()
-    tab.page.unroute(re.compile("/tree"))
     assert sum("prefix=wide" in url for url in tab.requests) == 1
     tab.role("button", "Try again").click()
     expect(row(tab, "wide.k0")).to_be_visible()
     expect(tab.role("alert")).to_have_count(0)
+
+
+def test_a_click_survives_a_redraw_between_its_press_and_its_release(tab):
+    tab.open("checkpoint", uri="m://deep.safetensors")
+    row(tab, "model.embed_tokens.weight").locator(".shape").hover()
+    tab.page.mouse.down()
+    tab.role("tree").dispatch_event("scroll")
+    tab.page.mouse.up()
+    expect(tab.role("heading", "model.embed_tokens.weight")).to_be_visible()
+
+
+def test_a_row_that_looks_the_same_after_sorting_still_opens(tab):
+    tab.open("checkpoint", uri=HUGE, sort="dtype")
+    tab.role("button", "Sort by name").click()
+    row(tab, "wide.").click()
+    expect(row(tab, "wide.k0")).to_be_visible()
 
 
 def test_the_smaller_parts_of_a_treemap_open(tab):

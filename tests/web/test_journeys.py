@@ -1,7 +1,7 @@
 """The main ways through the page, in both browsers, and however the service is reached."""
 
 import io
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -73,10 +73,6 @@ def visit(browser, setting, files, tmp_path_factory):
         yield tab
 
 
-def verdict(tab):
-    return tab.page.locator(".callout").first
-
-
 def test_from_a_mount_to_a_variable_and_its_download(visit, browser):
     visit.open()
     visit.page.get_by_role("link", name="m://").click()
@@ -91,17 +87,19 @@ def test_from_a_mount_to_a_variable_and_its_download(visit, browser):
     # Firefox does not announce the saving of a blob, so its folder is watched.
     np.save(wanted := io.BytesIO(), open_checkpoint(DEMO / "llama-base")["lm_head.weight"].read())
     values = wanted.getvalue()[128:]
+    earlier = set(browser.downloads.iterdir())
     visit.role("button", "npy").click()
     expect(visit.role("main")).to_contain_text("lm_head.weight.npy")
-    saved = browser.downloads.glob
-    wait_until(lambda: any(x.read_bytes().endswith(values) for x in saved("*") if is_done(x)), 30)
+    wait_until(lambda: any(ends_with(x, values) for x in {*browser.downloads.iterdir()} - earlier))
     visit.page.go_back()
+    expect(visit.card("Where the bytes go")).to_be_visible()
     visit.page.go_back()
     expect(visit.role("link", "config.json")).to_be_visible()
 
 
-def is_done(download):
-    return download.suffix not in (".part", ".crdownload")
+def ends_with(download, values):
+    with suppress(FileNotFoundError):  # A browser renames a file when it is done with it.
+        return download.read_bytes().endswith(values)
 
 
 def test_ranks_quantised_weights_and_an_adapter_show_as_the_model(visit):
@@ -139,7 +137,7 @@ def test_verify_audit_and_hash(visit):
         visit.role("link", page).click()
         expect(visit.page.locator(f".{page.lower()}-view .callout.good")).to_be_visible()
     visit.role("link", "Hash").click()
-    expect(verdict(visit)).to_contain_text(fingerprint(DEMO / "llama-base").digest)
+    expect(visit.verdict()).to_contain_text(fingerprint(DEMO / "llama-base").digest)
 
 
 def test_an_archive_a_server_without_listings_and_a_failure(visit):

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.full
 
 def tab_to(tab, target):
     expect(target).to_be_visible()
+    tab.settle()
     for _ in range(40):
         tab.press("Tab")
         if target.evaluate("element => element === document.activeElement"):
@@ -17,6 +18,7 @@ def tab_to(tab, target):
 
 
 def active_row(tab):
+    tab.settle()
     return tab.page.locator(f"#{tab.role('tree').get_attribute('aria-activedescendant')}")
 
 

@@ -1,6 +1,5 @@
 """Diff, verify and scan, and how long work is shown and stopped."""
 
-import re
 import shutil
 
 import numpy as np
@@ -12,7 +11,7 @@ from support.service import metric, wait_until
 
 pytestmark = pytest.mark.full
 
-VERIFY = re.compile("/api/v1/verify")
+VERIFY = "/api/v1/verify"
 
 
 def column(tab, number):
@@ -41,6 +40,10 @@ def test_two_ticked_checkpoints_are_compared(tab, folder):
     tab.page.get_by_label("Rename in A").fill("gone=new")
     tab.press("Enter")
     expect(tab.role("main")).to_contain_text("2 of 5 variables changed")
+    tab.role("searchbox").fill("new")
+    tab.role("button", "equal 2").click()
+    expect(column(tab, 2)).to_have_text(["gone → new"])
+    tab.role("searchbox").fill("")
     tab.role("link", "nudged").click()
     expect(tab.figure("Mean")).to_have_text("1")
 
@@ -71,7 +74,7 @@ def test_a_scan_plots_steps_and_calls_out_the_first_non_finite_checkpoint(tab):
     expect(column(tab, 1)).to_have_text(["100", "200", "300", "1,000"])
     expect(tab.page.locator(".callout")).to_have_count(0)  # Nothing is claimed before it is read.
     tab.page.get_by_label("Follow a variable").fill("weight")
-    tab.page.get_by_label("Find the first NaN").check()
+    tab.page.get_by_label("Find the first NaN").click()
     expect(tab.page.locator(".callout")).to_contain_text("step 300, step-300.safetensors")
     tab.role("combobox", "Measure").select_option("Mean")
     tab.page.reload()
@@ -88,7 +91,7 @@ def test_long_work_shows_progress_and_ends_on_the_server_when_left(tab, client, 
     write_safetensors(folder / "endless.safetensors", {"w": (1 << 19, 1 << 19)})  # A sparse 1 TB.
     tab.open("verify", uri="m://endless.safetensors", finite=1)
     expect(tab.page.locator("progress[value]")).to_be_visible()
-    assert metric(client, "running", kind="jobs") == 1
+    wait_until(lambda: metric(client, "running", kind="jobs") == 1)
     tab.role(*leave).click()
     wait_until(lambda: metric(client, "running", kind="jobs") == 0)
     expect(tab.role("alert")).to_have_count(0)
@@ -96,8 +99,7 @@ def test_long_work_shows_progress_and_ends_on_the_server_when_left(tab, client, 
 
 def test_a_busy_service_is_asked_again(tab):
     tab.statuses = {503}
-    busy = {"status": 503, "headers": {"Retry-After": "1"}}
-    tab.page.route(VERIFY, lambda route: route.fulfill(**busy), times=1)
+    tab.answer_once(VERIFY, status=503, headers={"Retry-After": "1"})
     tab.open("verify", uri="m://tensorflow")
     expect(tab.role("main")).to_contain_text("No problems found")
     assert sum("/api/v1/verify?" in url for url in tab.requests) == 2
@@ -112,6 +114,6 @@ def test_a_busy_service_is_asked_again(tab):
 )
 def test_a_stream_that_ends_badly_is_an_error(tab, last_line, message):
     body = f'{{"type":"progress","done":1,"total":2}}\n{last_line}'
-    tab.page.route(VERIFY, lambda route: route.fulfill(body=body))
+    tab.answer_once(VERIFY, body=body)
     tab.open("verify", uri="m://tensorflow")
     expect(tab.role("alert")).to_contain_text(message)

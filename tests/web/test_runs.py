@@ -84,7 +84,7 @@ def test_masks_are_explained_and_scanning_again_finds_a_new_step(tab, folder):
     for step in 1, 2:
         save(folder / "live", step, 1, mask=mask)
     tab.open("scan", uri="m://live", name="mask")
-    tab.page.get_by_label("Find the first NaN").check()
+    tab.page.get_by_label("Find the first NaN").click()
     expect(tab.page.locator(".callout.good")).to_contain_text("No new NaN or Inf")
     expect(tab.page.locator(".callout", has_text="Taken for masks")).to_contain_text("-inf")
     expect(tab.page.locator(".dot")).to_have_count(2)
@@ -93,6 +93,21 @@ def test_masks_are_explained_and_scanning_again_finds_a_new_step(tab, folder):
     tab.role("button", "Scan").click()
     expect(tab.role("main")).to_contain_text("First NaN or Inf: step 3")
     expect(tab.page.locator(".callout.good")).to_have_count(0)
+
+
+def test_a_mask_that_the_glob_matches_marks_no_other_variable(tab, folder):
+    for step, weight in enumerate([1, 1, np.nan], 1):
+        save(folder / "globbed", step, weight, mask=np.array([0, -np.inf]))
+    tab.open("scan", uri="m://globbed", name="*", followed="w")
+    expect(tab.page.locator(".mark")).to_have_text("first NaN or Inf: step 3")
+    expect(tab.page.locator(".dot.bad")).to_have_count(1)
+
+
+def test_the_state_of_each_step_is_in_sight_on_a_phone(tab):
+    tab.page.set_viewport_size({"width": 390, "height": 800})
+    tab.open("scan", uri="m://sweep/wild", finite=1, drift=1)
+    box = tab.role("table").get_by_text("1 not finite").bounding_box()
+    assert box["x"] + box["width"] < 390
 
 
 def test_a_run_with_an_unreadable_step_is_not_green(tab, folder):
@@ -143,6 +158,8 @@ def test_back_shows_the_earlier_scan_as_such_until_it_is_run_again(tab, folder, 
         save(folder / run, step, 1)
     tab.open("scan", uri=f"m://{run}", finite=1)
     last = tab.role("link", "checkpoint-14/model.safetensors")
+    expect(last).to_be_visible()
+    tab.settle()
     last.scroll_into_view_if_needed()
     top = tab.page.evaluate("scrollY")
     expect(tab.page.locator(".kept")).to_have_count(0)

@@ -68,6 +68,7 @@ def test_the_reference_has_every_route_and_tries_them(tab, client, folder):
     tensor = try_route(tab, "tensor", uri="m://long.npy", name="tensor")
     expect(tensor).to_contain_text(str(2**63 - 1))
     stats = try_route(tab, "stats", uri="m://diverged/step-100.safetensors", name="bias\nweight")
+    expect(stats.locator(".parameter").first).to_contain_text("uri")
     expect(stats).to_contain_text("name=bias&name=weight")
     expect(stats).to_contain_text('"l2": 4')
     expect(try_route(tab, "variable", uri="m://long.npy", name="x")).to_contain_text(
@@ -78,7 +79,7 @@ def test_the_reference_has_every_route_and_tries_them(tab, client, folder):
 def test_the_reference_sends_the_token_or_the_admin_token_and_shows_neither(guarded):
     guarded.page.goto(f"{guarded.base}docs")
     body = '{"target": "m://diverged"}'
-    added = try_route(guarded, "mount", scheme="run", body=body, admin="the-admin")
+    added = try_route(guarded, "mount", scheme="run", body=body, admin=" the-admin ")
     expect(added.get_by_role("status")).to_contain_text("201")
     mounts = try_route(guarded, "mounts")
     give(guarded, TOKEN)
@@ -87,12 +88,14 @@ def test_the_reference_sends_the_token_or_the_admin_token_and_shows_neither(guar
     expect(guarded.role("main")).not_to_contain_text(TOKEN)
 
 
-def test_a_wrong_admin_token_is_refused_once_and_the_saved_token_stays(guarded):
+@pytest.mark.parametrize("wrong", ["wrong", TOKEN])
+def test_a_wrong_admin_token_is_refused_once_and_the_saved_token_stays(guarded, wrong):
+    guarded.statuses.add(403)
     guarded.page.goto(f"{guarded.base}docs")
     mounts = try_route(guarded, "mounts")
     give(guarded, TOKEN)
     expect(mounts).to_contain_text('"m://"')
-    removal = try_route(guarded, "unmount", scheme="m", admin="wrong")
+    removal = try_route(guarded, "unmount", scheme="m", admin=wrong)
     expect(removal.get_by_role("alert")).to_contain_text("admin token was not accepted")
     expect(guarded.role("dialog")).to_have_count(0)
     assert sum("mounts/m" in url for url in guarded.requests) == 1

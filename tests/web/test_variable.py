@@ -17,10 +17,6 @@ COUNTED = "m://counted.npz"
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def cells(tab):
-    return tab.card("Values").locator("tbody td")
-
-
 def spelled(array):
     return [str(value) for value in array.ravel().tolist()]
 
@@ -52,7 +48,7 @@ def test_a_large_matrix_is_sampled_and_dragging_zooms_in(tab):
     ends = {"source_position": {"x": 300, "y": 100}, "target_position": {"x": 400, "y": 150}}
     picture.drag_to(picture, **ends)
     expect(tab.role("textbox", "Slice")).to_have_value(re.compile(rf"{row}:\d+,{column}:\d+"))
-    expect(cells(tab).first).to_have_text(str(value))
+    expect(tab.cells().first).to_have_text(str(value))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +65,7 @@ def test_a_large_matrix_is_sampled_and_dragging_zooms_in(tab):
 )
 def test_the_slice_viewer_shows_what_numpy_would(tab, folder, name, text, shown):
     tab.open("checkpoint", uri=COUNTED, name=name, slice=text)
-    expect(cells(tab)).to_have_text(spelled(np.load(folder / "counted.npz")[name][shown]))
+    expect(tab.cells()).to_have_text(spelled(np.load(folder / "counted.npz")[name][shown]))
 
 
 def test_slices_mean_in_the_page_what_they_mean_in_python(tab):
@@ -93,12 +89,12 @@ def test_other_axes_are_stepped_through_and_values_are_paged(tab, folder):
     cube = np.load(folder / "counted.npz")["cube"]
     tab.open("checkpoint", uri=COUNTED, name="cube")
     tab.page.get_by_label("Axis 2").press("ArrowUp")
-    expect(cells(tab)).to_have_text(spelled(cube[0, :12, 1, :8]))
+    expect(tab.cells()).to_have_text(spelled(cube[0, :12, 1, :8]))
     tab.press("ArrowUp")
-    expect(cells(tab)).to_have_text(spelled(cube[0, :12, 2, :8]))
+    expect(tab.cells()).to_have_text(spelled(cube[0, :12, 2, :8]))
     for label in "Next rows", "Next columns", "Next columns":
         tab.role("button", label).click()
-    expect(cells(tab)).to_have_text(spelled(cube[0, 12:24, 2, 16:]))
+    expect(tab.cells()).to_have_text(spelled(cube[0, 12:24, 2, 16:]))
     expect(tab.role("button", "Next columns")).to_be_disabled()
 
 
@@ -131,7 +127,7 @@ def test_64_bit_integers_and_floats_are_shown_exactly(tab, folder):
         expect(tab.role("heading", name)).to_be_visible()
         if name != "digits":
             tab.role("checkbox", "All digits").check()
-        expect(cells(tab)).to_have_text(texts)
+        expect(tab.cells()).to_have_text(texts)
     expect(tab.figure("Max")).to_have_text(str(2**63 - 1))
 
 

@@ -16,10 +16,6 @@ from support.service import app_for, running
 pytestmark = pytest.mark.full
 
 
-def cells(tab):
-    return tab.card("Values").locator("tbody td")
-
-
 def show(tab, folder, values, **more):
     """Open a new file that holds `values` as w."""
     name = f"single-{len(list(folder.glob('single-*')))}.npz"
@@ -55,7 +51,15 @@ def test_the_next_nan_may_be_in_another_plane_or_past_the_first_hundred(tab, fol
     expect(tab.page.get_by_label("Axis 0")).to_have_value("1")
     expect(tab.page.locator(".heatmap")).to_be_visible()
     expect(tab.page.locator("td.marked")).to_be_in_viewport()
-    tab.role("button", "Next NaN").evaluate("next => { for (let n = 99; n--; ) next.click(); }")
+    # The 98 windows of values that are passed over must not reach the service and make it busy.
+    hurry = """next => {
+        const real = fetch;
+        fetch = () => new Promise(() => {});
+        for (let n = 98; n--; ) next.click();
+        fetch = real;
+        next.click();
+    }"""
+    tab.role("button", "Next NaN").evaluate(hurry)
     expect(tab.card("Values")).to_contain_text("NaN at [1, 19, 9], 100 of 101")
     tab.press("Enter")
     expect(tab.page.locator("td.marked")).to_have_attribute("title", "[2, 29, 38] = NaN")
@@ -99,21 +103,21 @@ def test_a_histogram_says_what_its_bins_hold(tab, folder, values, ticks, readout
 def test_a_file_that_is_replaced_is_never_mixed_with_what_was_shown(tab, folder, shape, action):
     path = show(tab, folder, np.zeros((40, 20)))
     expect(tab.figure("Max")).to_have_text("0")
-    expect(tab.page.locator(".heatmap, .values")).to_have_count(2)
+    tab.settle()
     np.savez(folder / "next.npz", w=np.full(shape, 7.0))
     (folder / "next.npz").replace(path)
     tab.role("button", action).click()
     expect(tab.role("alert")).to_contain_text("This file changed")
-    expect(cells(tab)).to_have_count(0)
+    expect(tab.cells()).to_have_count(0)
     tab.press("Enter")
     expect(tab.page.locator(".detail-pane .heading")).to_contain_text(str(list(shape)))
-    expect(cells(tab).first).to_have_text("7")
+    expect(tab.cells().first).to_have_text("7")
 
 
 def test_statistics_of_another_version_are_not_shown(tab, folder):
     path = show(tab, folder, np.zeros((4, 4)), slice="0")
     expect(tab.figure("Max")).to_have_text("0")
-    expect(tab.page.locator(".heatmap, .values")).to_have_count(2)
+    tab.settle()
     np.savez(folder / "next.npz", w=np.ones((4, 4)))
     (folder / "next.npz").replace(path)
     tab.role("button", "Whole variable").click()
@@ -133,7 +137,8 @@ def test_a_large_download_with_a_bad_checksum_is_not_said_to_be_saved(tab, folde
 
     # A new version, whose damage no read has met when the download starts.
     os.utime(path, (0, 0))
-    tab.page.route(re.compile("/stats"), lambda _: None)
+    tab.statuses.add(502)
+    tab.page.route(re.compile("/stats|format=json"), lambda route: route.fulfill(status=502))
     tab.page.reload()
     saved = tab.download("npy")
     expect(tab.role("link", "verify the checkpoint")).to_be_visible()
@@ -178,10 +183,10 @@ def test_each_kind_of_element_is_spelled_as_what_it_is(tab, folder):
     for name, (_, texts) in cases.items():
         tab.open("checkpoint", uri="m://kinds.npz", name=name)
         expect(tab.role("heading", name)).to_be_visible()
-        expect(cells(tab)).to_have_text(texts)
+        expect(tab.cells()).to_have_text(texts)
     expect(tab.card("Slice")).to_contain_text("There are no values.")
     tab.open("checkpoint", uri="m://kinds.safetensors", name="float8")
-    expect(cells(tab)).to_have_text(["-448", "0.015625"])
+    expect(tab.cells()).to_have_text(["-448", "0.015625"])
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="There is no float128 here.")
@@ -190,7 +195,7 @@ def test_float128_is_its_values_or_a_refusal(tab, folder):
     with h5py.File(folder / "long.h5", "w") as file:
         file["w"] = values
     tab.open("checkpoint", uri="m://long.h5", name="w")
-    expect(cells(tab)).to_have_text(["1.5", "2.5", "1e+4000"])
+    expect(tab.cells()).to_have_text(["1.5", "2.5", "1e+4000"])
     expect(tab.role("list", "Colours")).not_to_contain_text("Infinity")
     expect(tab.card("Values")).to_contain_text("Rounded to float64")
     tab.statuses.add(422)
