@@ -112,6 +112,8 @@ def test_names_like_html_stay_text_in_every_view(tab, folder):
     ]
     for view, query in views:
         tab.open(view, **query)
+        if view == "scan":
+            tab.role("button", "and 3 more").click()
         for name in HOSTILE:
             expect(tab.page.locator(f".{view}-view")).to_contain_text(name)
         expect(tab.page.locator("main :is(img, script, b, [onload])")).to_have_count(0)
