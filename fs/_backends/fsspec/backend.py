@@ -4,6 +4,7 @@ We own the instances and turn off their caches, ask only for ranges inside the f
 length that comes back, and look at the version again before any byte is used.
 """
 
+import inspect
 import posixpath
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ from typing import Any, BinaryIO, ClassVar
 from fsspec.implementations.memory import MemoryFileSystem
 
 from ..._cache.block_cache import BlockCache
+from ..._scheduler.job import check_cancelled
 from ..._support.errors import (
     AlreadyExists,
     CkptlensError,
@@ -32,7 +34,7 @@ from ..base import Backend, FileInfo, read_only
 from ..blob import Blob
 from ..local.draft import DraftFile, draft_name
 from ..remote import Remote, RemoteBlob
-from .client import Client, accepted
+from .client import Client, accepted, while_wanted
 from .info import Details, file_info, is_settled, version
 
 PART_BYTES = 8 << 20
@@ -257,6 +259,7 @@ class GenericBackend(Backend):
 
     def _fetch_part(self, path: str, url: str, offset: int, view: memoryview) -> None:
         with self._client.attempt(url) as fs:
+            check_cancelled()  # It may have waited long for a connection.
             data = self._read_range(fs, path, offset, len(view))
             self.remote.traffic.count(nbytes=len(data))
             if len(data) != len(view):
@@ -269,6 +272,8 @@ class GenericBackend(Backend):
     def _read_range(self, fs: Any, path: str, offset: int, length: int) -> Any:
         # A subclass that changes only `_open`, say to decrypt, must not be read behind its back.
         if self._first_implemented("cat_file", "open") == "cat_file":
+            if fs.async_impl and inspect.iscoroutinefunction(inspect.unwrap(fs.cat_file)):
+                return while_wanted(fs, fs._cat_file(path, start=offset, end=offset + length))
             return fs.cat_file(path, start=offset, end=offset + length)
         exact = accepted(fs._open, cache_type="none")  # The default reads 5 MiB ahead.
         turn = _memory_cursor if isinstance(fs, MemoryFileSystem) else nullcontext()

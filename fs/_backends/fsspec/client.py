@@ -1,11 +1,14 @@
 """Makes requests to an fsspec filesystem, with retries and with errors turned into ours."""
 
+import asyncio
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from ..._scheduler.job import REPORT_SECONDS, Cancelled, check_cancelled
 from ..._support.errors import (
     CkptlensError,
     FailedPrecondition,
@@ -34,6 +37,18 @@ def accepted(function: Callable[..., object], **keywords: object) -> dict[str, o
     parameters = inspect.signature(function).parameters
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     return {name: value for name, value in keywords.items() if takes_any or name in parameters}
+
+
+def while_wanted(fs: Any, read: Coroutine[Any, Any, Result]) -> Result:
+    """Await a read on the filesystem's loop, and break it off if the work is cancelled."""
+    future = asyncio.run_coroutine_threadsafe(read, fs.loop)
+    try:
+        while not wait([future], REPORT_SECONDS).done:
+            check_cancelled()
+        return future.result()
+    finally:
+        future.cancel()
+        del future  # Its error leads back to this frame, and holds buffers.
 
 
 def _uncached(filesystem: Any, options: Mapping[str, Any]) -> Any:
@@ -134,7 +149,7 @@ class Client:
             fs = self._connect(url) if fs is None else fs
             try:
                 yield fs
-            except CkptlensError as error:
+            except (CkptlensError, Cancelled) as error:
                 if not isinstance(error, TransientError):  # Else its connection may be broken.
                     self._idle.append(fs)
                 raise

@@ -19,6 +19,7 @@ from ..._support.retry import TransientError
 from ..blob import Blob
 from ..download import MAX_DOWNLOADS, Check, Download
 from .backend import PART_BYTES
+from .client import while_wanted
 from .info import Details, version
 from .object_store import ObjectStoreBackend
 
@@ -84,7 +85,8 @@ class GcsBackend(ObjectStoreBackend):
         generation, span = str(opened["generation"]), f"{offset}-{offset + len(view) - 1}"
         with self._client.attempt(url) as fs:
             address = fs.url(path, generation=generation)
-            headers, data = fs.call("GET", address, headers={"Range": f"bytes={span}"})
+            get = fs._call("GET", address, headers={"Range": f"bytes={span}"})
+            headers, data = while_wanted(fs, get)
         self.remote.traffic.count(nbytes=len(data))
         if "x-goog-generation" not in headers:  # An emulator, which may ignore `generation`.
             self._require_version(path, url, opened)

@@ -17,6 +17,7 @@ from ..._support.errors import FileChanged, NotFound, file_changed
 from ..._support.retry import TransientError
 from ..blob import Blob
 from .backend import GenericBlob, discard
+from .client import while_wanted
 from .info import Details
 from .object_store import ObjectStoreBackend
 
@@ -106,7 +107,7 @@ class S3Backend(ObjectStoreBackend):
         span = f"{offset}-{offset + len(view) - 1}"
         with self._client.attempt(url) as fs:
             reply = _request(fs, path, span, IfMatch=opened["ETag"])
-            if sync(fs.loop, self._receive, reply, url, opened, span, view):
+            if while_wanted(fs, self._receive(reply, url, opened, span, view)):
                 return None
         raise file_changed(url)
 
