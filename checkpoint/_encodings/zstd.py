@@ -65,10 +65,11 @@ class _Input:
     def __init__(self, stored: Blob) -> None:
         self.needed = 0
         self.held = 0
+        self.has_checksum = False
         self._stored = stored
         self._position = 0
 
-    def read(self, _: int) -> bytes:
+    def read(self, _: int) -> memoryview:
         stored, start = self._stored, self._position
         self.held = min(self.needed + _MIN_FETCH, _max_fetch(stored), stored.size - start)
         view = memoryview(bytearray(self.held))
@@ -77,8 +78,10 @@ class _Input:
             range(0, self.held, _REMOTE_REQUEST),
             stored._width,
         )
+        if start == 0 and self.held > 4:
+            self.has_checksum = bool(view[4] & _HAS_CHECKSUM)
         self._position += self.held
-        return bytes(view)
+        return view
 
 
 class _Decoder:
@@ -148,23 +151,26 @@ class ZstdBlob(WrappingBlob):
         self._stored = stored
         self._decoders = decoders
         self._what = what
+        self._has_checksum: bool | None = None  # Known once it has been decoded to its end.
 
     def known(self, offset: int, data: bytes) -> Blob:
         """Return a blob of a part that has been decoded. If it is not kept, it is decoded again."""
         return _Known(self, offset, data)
 
     def _verify(self) -> bool:
-        self.read(max(self.size - 1, 0))  # This decodes it all, and tests any checksum that it has.
-        descriptor = self._stored.read(4, 1)[0]
-        return bool(descriptor & _HAS_CHECKSUM)
+        if self._has_checksum is None:
+            self.read(max(self.size - 1, 0))  # This decodes it all, and tests any checksum.
+        return bool(self._has_checksum)
 
     def _read_into(self, offset: int, view: memoryview) -> None:
         end = offset + len(view)
         with self._decoders.nearest(self._stored, offset, self.size) as decoder:
             if self._decode(decoder, offset, view) < len(view):
                 raise self._wrong_size(f"{decoder.position:,}")
-            if end == self.size and decoder.read_into(memoryview(bytearray(1)), self._what):
-                raise self._wrong_size(f"over {end:,}")
+            if end == self.size:
+                if decoder.read_into(memoryview(bytearray(1)), self._what):
+                    raise self._wrong_size(f"over {end:,}")
+                self._has_checksum = decoder.input.has_checksum
 
     def rest(self, offset: int) -> bytes:
         """Return the bytes from `offset` on, of a stream that may end before `size`."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import product
 from math import prod
 
@@ -15,6 +17,18 @@ from .source import Array, Region, Source, as_slices
 from .tiled import overlap_of
 
 _MAX_SEAMS = 1 << 16  # Along an axis that has more, the grain alone says where chunks start.
+_MAX_VERIFIED = 1 << 17  # It bounds their record. Further chunks are left to `verify`.
+_is_verifying = ContextVar("is_verifying", default=False)
+
+
+@contextmanager
+def verifying_on_the_way() -> Iterator[None]:
+    """A context in which chunks that are read whole are verified, so that `verify` need not."""
+    token = _is_verifying.set(True)
+    try:
+        yield
+    finally:
+        _is_verifying.reset(token)
 
 
 class Gridded(Source):
@@ -43,6 +57,7 @@ class Gridded(Source):
         self._chunk = chunk
         self._what = what
         self._fill = fill
+        self._verified: dict[tuple[int, ...], bool] = {}  # What `verify` gave for each chunk.
         self._storage = LOCAL_IO if is_local else REMOTE_IO
 
     @property
@@ -64,21 +79,28 @@ class Gridded(Source):
             overlap = overlap_of(region, origin, self._chunk_shape)
             assert overlap is not None
             within, place = overlap
-            if (source := self._chunk_for(region, position)) is None:
+            has_room = _is_verifying.get() and len(self._verified) < _MAX_VERIFIED
+            verifies = has_room and self._covers(region, position)
+            source = self._chunk(position) if verifies else self._chunk_for(region, position)
+            if source is None:
                 out[as_slices(place)] = self._fill
-            else:
-                source.read_into(within, out[as_slices(place)])
+                return
+            source.read_into(within, out[as_slices(place)])
+            if verifies:
+                self._verified[position] = source.verify()
 
-        self._each_chunk(read_chunk, region)
+        self._each_chunk(read_chunk, region, *self._positions(region))
 
     def verify(self) -> bool:
-        checksummed: set[bool] = set()
+        verified, self._verified = self._verified, {}
+        checksummed = set(verified.values())
 
         def verify_chunk(position: tuple[int, ...]) -> None:
             if (source := self._chunk(position)) is not None:
                 checksummed.add(source.verify())
 
-        self._each_chunk(verify_chunk, tuple(map(range, self.shape)))
+        count, positions = self._positions(whole := tuple(map(range, self.shape)))
+        self._each_chunk(verify_chunk, whole, count, (at for at in positions if at not in verified))
         return checksummed == {True}
 
     def _chunk_for(self, region: Region, position: tuple[int, ...]) -> Source | None:
@@ -89,12 +111,18 @@ class Gridded(Source):
         """Say where a chunk is stored, if that is known without a request."""
         return None
 
-    def _each_chunk(self, work: Callable[[tuple[int, ...]], None], region: Region) -> None:
+    def _each_chunk(
+        self,
+        work: Callable[[tuple[int, ...]], None],
+        region: Region,
+        count: int,
+        positions: Iterator[tuple[int, ...]],
+    ) -> None:
         def locate(position: tuple[int, ...]) -> Extent | None:
             extent = self._extent_at(position)
             return extent and extent._replace(is_wanted_whole=self._covers(region, position))
 
-        io, (count, positions) = self._storage_io, self._positions(region)
+        io = self._storage_io
         read_together(work, positions, locate, io, min(io.bulk_width, count))
 
     def _covers(self, region: Region, position: tuple[int, ...]) -> bool:

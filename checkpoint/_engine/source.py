@@ -119,6 +119,7 @@ class Decoded(Source):
         self._load = load
         self._what = what
         self._checksummed = checksummed
+        self._has_loaded = False
 
     @property
     def grain(self) -> tuple[int, ...]:
@@ -128,7 +129,8 @@ class Decoded(Source):
         out[...] = self._values()[as_slices(region)]
 
     def verify(self) -> bool:
-        self._values()
+        if not self._has_loaded:
+            self._values()
         return self._checksummed
 
     def _values(self) -> Array:
@@ -140,4 +142,5 @@ class Decoded(Source):
                 f"{self._what} has {values.size:,} values, but shape {list(self.shape)} "
                 f"needs {count:,}."
             )
+        self._has_loaded = True
         return values.reshape(self.shape)

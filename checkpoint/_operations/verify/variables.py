@@ -10,6 +10,7 @@ from ....fs._internal import holding, parallel_map
 from ..._documents.results import Skipped
 from ..._documents.verify import Problem
 from ..._engine.chunking import CHUNK_BYTES
+from ..._engine.gridded import verifying_on_the_way
 from ..._model.listing import Check, Listing
 from ..._model.variable import Variable
 from ..._opening.checkpoint import Checkpoint
@@ -50,7 +51,8 @@ def _examine(variable: Variable, finite: bool) -> Finding:
     wants_counts = finite and can_be_non_finite(variable.dtype)
     try:
         if wants_counts and variable.dtype._is_numeric:
-            counts = non_finite(variable)  # First, so that a checksum is computed on the way.
+            with verifying_on_the_way():  # First, so that checksums are computed in the same pass.
+                counts = non_finite(variable)
         with holding(_verifying_bytes(variable)):
             checksummed = variable._verify()
         if wants_counts and not variable.dtype._is_numeric:
