@@ -22,6 +22,10 @@ def _run_and_exit() -> NoReturn:
     gc.set_threshold(200_000, 20, 20)
     # No command multiplies matrices, and the pool of threads for it spins as NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.argv[1:2] in (["convert"], ["diff"], ["scan"], ["stats"], ["verify"]):
+        from ..fs._internal import LOCAL_IO, share_heaps
+
+        share_heaps(LOCAL_IO.bulk_width + 2)  # Local work keeps one a thread. Remote has dozens.
     status = main()
     gc.freeze()  # Nor need it walk them on the way out.
     sys.exit(status)

@@ -11,6 +11,7 @@ from ._registry.default import registry_from
 from ._registry.schemes import BUNDLED
 from ._scheduler.io_profile import LOCAL_IO, REMOTE_IO, IoProfile, slowest_io
 from ._scheduler.job import (
+    BUDGET_BYTES,
     Cancelled,
     Job,
     Progress,
@@ -39,7 +40,8 @@ from ._support.errors import (
 )
 from ._support.expiring_lru import ExpiringLRU
 from ._support.fork import ForkSafeLock, cached_property
-from ._support.keeper import Shelf, keeper
+from ._support.heaps import share_heaps
+from ._support.keeper import OnePass, Shelf, keeper
 from ._support.text import printable
 from ._support.units import format_size, parse_size
 from ._support.version import VERSION
@@ -104,6 +106,7 @@ else:
 
 __all__ = [
     "ARCHIVES",
+    "BUDGET_BYTES",
     "BUNDLED",
     "CUT_SHORT",
     "LOCAL_IO",
@@ -130,6 +133,7 @@ __all__ = [
     "LocationSpec",
     "Member",
     "NoRoom",
+    "OnePass",
     "Progress",
     "Shelf",
     "UnpackedBlob",
@@ -173,6 +177,7 @@ __all__ = [
     "registry_from",
     "require_writable",
     "resize_budget",
+    "share_heaps",
     "slowest_io",
     "split_scheme",
     "stream",

@@ -1,11 +1,9 @@
 """Runs the application under uvicorn, in this process or in several workers."""
 
 import atexit
-import ctypes
 import gc
 import multiprocessing
 import os
-import platform
 import shutil
 import signal
 import socket
@@ -20,6 +18,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from ..fs import InvalidArgument, Registry
+from ..fs._internal import share_heaps
 from ._app import build_app, without_outer_layers
 from ._state.metrics import SHARED_FOLDER_VARIABLE
 from ._state.service import Service
@@ -28,7 +27,6 @@ from ._support.protocol import HttpProtocol
 from ._support.settings import Settings, is_loopback
 
 _BACKLOG = 2048
-_M_ARENA_MAX = -8
 
 
 def listen(settings: Settings) -> socket.socket:
@@ -113,9 +111,7 @@ def _remove_folder_if_last(mark: Path) -> None:
 def _tune_process() -> None:
     """Tune the process for a long life, with many threads that briefly hold large arrays."""
     gc.set_threshold(10_000, 10, 10)  # The command line's setting suits only a short one.
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
-        # Threads get heaps of their own, and each keeps what was freed: 100 MB more under load.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+    share_heaps(2)  # It saves 100 MB under load.
 
 
 def _configuration(factory: Callable[[], ASGIApp], settings: Settings) -> uvicorn.Config:

@@ -11,7 +11,9 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 from .fork import ForkSafeLock, reset_after_fork
@@ -37,7 +39,8 @@ class Keeper:
         self.max_bytes = KEPT_BYTES
         self.evictions = 0
         self._lock = threading.Lock()  # Guards the rest, and every shelf. Never held while loading.
-        self._order: OrderedDict[tuple[_Account, Any], None] = OrderedDict()  # Coldest first.
+        # Coldest first, each with the step of a `OnePass` that used it last, if one did.
+        self._order: OrderedDict[tuple[_Account, Any], object] = OrderedDict()
         self._nbytes = 0
         # The collector can free a shelf, or close its checkpoint, while this thread holds the lock.
         # So those only leave word.
@@ -67,6 +70,12 @@ class Keeper:
 
     # The rest need the lock.
 
+    def _touch(self, account: _Account, key: Any) -> None:
+        self._order[account, key] = used = _used.get()
+        self._order.move_to_end((account, key))
+        if used is not None:
+            used.add((account, key))
+
     def _settle(self) -> None:
         self._remove_gone()
         while self._nbytes > self.max_bytes and len(self._order) > 1:
@@ -88,6 +97,28 @@ class Keeper:
 
 
 keeper = Keeper()
+_used: ContextVar[set[tuple[_Account, Any]] | None] = ContextVar("used", default=None)
+
+
+class OnePass:
+    """Reading that never comes back. After each step, what only earlier ones used is dropped."""
+
+    def __init__(self) -> None:
+        self._last: set[tuple[_Account, Any]] = set()
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        used: set[tuple[_Account, Any]] = set()
+        token = _used.set(used)
+        try:
+            yield
+        finally:
+            _used.reset(token)
+        with keeper._lock:
+            for entry in self._last:
+                if keeper._order.get(entry) is self._last:  # Else somebody has used it since.
+                    keeper._remove(*entry)
+            self._last = used
 
 
 def _leave_word(account: _Account, gone: deque[_Account] = keeper._gone) -> None:
@@ -112,7 +143,7 @@ class Shelf(Generic[Key, Value]):
             return None
         with keeper._lock:
             if (value := self._values.get(key)) is not None:
-                keeper._order.move_to_end((self._account, key))
+                keeper._touch(self._account, key)
             return value
 
     def take(self, key: Key) -> Value | None:
@@ -126,7 +157,7 @@ class Shelf(Generic[Key, Value]):
         with keeper._lock:
             keeper._remove_gone()
             keeper._remove(account, key)
-            keeper._order[account, key] = None
+            keeper._touch(account, key)
             self._values[key], account.weights[key] = value, weight
             keeper._nbytes += weight
             keeper._settle()

@@ -5,7 +5,7 @@ import weakref
 import numpy as np
 import pytest
 
-from ckptlens.fs._internal import Shelf, keeper, parallel_map
+from ckptlens.fs._internal import OnePass, Shelf, keeper, parallel_map
 
 MIB = 1 << 20
 
@@ -28,6 +28,17 @@ def test_the_least_recently_used_goes_first_whichever_shelf_it_is_on():
     one.put("c", 4, MIB)
     assert (one.in_stock(), other.in_stock()) == (["a", "b", "c"], [])
     assert 3 * MIB <= keeper.nbytes <= keeper.max_bytes
+
+
+def test_a_pass_drops_what_it_has_left_behind_unless_another_uses_it():
+    shelf, one_pass = Shelf(), OnePass()
+    with one_pass.step():
+        for key in "left behind", "used again", "used by another":
+            shelf.put(key, 1, 1)
+    shelf.get("used by another")
+    with one_pass.step():
+        shelf.get("used again")
+    assert shelf.in_stock() == ["used again", "used by another"]
 
 
 def test_values_and_their_weight_go_with_the_shelf():

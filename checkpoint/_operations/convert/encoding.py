@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from ....fs._internal import holding
+from ....fs._internal import OnePass, holding
 from ..._engine.chunking import CHUNK_BYTES
 from ..._engine.dtypes import DType
 from ..._engine.indexing import Index, select
@@ -67,13 +67,13 @@ def encode_tensor(
 
 def _values(variable: Variable, ranges: Sequence[range], dtype: DType) -> Iterator[Array]:
     """Yield the values in C order. Each read is for the job of the thread that asks for it."""
-    itemsize = max(dtype.numpy.itemsize, 1)
+    itemsize, one_pass = max(dtype.numpy.itemsize, 1), OnePass()
     for run in runs_of(variable, max(CHUNK_BYTES // itemsize, 1), ranges):
-        yield _read(run, itemsize)
+        yield _read(run, itemsize, one_pass)
 
 
-def _read(run: Run, itemsize: int) -> Array:
-    with holding(nbytes := run.size * itemsize):
+def _read(run: Run, itemsize: int, one_pass: OnePass) -> Array:
+    with holding(nbytes := run.size * itemsize), one_pass.step():
         if nbytes > CHUNK_BYTES:
             return run.read()
         # The heap reuses one chunk for the next. Mapping each anew would halve a download's speed.

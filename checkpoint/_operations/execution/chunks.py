@@ -6,13 +6,19 @@ import mmap
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from math import prod
-from sys import maxsize
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from ....fs import NotFound
-from ....fs._internal import add_progress, check_cancelled, computing, holding, parallel_map
+from ....fs._internal import (
+    BUDGET_BYTES,
+    add_progress,
+    check_cancelled,
+    computing,
+    holding,
+    parallel_map,
+)
 from ..._engine.source import Array, Region, layout_of
 from ..._model.batches import SMALL_BYTES
 from ..._model.variable import Variable
@@ -37,6 +43,8 @@ class Chunks(NamedTuple):
     """The memory that reading one box takes, at most."""
     in_turn: bool = False
     """Whether reading them side by side would decode the same stream several times over."""
+    decoding_bytes: int = 0
+    """What it takes besides: a compressed piece, and its decoder."""
 
 
 def map_chunks(work: Callable[[Array], Result], variable: Variable) -> list[Result]:
@@ -59,7 +67,9 @@ def map_boxes(
         add_progress(chunks.nbytes)
         return result
 
-    return parallel_map(run, chunks.boxes, 1 if chunks.in_turn else maxsize)
+    # Decoders count against the budget only once they are at work, too late to hold back the rest.
+    width = BUDGET_BYTES // (chunks.nbytes + chunks.decoding_bytes)
+    return parallel_map(run, chunks.boxes, 1 if chunks.in_turn else max(width, 2))
 
 
 def element_bytes(variable: Variable) -> int:
@@ -73,7 +83,8 @@ def chunks_of(variable: Variable) -> Chunks:
     source, itemsize = variable._resolve(), element_bytes(variable)
     if (nbytes := variable.size * itemsize) <= CHUNK_BYTES:
         return Chunks([tuple(map(range, variable.shape))], nbytes)
-    return cut(layout_of(source).split(CHUNK_BYTES // itemsize), itemsize, source.in_turn)
+    chunks = cut(layout_of(source).split(CHUNK_BYTES // itemsize), itemsize, source.in_turn)
+    return chunks._replace(decoding_bytes=2 * min(prod(source.grain) * itemsize, chunks.nbytes))
 
 
 def cut(boxes: Iterable[Region], itemsize: int, in_turn: bool) -> Chunks:

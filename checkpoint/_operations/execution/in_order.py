@@ -31,7 +31,7 @@ class Run(NamedTuple):
     box: Region
     fill: Callable[[Region, Array], object]
     in_turn: bool = False
-    """Whether reading it beside its neighbours would decode the same stream several times over."""
+    """Whether it comes out of one stream or one copy, so that reading side by side only costs."""
     flips: tuple[slice, ...] = ()
 
     @property
@@ -102,7 +102,7 @@ def runs_of(
                 _mirrored(x, band, flips) for x in split_in_order(shape, most, [1] * len(shape))
             ]
             fill = Restaged(variable, band, boxes).read_into
-            yield from (Run(variable, box, fill, flips=flips) for box in boxes)
+            yield from (Run(variable, box, fill, True, flips) for box in boxes)
 
 
 def _band(layout: Layout, elements: int, min_elements: int, is_backward: bool) -> list[int]:

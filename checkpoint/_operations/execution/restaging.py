@@ -21,9 +21,10 @@ from math import prod
 import numpy as np
 
 from ....fs import StorageError
-from ....fs._internal import IoProfile, holding, parallel_each
+from ....fs._internal import IoProfile, OnePass, holding, parallel_each
 from ..._engine.layout import part_of
-from ..._engine.source import Array, Region, layout_of
+from ..._engine.source import Array, Region, as_slices, layout_of
+from ..._engine.tiled import overlap_of
 from ..._model.variable import Variable
 from .chunks import box_size, read_box, room_for
 
@@ -31,7 +32,7 @@ CROSSED_BYTES = 16 << 20
 """The size of chunks and boxes that cross. There is a tile for each pair, so they are large."""
 
 _CHUNKS_AT_ONCE = 2  # One is fetched while another is written.
-_Tiles = list[tuple[tuple[slice, ...], int]]
+_Tiles = list[tuple[Region, int]]
 """Where each tile is in its chunk, and in the file."""
 
 
@@ -57,14 +58,16 @@ class Restaged:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.raw.close)  # After Ctrl-C, nobody waits for its readers.
 
+        one_pass = OnePass()
+
         def copy(entry: tuple[Region, _Tiles]) -> None:
             chunk, tiles = entry
-            with holding(box_size(chunk) * itemsize):
+            with holding(box_size(chunk) * itemsize), one_pass.step():
                 as_stored = room_for(variable, [len(chunk[axis]) for axis in order])
                 values = as_stored.transpose(np.argsort(order))
                 read_box(variable, part_of(region, chunk), values)
                 for place, offset in tiles:
-                    self._write(offset, np.ascontiguousarray(values[place]))
+                    self._write(offset, np.ascontiguousarray(values[as_slices(place)]))
 
         parallel_each(
             copy, self._tiles(itemsize), 1 if layout.in_turn or is_decoded else _CHUNKS_AT_ONCE
@@ -73,21 +76,21 @@ class Restaged:
     def read_into(self, box: Region, out: Array) -> None:
         offset = self._starts[box]
         for chunk in self._chunks:
-            if place := _overlap(box, chunk):
-                tile = np.empty(out[place].shape, out.dtype)
+            if place := _place_in(box, chunk):
+                tile = np.empty([*map(len, place)], out.dtype)
                 with self._lock, self._explained():
                     self._file.seek(offset)
                     offset += self._file.readinto(_bytes_of(tile))
-                out[place] = tile
+                out[as_slices(place)] = tile
 
     def _tiles(self, itemsize: int) -> Iterator[tuple[Region, _Tiles]]:
         ends = dict(self._starts)
         for chunk in self._chunks:
             tiles = []
             for box, end in ends.items():
-                if place := _overlap(chunk, box):
+                if place := _place_in(chunk, box):
                     tiles.append((place, end))
-                    ends[box] += box_size(tuple(range(x.start, x.stop) for x in place)) * itemsize
+                    ends[box] += box_size(place) * itemsize
             yield chunk, tiles
 
     def _write(self, offset: int, tile: Array) -> None:
@@ -107,15 +110,10 @@ class Restaged:
             ) from None
 
 
-def _overlap(box: Region, other: Region) -> tuple[slice, ...] | None:
+def _place_in(box: Region, other: Region) -> Region | None:
     """Return where in `box` the elements lie that `other` has too."""
-    place = []
-    for own, theirs in zip(box, other, strict=True):
-        start, stop = max(own.start, theirs.start), min(own.stop, theirs.stop)
-        if start >= stop:
-            return None
-        place.append(slice(start - own.start, stop - own.start))
-    return tuple(place)
+    overlap = overlap_of(box, [axis.start for axis in other], [*map(len, other)])
+    return overlap and overlap[1]
 
 
 def _bytes_of(tile: Array) -> memoryview:
