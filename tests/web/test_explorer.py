@@ -1,6 +1,5 @@
 """The tree and the treemap, which fetch only what is looked at."""
 
-
 import numpy as np
 import pytest
 
