@@ -268,6 +268,11 @@ def test_bzip2_starts_as_an_opcode_does_and_is_no_broken_pickle(audited):
     assert names(audited(bz2.compress(BAD), "model.joblib")) == [GETPID]
 
 
+def test_keras_optimizers_for_pytorch_are_its_own(audited):
+    adam = {"module": "keras.src.backend.torch.optimizers.torch_adam", "class_name": "Adam"}
+    assert audited(json.dumps(adam).encode(), "config.json").ok
+
+
 def test_pytorchs_version_is_a_string(audited):
     assert audited(b"\x80\x02ctorch.torch_version\nTorchVersion\nU\x012\x85\x81.").ok
 

@@ -8,7 +8,8 @@ from typing import Any
 _KERAS_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper", "FlaxLayer", "JaxLayer")
 _KERAS_MODULES = re.compile(
     r"(tf_|tensorflow\.)?keras(\.src)?(\.legacy)?\.(activations|constraints|dtype_policies|engine"
-    r"|initializers|layers|losses|metrics|models|ops|optimizers|quantizers|regularizers)"
+    r"|initializers|layers|losses|metrics|models|ops|optimizers|quantizers|regularizers"
+    r"|backend\.torch\.optimizers)"
     r"(\.[a-z]\w*)*"
 )
 _KERAS_TOP = re.compile(r"Model|Sequential|\w*DTypePolicy(Map)?|Input(Spec)?|KerasTensor")
