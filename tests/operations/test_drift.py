@@ -266,6 +266,14 @@ def test_a_break_in_a_run_is_said(saved, tmp_path, later, complete):
     assert f"{later.format(30)!r} is not compared with 'version_0/step-20/" in result.notes[0]
 
 
+def test_a_break_is_said_though_another_series_spans_it(saved, tmp_path):
+    for step, arrays in training([10, 20, 30, 40]):
+        saved(arrays, f"{'first' if step < 30 else 'then'}-step{step}.safetensors")
+        saved(arrays, f"other-step{step}.safetensors")
+    [caveat] = scan(tmp_path, drift=True).caveats
+    assert "'then-step30.safetensors' is not compared with 'first-step20" in caveat
+
+
 def test_keras_state_is_not_compared_and_its_statistics_never_leap(run):
     state = "optimizer/vars/2", "metrics/mean/vars/0", "optimizer_weights/adam/w_momentum"
     variance = "layers/batch_normalization_1/vars/3"
@@ -277,6 +285,7 @@ def test_keras_state_is_not_compared_and_its_statistics_never_leap(run):
     assert result.first_jump is None
     moved = {each.name for row in result.checkpoints[1:] for each in row.drift.top}
     assert moved & {*state, variance} == {variance}
+    assert all(row.drift.top[0].name != variance for row in result.checkpoints[1:])
 
 
 @pytest.mark.parametrize("factor", [1, 10])

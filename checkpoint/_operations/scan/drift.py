@@ -26,7 +26,7 @@ from ..execution.chunks import UNREADABLE
 from ..execution.executor import Executor
 from ..finite import non_finite
 from ..numeric.movement import Movement, movement, together
-from .jumps import Pace
+from .jumps import STATISTICS, Pace
 from .training_state import without_training_state
 
 _TOP = 5
@@ -133,7 +133,7 @@ class Trail:
 def _moved_most(
     moves: Mapping[str, Movement], shapes: Mapping[str, tuple[int, ...]], leapt: set[str]
 ) -> tuple[VariableDrift, ...]:
-    """Rank by relative L2, but last the vectors near zero, for which any step is a large one."""
+    """Rank by relative L2. Running statistics and vectors near zero swing anyway, so come last."""
     matrices = {name: x.rms_size for name, x in moves.items() if len(shapes[name]) > 1}
     floor = _NEAR_ZERO * median(matrices.values()) if matrices else 0
 
@@ -141,7 +141,8 @@ def _moved_most(
         move = moves[name]
         if move.spoilt:
             return True, move.spoilt / move.elements
-        return False, name in leapt, name in matrices or move.rms_size > floor, move.relative_l2
+        is_telling = (name in matrices or move.rms_size > floor) and not STATISTICS.search(name)
+        return False, name in leapt, is_telling, move.relative_l2
 
     moved = (name for name, x in moves.items() if x.distance or x.spoilt)
     return tuple(VariableDrift(x, moves[x].relative_l2) for x in nlargest(_TOP, moved, key=rank))

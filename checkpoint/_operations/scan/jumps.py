@@ -20,7 +20,7 @@ _FACTOR_OVER_OTHERS = 50
 _LEAST_SHARE = 0.02
 _FEW_ELEMENTS = 16  # So few can all but stand still by chance.
 # These follow the data, or are set by a rule, at a pace that has nothing to do with the optimizer.
-_STATISTICS = re.compile(
+STATISTICS = re.compile(
     r"(running|moving)_(mean|var)|(^|[./])batch_stats[./]|amax|_scale_inv$"
     r"|batch_normalization\w*/(vars/)?[23]$|\.(weight_u|_u|_v)$|activation_post_process\."
 )
@@ -59,7 +59,7 @@ class Pace:
     def leapers(self, moves: Mapping[str, Movement], start: int, stop: int) -> list[str]:
         """Take in the movement between two steps, and name what leapt, the furthest first."""
         start, stop = self._since_the_run_began(start, stop)
-        moves = {k: x for k, x in moves.items() if not _STATISTICS.search(k)}
+        moves = {k: x for k, x in moves.items() if not STATISTICS.search(k)}
         distances = {name: x.rms_distance for name, x in moves.items()}
         moves = {name: moves[name] for name in sorted(moves, key=lambda name: -distances[name])}
         sizes = {name: x.rms_size for name, x in moves.items()}

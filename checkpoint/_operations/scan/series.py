@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from ..._support.file_roles import is_training_state
@@ -23,8 +23,9 @@ _NUMBER = re.compile(r"(?i)(?<=[=_-])-?(?:\d+\.\d+|nan|inf)(?![a-z])|\d+")
 # A short whole number after a word, as in `model2`, names a run, unless the word counts or scores.
 _IN_A_NAME = re.compile(r"(?i)(?:^|(?<=[a-z])|(?<=[a-z][-_]))\d{1,5}(?!\.?\d)")
 _CHANGING = re.compile(
-    r"(?i)(?<![a-z])(?:e|ep|t|s|it|ba|batch|tok|f|val|ppl|bleu|wer|psnr|[a-z]*(?:step|iter|iteration"
-    r"|update|episode|token|sample|seen|loss|acc|accuracy|score|reward))s?[-_]?$"
+    r"(?i)(?<![a-z])(?:e|ep|t|s|it|ba|batch|tok|f|val|ppl|bleu|wer|psnr|mae|mse|auc|map|[a-z]*"
+    r"(?:step|iter|iteration|update|episode|token|sample|seen|loss|acc|accuracy|iou|score|reward))"
+    r"s?[-_]?$"
 )
 
 
@@ -47,17 +48,25 @@ def series_of_weights(candidates: Sequence[Candidate]) -> list[list[Candidate]]:
 
 
 def breaks_between(series: Sequence[Sequence[Candidate]]) -> list[str]:
-    """Note each series that begins after the one before it ends, as a resumed run's may."""
+    """Note each series that begins after another ends, as a resumed run's may."""
+    by_end = sorted(series, key=_last_step)
+    by_run = defaultdict(list)
+    for each in by_end:
+        by_run[run_of(each[0])].append(each)
     notes: list[str] = []
-    for before, after in pairwise(sorted(series, key=lambda each: each[0].step or 0)):
-        last, first = before[-1], after[0]
-        if max(each.step or 0 for each in before) < (first.step or 0):
-            note = f"{first.path!r} is not compared with {last.path!r}, as "
-            if run_of(first) == run_of(last):
-                notes.append(Caveat(f"{note}the file's name has changed."))
-            else:
-                notes.append(f"{note}it is in another folder. If it resumes that run, diff them.")
+    for first, *_ in series:
+        for others in by_run[run_of(first)], by_end:
+            if ended := bisect_left(others, first.step or 0, key=_last_step):
+                note = f"{first.path!r} is not compared with {others[ended - 1][-1].path!r}, as "
+                elsewhere = f"{note}it is in another folder. If it resumes that run, diff them."
+                renamed = Caveat(f"{note}the file's name has changed.")
+                notes.append(elsewhere if others is by_end else renamed)
+                break
     return notes
+
+
+def _last_step(series: Sequence[Candidate]) -> int:
+    return max(each.step or 0 for each in series)
 
 
 def run_of(candidate: Candidate) -> str | None:
