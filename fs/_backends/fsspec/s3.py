@@ -13,6 +13,7 @@ from fsspec.asyn import sync
 
 from ..._cache.block_cache import BlockCache
 from ..._scheduler.io_profile import REMOTE_IO
+from ..._scheduler.job import Cancelled
 from ..._support.errors import FileChanged, NotFound, file_changed
 from ..._support.retry import TransientError
 from ..blob import Blob
@@ -107,8 +108,12 @@ class S3Backend(ObjectStoreBackend):
         span = f"{offset}-{offset + len(view) - 1}"
         with self._client.attempt(url) as fs:
             reply = _request(fs, path, span, IfMatch=opened["ETag"])
-            if while_wanted(fs, self._receive(reply, url, opened, span, view)):
-                return None
+            try:
+                if while_wanted(fs, self._receive(reply, url, opened, span, view)):
+                    return None
+            except Cancelled:
+                fs.loop.call_soon_threadsafe(reply["Body"].close)  # If `_receive` never began.
+                raise
         raise file_changed(url)
 
     async def _receive(
