@@ -37,6 +37,9 @@ class Gridded(Source):
     Chunks at the edge are stored full size. Absent ones hold `fill`.
     """
 
+    _fetches_whole_chunks = False
+    """Whether any part of a chunk takes all of its stored bytes."""
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -120,7 +123,8 @@ class Gridded(Source):
     ) -> None:
         def locate(position: tuple[int, ...]) -> Extent | None:
             extent = self._extent_at(position)
-            return extent and extent._replace(is_wanted_whole=self._covers(region, position))
+            is_whole = self._fetches_whole_chunks or self._covers(region, position)
+            return extent and extent._replace(is_wanted_whole=is_whole)
 
         io = self._storage_io
         read_together(work, positions, locate, io, min(io.bulk_width, count))

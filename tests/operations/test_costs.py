@@ -234,7 +234,6 @@ REQUESTS_PER_FILE = 8
 # Two threads share a small cache, so their order moves bytes by a few in a hundred, and requests by
 # up to a tenth. Keep each bound further than that from what is measured.
 PASSES = {
-    ("Orbax|HDF5", "verify"): 2,  # One for NaN and Inf, and one for the checksums.
     ("DoRA, transposed", ""): 2,  # The first finds each column's length.
     ("protocol 2", ""): 2,  # The first finds where in the text each byte is.
     ("protocol 2", "drift"): 2.3,  # Measured at 1.95 times the requests of a pass.

@@ -8,6 +8,7 @@ from ckptlens.checkpoint import open_checkpoint, verify
 from ckptlens.checkpoint._operations.convert import encoding
 from ckptlens.checkpoint._operations.execution import in_order, restaging
 from ckptlens.fs._internal import keeper
+from support.http_server import serve_folder
 from support.layouts import LAYOUTS, VALUES
 
 
@@ -38,3 +39,12 @@ def test_verify_finds_damage_in_any_chunk_with_or_without_the_search(tmp_path, f
         (tmp_path / "damaged.h5").write_bytes(damaged)
         [problem] = verify(tmp_path / "damaged.h5", finite=finite).problems
         assert "Fletcher-32" in problem.message
+
+
+def test_filtered_chunks_share_requests_though_a_slice_takes_a_part_of_each(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file.create_dataset("w", data=VALUES, chunks=(256, 256), fletcher32=True)
+    with serve_folder(tmp_path) as server, open_checkpoint(f"{server.url}/model.h5") as checkpoint:
+        server.reset()
+        assert np.array_equal(checkpoint["w"][::2, ::3], VALUES[::2, ::3])
+        assert server.request_count < 8  # There are 16 chunks.

@@ -64,6 +64,7 @@ class Chunked(Gridded):
         )
         self._dataset = dataset
         self._layout = layout
+        self._fetches_whole_chunks = bool(layout.filters)
         self._blob = blob
         self._child = ThroughChild(dataset, layout)
         self._chunk_bytes = prod(sides) * dtype.block_bytes
