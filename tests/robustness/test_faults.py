@@ -10,6 +10,7 @@ import os
 import shutil
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -64,13 +65,21 @@ def new_registry(root):
     return registry
 
 
+def children():
+    found = set()
+    for thread in Path("/proc/self/task").iterdir():
+        # The kernel lists a joined thread a little longer, and may drop it between the two looks.
+        with suppress(FileNotFoundError, ProcessLookupError):
+            found.update((thread / "children").read_text().split())
+    return found
+
+
 def resources():
     gc.collect()
     pool.stop_idle()  # A few HDF5 readers wait a while for more work, by design.
-    children = [path.read_text() for path in Path("/proc/self/task").glob("*/children")]
     return {
         "threads": threading.active_count(),
-        "processes": len("".join(children).split()),
+        "processes": len(children()),
         "descriptors": len(os.listdir("/proc/self/fd")),
         "temporary files": len(os.listdir(tempfile.gettempdir())),
     }
