@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from harness import CKPTLENS, DATA, ROOT, compile_bytecode, print_heading, print_row
 
@@ -20,6 +21,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 from support.http_server import serve_folder
 
 FOLDER = DATA / "layouts"
+ROUNDS = 7
 UNEVEN = [9, 1000, 1024, 1500, 4000, 4100, 7000]
 # The shape, the cut across the rows, and the cut along them that it is held against.
 CUTS = {
@@ -82,28 +84,35 @@ def run(*arguments):
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * scale / 1e6
 
 
-def measure(server, name, job, *more):
+def run_job(source, job, *more):
+    with tempfile.TemporaryDirectory() as scratch:
+        return run(job, source, *(each.format(scratch) for each in more))
+
+
+def measure(server, name, *job):
     """Return CPU seconds, peak MB, requests, and the bytes fetched over the bytes stored."""
     path = FOLDER / name
     stored = sum(x.stat().st_size for x in (path, *path.rglob("*")) if x.is_file())
-
-    def once(source):
-        with tempfile.TemporaryDirectory() as scratch:
-            return run(job, source, *(each.format(scratch) for each in more))
-
-    seconds, peak = once(path)
+    seconds, peak = run_job(path, *job)
     server.reset()
-    remote_peak = once(f"{server.url}/{name}")[1]
+    remote_peak = run_job(f"{server.url}/{name}", *job)[1]
     return seconds, max(peak, remote_peak), server.request_count, server.bytes_sent / stored
+
+
+def median_seconds(names, job):
+    """Return the median CPU seconds of each. They take turns, since the machine's speed drifts."""
+    rounds = [[run_job(FOLDER / name, *job)[0] for name in names] for _ in range(ROUNDS)]
+    return [median(times) for times in zip(*rounds, strict=True)]
 
 
 def compare_cuts(server):
     print_heading("DCP", "Job", "CPU", "By rows", "Requests", "By rows", "Fetched", "Memory")
     for what, (shape, *both) in CUTS.items():
         for zstd in False, True:
+            names = [name_of(shape, cuts, zstd) for cuts in both]
             for job in ("stats",), ("convert", "{}/out.safetensors"):
-                across, along = (measure(server, name_of(shape, x, zstd), *job) for x in both)
-                times = f"{across[0]:.2f} s", f"{along[0]:.2f} s"
+                across, along = (measure(server, name, *job) for name in names)
+                times = [f"{seconds:.2f} s" for seconds in median_seconds(names, job)]
                 counts = f"{across[2]:,}", f"{along[2]:,}", f"{across[3]:.2f}x"
                 print_row(what + ", zstd" * zstd, job[0], *times, *counts, f"{across[1]:.0f} MB")
 

@@ -3,7 +3,8 @@
 import sys
 from pathlib import Path
 
-from views import PEERS, Job
+from harness import PEERS
+from views import Job
 
 
 def write(folder, scale):

@@ -4,7 +4,8 @@ import json
 import sys
 from pathlib import Path
 
-from views import PEERS, Job
+from harness import PEERS
+from views import Job
 
 WIDTH, GROUP_SIZE, LAYERS = 4096, 128, 24
 

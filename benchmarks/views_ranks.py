@@ -4,8 +4,8 @@ import sys
 from math import prod
 from pathlib import Path
 
-from harness import ROOT
-from views import PEERS, Job
+from harness import PEERS, ROOT
+from views import Job
 
 RANKS = 8
 SIZES = {1: {}, 10: {"width": 1664, "hidden": 7424}}
